@@ -1,0 +1,1 @@
+"""A data loader on a ring of shared memory."""

@@ -1,0 +1,1 @@
+"""What crosses between the trainer and its workers."""
