@@ -1,8 +1,25 @@
 """Builds the C extensions. All other metadata is in pyproject.toml."""
 
+import os
+import tempfile
 from glob import glob
+from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CCompilerError
+
+IMAGE_MODULE = "shmloader.vision._native"
+
+# Plain libjpeg has the same header and library names, but not these functions.
+TURBO_PROBE = """
+#include <stdio.h>
+#include <jpeglib.h>
+#if LIBJPEG_TURBO_VERSION_NUMBER < 2000006
+#error "region decoding needs libjpeg-turbo 2.0.6 or later"
+#endif
+int main(void) { return jpeg_skip_scanlines(NULL, JCS_EXT_RGB); }
+"""
 
 
 def extension(name: str, folder: str) -> Extension:
@@ -17,9 +34,48 @@ def extension(name: str, folder: str) -> Extension:
     )
 
 
+class BuildExtensions(build_ext):
+    """Links the image module to libjpeg-turbo where the system has it."""
+
+    def build_extension(self, ext: Extension) -> None:
+        if ext.name == IMAGE_MODULE:
+            # A fused multiply-add rounds once where Pillow and torch round twice.
+            ext.extra_compile_args.append("-ffp-contract=off")
+            if self.has_turbo():
+                ext.define_macros.append(("HAVE_LIBJPEG_TURBO", "1"))
+                ext.libraries.append("jpeg")
+            else:
+                self.warn("building without libjpeg-turbo: Pillow will decode JPEGs")
+            self.rebuild_if_libraries_changed(ext)
+        super().build_extension(ext)
+
+    def has_turbo(self) -> bool:
+        if os.environ.get("SHMLOADER_NO_LIBJPEG"):
+            return False
+        with tempfile.TemporaryDirectory() as folder:
+            source = Path(folder, "probe.c")
+            source.write_text(TURBO_PROBE)
+            try:
+                objects = self.compiler.compile([str(source)], output_dir=folder)
+                self.compiler.link_executable(objects, "probe", folder, libraries=["jpeg"])
+            except CCompilerError:
+                return False
+        return True
+
+    def rebuild_if_libraries_changed(self, ext: Extension) -> None:
+        """Otherwise installing the headers and building again would keep the old module."""
+        stamp = Path(self.build_temp, f"{ext.name}.libraries")
+        if not stamp.exists() or stamp.read_text() != str(ext.libraries):
+            Path(self.get_ext_fullpath(ext.name)).unlink(missing_ok=True)
+            stamp.parent.mkdir(parents=True, exist_ok=True)
+            stamp.write_text(str(ext.libraries))
+
+
 setup(
     ext_modules=[
         extension("shmloader._core", "csrc"),
+        extension(IMAGE_MODULE, "csrc/image"),
     ],
+    cmdclass={"build_ext": BuildExtensions},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

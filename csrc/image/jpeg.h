@@ -1,0 +1,28 @@
+/* Region decoding with libjpeg-turbo.
+ *
+ * Only sound, ordinary files are decoded here. Anything else returns false and goes to Pillow,
+ * so Pillow alone decides what a damaged file means. */
+#ifndef SHMLOADER_JPEG_H
+#define SHMLOADER_JPEG_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Decoding starts at a block boundary, so a row may be this many pixels wider than the region. */
+#define REGION_MARGIN 48
+
+typedef struct {
+    int top, left, height, width; /* in pixels of the shrunken image */
+    int shrink;                   /* 1, 2, 4 or 8: by how much the inverse DCT scales down */
+} Region;
+
+/* "2.1.5", or NULL if built without the library. */
+const char *turbo_version(void);
+/* Reads the size and checks that the file is whole. Allocates nothing that grows with the size. */
+bool turbo_probe(const uint8_t *data, size_t size, int *height, int *width);
+/* `out` has region.height rows of region.width + REGION_MARGIN RGB pixels.
+ * The region begins at pixel `*skip` of each. */
+bool turbo_decode(const uint8_t *data, size_t size, Region region, uint8_t *out, int *skip);
+
+#endif

@@ -1,0 +1,105 @@
+/* The order of the floating-point operations here decides the last bit of a weight, and with it
+ * whether the pixels equal Pillow's. */
+#include "weights.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static double filter_radius(Filter filter) {
+    return filter == FILTER_BICUBIC ? 2.0 : 1.0;
+}
+
+static double filter_at(Filter filter, double distance) {
+    double x = fabs(distance);
+    if (x >= filter_radius(filter))
+        return 0.0;
+    if (filter == FILTER_BILINEAR)
+        return 1.0 - x;
+    /* Keys' cubic with a = -1/2. */
+    return x < 1.0 ? (1.5 * x - 2.5) * x * x + 1.0 : (((x - 5.0) * x + 8.0) * x - 4.0) * -0.5;
+}
+
+typedef struct {
+    double centre;
+    int first, count;
+} Footprint;
+
+static Footprint footprint(const Axis *axis, Filter filter, int resized_index) {
+    if (axis->scale == 1.0 && axis->shift == 0.0 && resized_index < axis->length)
+        return (Footprint){resized_index + 0.5, resized_index, 1};
+    double reach = filter_radius(filter) * (axis->scale > 1.0 ? axis->scale : 1.0);
+    double centre = axis->shift + (resized_index + 0.5) * axis->scale;
+    double low = centre - reach + 0.5, high = centre + reach + 0.5;
+    int first = low < 0 ? 0 : low < axis->length ? (int)low : axis->length - 1;
+    int end = high < axis->length ? (int)high : axis->length;
+    return (Footprint){centre, first, end - first};
+}
+
+static void real_weights(const Axis *axis, Filter filter, Footprint at, double *out) {
+    double squeeze = axis->scale > 1.0 ? 1.0 / axis->scale : 1.0, total = 0.0;
+    for (int tap = 0; tap < at.count; tap++) {
+        out[tap] = filter_at(filter, (at.first + tap - at.centre + 0.5) * squeeze);
+        total += out[tap];
+    }
+    for (int tap = 0; tap < at.count && total != 0.0; tap++)
+        out[tap] /= total;
+}
+
+/* The most fraction bits at which every weight of the axis, cropped away or not, fits an int16. */
+static int torch_bits(const Axis *axis, Filter filter, double *scratch) {
+    double largest = 0.0;
+    for (int index = 0; index < axis->resized; index++) {
+        Footprint at = footprint(axis, filter, index);
+        real_weights(axis, filter, at, scratch);
+        for (int tap = 0; tap < at.count; tap++)
+            largest = scratch[tap] > largest ? scratch[tap] : largest;
+    }
+    int bits = WEIGHT_BITS;
+    while (bits > 0 && largest * (1 << bits) + 0.5 >= 32768.0)
+        bits--;
+    return bits;
+}
+
+static void set_output(Weights *weights, const Axis *axis, int output, Footprint at,
+                       const double *real, int bits) {
+    int first = axis->mirror_source ? axis->length - at.first - at.count : at.first;
+    weights->first[output] = axis->offset + first;
+    weights->used[output] = at.count;
+    for (int tap = 0; tap < at.count; tap++) {
+        double scaled = real[axis->mirror_source ? at.count - 1 - tap : tap] * (1 << bits);
+        int32_t fixed = (int32_t)(scaled + copysign(0.5, scaled)) * (1 << (WEIGHT_BITS - bits));
+        int32_t *lanes = weights->values + weight_index(weights, output, tap);
+        lanes[0] = lanes[1] = lanes[2] = lanes[3] = fixed;
+    }
+}
+
+bool weights_build(Weights *weights, const Axis *axis, Filter filter, bool like_torch) {
+    *weights = (Weights){.count = axis->count, .taps = 1};
+    for (int index = 0; index < axis->count; index++) {
+        int used = footprint(axis, filter, axis->start + index).count;
+        weights->taps = used > weights->taps ? used : weights->taps;
+    }
+    size_t padded = ((size_t)axis->count + OUTPUT_GROUP - 1) / OUTPUT_GROUP * OUTPUT_GROUP;
+    weights->first = calloc(padded, sizeof(int));
+    weights->used = calloc(padded, sizeof(int));
+    weights->values = calloc(padded * 4, weights->taps * sizeof(int32_t));
+    double *real = malloc((size_t)axis->length * sizeof(double));
+    bool allocated = weights->first && weights->used && weights->values && real;
+    if (allocated) {
+        int bits = like_torch ? torch_bits(axis, filter, real) : WEIGHT_BITS;
+        for (int index = 0; index < axis->count; index++) {
+            Footprint at = footprint(axis, filter, axis->start + index);
+            real_weights(axis, filter, at, real);
+            int output = axis->mirror_output ? axis->count - 1 - index : index;
+            set_output(weights, axis, output, at, real, bits);
+        }
+    }
+    free(real);
+    return allocated;
+}
+
+void weights_free(Weights *weights) {
+    free(weights->first);
+    free(weights->used);
+    free(weights->values);
+}
