@@ -1,0 +1,84 @@
+/* Copies into and out of a slot. */
+#include "core.h"
+
+#include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+/* A batch this large leaves the cache before the trainer reads it. Streaming stores then save
+ * reading every line of the slot just to overwrite it. memcpy cannot know: it sees one row. */
+#define STREAM_BATCH_BYTES ((size_t)4 << 20)
+#define STREAM_ROW_BYTES 1024 /* below this, the partial lines at a row's ends cost more */
+#define CACHE_LINE 64
+
+int check_range(Py_ssize_t offset, Py_ssize_t size, Py_ssize_t total) {
+    if (offset >= 0 && size >= 0 && offset <= total && size <= total - offset)
+        return 0;
+    PyErr_Format(PyExc_ValueError, "%zd bytes at offset %zd do not lie within %zd bytes", size,
+                 offset, total);
+    return -1;
+}
+
+void copy_row(char *to, const char *from, size_t size, size_t batch_size) {
+#ifdef __SSE2__
+    if (batch_size >= STREAM_BATCH_BYTES && size >= STREAM_ROW_BYTES) {
+        size_t head = -(uintptr_t)to % CACHE_LINE;
+        memcpy(to, from, head);
+        to += head, from += head, size -= head;
+        for (; size >= CACHE_LINE; to += CACHE_LINE, from += CACHE_LINE, size -= CACHE_LINE)
+            for (int i = 0; i < 4; i++)
+                _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i *)from + i));
+    }
+#else
+    (void)batch_size;
+#endif
+    if (size)
+        memcpy(to, from, size);
+}
+
+/* Streaming stores are weakly ordered; they must land before the reply is sent. */
+void copy_finish(size_t batch_size) {
+#ifdef __SSE2__
+    if (batch_size >= STREAM_BATCH_BYTES)
+        _mm_sfence();
+#else
+    (void)batch_size;
+#endif
+}
+
+static int to_address(PyObject *number, void *result) {
+    void *address = PyLong_AsVoidPtr(number);
+    if (!address && !PyErr_Occurred())
+        PyErr_SetString(PyExc_ValueError, "the address is null");
+    *(void **)result = address;
+    return address != NULL;
+}
+
+PyObject *copy_in(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer slot;
+    Py_ssize_t offset, size;
+    void *from;
+    if (!PyArg_ParseTuple(args, "w*nO&n", &slot, &offset, to_address, &from, &size))
+        return NULL;
+    int status = check_range(offset, size, slot.len);
+    if (status == 0) {
+        copy_row((char *)slot.buf + offset, from, (size_t)size, (size_t)size);
+        copy_finish((size_t)size);
+    }
+    PyBuffer_Release(&slot);
+    return status < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+PyObject *copy_out(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer slot;
+    Py_ssize_t offset, size;
+    void *to;
+    if (!PyArg_ParseTuple(args, "y*nO&n", &slot, &offset, to_address, &to, &size))
+        return NULL;
+    int status = check_range(offset, size, slot.len);
+    if (status == 0 && size > 0)
+        memcpy(to, (char *)slot.buf + offset, (size_t)size);
+    PyBuffer_Release(&slot);
+    return status < 0 ? NULL : Py_NewRef(Py_None);
+}

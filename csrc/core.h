@@ -1,0 +1,52 @@
+/* What the files of shmloader._core share. All of it is guarded by the GIL. */
+#ifndef SHMLOADER_CORE_H
+#define SHMLOADER_CORE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct Mapping {
+    PyObject ob_base;
+    char *base;   /* NULL once a forked child has let go of it */
+    char *shadow; /* an untouched copy-on-write mapping of the same pages, or NULL */
+    Py_ssize_t size;
+    Py_ssize_t leases;
+    uint64_t forks_at_first_lease;
+    bool exposed; /* a fork happened under an earlier lease */
+    bool writable;
+    struct Mapping *previous, *next; /* the list of this process's slot mappings */
+} Mapping;
+
+extern PyType_Spec mapping_spec, lease_spec;
+extern PyTypeObject *lease_type;
+
+/* mapping.c */
+int mapping_init_module(void);
+void mapping_add_lease(Mapping *mapping);
+void mapping_drop_lease(Mapping *mapping);
+PyObject *count_mappings(PyObject *module, PyObject *unused);
+PyObject *leave_slots(PyObject *module, PyObject *kept);
+
+/* lease.c */
+PyObject *lease_new(Mapping *mapping, Py_ssize_t offset, Py_ssize_t size);
+
+/* copy.c */
+int check_range(Py_ssize_t offset, Py_ssize_t size, Py_ssize_t total);
+void copy_row(char *to, const char *from, size_t size, size_t batch_size);
+void copy_finish(size_t batch_size);
+PyObject *copy_in(PyObject *module, PyObject *args);
+PyObject *copy_out(PyObject *module, PyObject *args);
+
+/* stack.c */
+int stack_init_module(void);
+PyObject *stack_arrays(PyObject *module, PyObject *args);
+PyObject *stack_tensors(PyObject *module, PyObject *args);
+
+/* worker.c */
+PyObject *fetch_samples(PyObject *module, PyObject *args);
+PyObject *exit_with_trainer(PyObject *module, PyObject *args);
+PyObject *keep_freed_memory(PyObject *module, PyObject *unused);
+
+#endif

@@ -1,0 +1,40 @@
+/* The module table. Each function is documented in shmloader/_core.pyi. */
+#include "core.h"
+
+PyTypeObject *lease_type;
+
+static PyMethodDef functions[] = {
+    {"copy_in", copy_in, METH_VARARGS, NULL},
+    {"copy_out", copy_out, METH_VARARGS, NULL},
+    {"count_mappings", count_mappings, METH_NOARGS, NULL},
+    {"exit_with_trainer", exit_with_trainer, METH_VARARGS, NULL},
+    {"fetch_samples", fetch_samples, METH_VARARGS, NULL},
+    {"keep_freed_memory", keep_freed_memory, METH_NOARGS, NULL},
+    {"leave_slots", leave_slots, METH_O, NULL},
+    {"stack_arrays", stack_arrays, METH_VARARGS, NULL},
+    {"stack_tensors", stack_tensors, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT,
+    .m_name = "shmloader._core",
+    .m_doc = "Mappings, leases and batch copies.",
+    .m_size = -1,
+    .m_methods = functions,
+};
+
+PyMODINIT_FUNC PyInit__core(void) {
+    if (mapping_init_module() < 0 || stack_init_module() < 0)
+        return NULL;
+    lease_type = (PyTypeObject *)PyType_FromSpec(&lease_spec);
+    if (!lease_type)
+        return NULL;
+    PyObject *mapping_type = PyType_FromSpec(&mapping_spec);
+    PyObject *module = mapping_type ? PyModule_Create(&definition) : NULL;
+    if (module && (PyModule_AddObjectRef(module, "Mapping", mapping_type) < 0 ||
+                   PyModule_AddObjectRef(module, "Lease", (PyObject *)lease_type) < 0))
+        Py_CLEAR(module);
+    Py_XDECREF(mapping_type);
+    return module;
+}

@@ -1,0 +1,1 @@
+"""Shared memory: how it is made, and when a slot may be used again."""

@@ -1,0 +1,37 @@
+"""Lays a batch out before it has a slot, so that the slot can be chosen to fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+# Enough for any vector unit, for JAX to alias, and for full-speed copies to a GPU.
+ALIGNMENT = 256
+# Up to here a private copy takes no longer than making a view, and a kept label pins no slot.
+COPY_BELOW = 16 * 1024
+_COPY_ALIGNMENT = 16  # the widest element
+
+Writer = Callable[[Any, int, Any], object]  # buffer, offset, what to write
+
+
+class Arena:
+    def __init__(self) -> None:
+        self.size = 0
+        self.small_leaves = self.large_leaves = 0
+        self._writes: list[tuple[Writer, int, Any]] = []
+
+    def place(self, size: int, write: Writer, value: Any) -> int:
+        """Set `size` bytes aside for `value`, and return their offset."""
+        if size < COPY_BELOW:
+            offset = -(-self.size // _COPY_ALIGNMENT) * _COPY_ALIGNMENT
+            self.small_leaves += 1
+        else:
+            offset = -(-self.size // ALIGNMENT) * ALIGNMENT
+            self.large_leaves += 1
+        self.size = offset + size
+        self._writes.append((write, offset, value))
+        return offset
+
+    def write_to(self, buffer: Any) -> None:
+        for write, offset, value in self._writes:
+            write(buffer, offset, value)
