@@ -1,0 +1,1 @@
+"""What runs in a worker, or in the trainer itself when there are no workers."""
