@@ -1,1 +1,37 @@
-"""A data loader on a ring of shared memory."""
+"""A data loader on a ring of shared memory: the same batches as torch's, far faster."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ._worker.info import worker_info
+from .caching import cache
+from .loader import Loader
+from .ranks import check_same_length
+from .sampler import ShardedSampler
+from .shared_list import SharedList
+
+if TYPE_CHECKING:
+    from .torch._dataloader import DataLoader as DataLoader
+
+# DataLoader is left out, so that `from shmloader import *` does not need torch.
+__all__ = ["Loader", "ShardedSampler", "SharedList", "cache", "check_same_length", "worker_info"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    if name == "DataLoader":
+        try:
+            return importlib.import_module(".torch._dataloader", __name__).DataLoader
+        except ModuleNotFoundError as error:
+            if error.name != "torch":
+                raise
+            raise ModuleNotFoundError(
+                "shmloader.DataLoader needs torch: run `pip install torch`, or install shmloader "
+                "with its [torch] extra. shmloader.Loader works without it.",
+                name="torch",
+            ) from None
+    if name in ("vision", "timeseries", "integrations"):
+        return importlib.import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""The trainer's side: workers, the order of tasks, and checkpoints."""

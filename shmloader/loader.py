@@ -1,0 +1,213 @@
+"""`Loader`: the engine without torch, yielding numpy arrays."""
+
+from __future__ import annotations
+
+import itertools
+import multiprocessing
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal
+
+import numpy as np
+
+from ._engine.base import LoaderBase
+from ._engine.engine import Engine
+from ._engine.recipe import Opening, Recipe, check_options
+from ._frameworks import active_framework
+from ._sampling import BatchSampler, RandomSampler, SequentialSampler, draw_seed
+from ._worker.collate import Collator, default_collate
+from ._worker.job import Job
+from ._worker.rng import NumpyGenerator
+
+__all__ = ["Loader"]
+
+
+class Loader(LoaderBase):
+    """Loads batches of numpy arrays in worker processes. The arguments are those of torch's loader.
+
+    `seed` fixes the order and the workers' seeds; without it, both are drawn from `np.random`.
+    `max_restarts`, `on_error` and `memory_limit` are as in `shmloader.DataLoader`.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        *,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], object] | None = None,
+        multiprocessing_context: Any = None,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        in_order: bool = True,
+        seed: int | None = None,
+        max_restarts: int = 3,
+        on_error: Literal["raise", "skip"] = "raise",
+        memory_limit: int | str | None = None,
+    ) -> None:
+        check_options(max_restarts, on_error, memory_limit)
+        self._iterable = _is_iterable_style(dataset)
+        if self._iterable and (shuffle or sampler is not None or batch_sampler is not None):
+            raise ValueError("an iterable dataset takes no shuffle, sampler or batch_sampler")
+        _check_batching(batch_size, shuffle, sampler, batch_sampler, drop_last)
+        _check_workers(
+            num_workers, timeout, prefetch_factor, persistent_workers, multiprocessing_context
+        )
+        self._random = None if seed is None else _seeded(seed)
+        if sampler is None and batch_sampler is None and not self._iterable:
+            sampler = (
+                RandomSampler(dataset, self._random) if shuffle else SequentialSampler(dataset)
+            )
+        if batch_sampler is not None:
+            batch_size = None
+        elif batch_size is not None and sampler is not None:
+            batch_sampler = BatchSampler(sampler, operator.index(batch_size), drop_last)
+        if isinstance(multiprocessing_context, str):
+            multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
+
+        self.dataset = dataset
+        self.batch_size = None if batch_size is None else operator.index(batch_size)
+        self.sampler = sampler
+        self.batch_sampler = batch_sampler
+        self.num_workers = num_workers
+        self.collate_fn = collate_fn or (default_collate if self._batched else _unchanged)
+        self.drop_last = drop_last
+        self.timeout = timeout
+        self.worker_init_fn = worker_init_fn
+        self.multiprocessing_context = multiprocessing_context
+        self.prefetch_factor = 2 if prefetch_factor is None and num_workers else prefetch_factor
+        self.persistent_workers = persistent_workers
+        self.in_order = in_order
+        self.seed = seed
+        self.max_restarts = max_restarts
+        self.on_error = on_error
+        self.memory_limit = memory_limit
+        self._engine = Engine()
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._engine.iterate(self._recipe())
+
+    def __len__(self) -> int:
+        if not self._iterable:
+            return len(self._index_sampler)
+        length, size = len(self.dataset), self.batch_size or 1
+        return length // size if self.drop_last else -(-length // size)
+
+    @property
+    def _batched(self) -> bool:
+        return self.batch_size is not None or self.batch_sampler is not None
+
+    @property
+    def _index_sampler(self) -> Any:
+        if self._iterable:
+            return itertools.repeat(None)
+        return self.batch_sampler if self._batched else self.sampler
+
+    def _recipe(self) -> Recipe:
+        framework = active_framework()
+        rank, world_size = framework.rank_and_world_size()
+        index_sampler, random, workers = self._index_sampler, self._random, self.num_workers
+
+        def open_epoch(fresh: bool) -> Opening:
+            # Ranks are usually given one seed, and their workers must still draw differently.
+            base_seed = draw_seed(random) + rank * workers if fresh else None
+            return Opening(iter(index_sampler), base_seed)
+
+        job = Job(
+            dataset=self.dataset,
+            iterable=self._iterable,
+            batched=self._batched,
+            batch_size=self.batch_size,
+            drop_last=self.drop_last,
+            collate_fn=self.collate_fn,
+            collator=Collator() if self.collate_fn is default_collate else None,
+            worker_init_fn=self.worker_init_fn,
+            skip_errors=self.on_error == "skip",
+            memory_limit=check_options(self.max_restarts, self.on_error, self.memory_limit),
+            framework=framework,
+            num_workers=workers,
+            rank=rank,
+            world_size=world_size,
+        )
+        own = [] if random is None else [NumpyGenerator(random)]
+        return Recipe(
+            job=job,
+            open_epoch=open_epoch,
+            index_sampler=index_sampler,
+            generators=[*own, *framework.generators()],
+            context=self.multiprocessing_context or multiprocessing.get_context(),
+            prefetch=self.prefetch_factor or 2,
+            persistent=self.persistent_workers and workers > 0,
+            in_order=self.in_order,
+            timeout=self.timeout,
+            max_restarts=self.max_restarts,
+            own_generators=len(own),
+        )
+
+
+def _unchanged(sample: Any) -> Any:
+    return sample
+
+
+def _seeded(seed: int) -> np.random.RandomState:
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
+        raise ValueError(f"seed must be a non-negative integer or None, not {seed!r}")
+    return np.random.RandomState(np.random.MT19937(seed))
+
+
+def _is_iterable_style(dataset: Any) -> bool:
+    kind = type(dataset)
+    if any(base.__name__ == "IterableDataset" for base in kind.__mro__):
+        return True  # torch's and Hugging Face's have a __getitem__ that is not for samples
+    if hasattr(kind, "__getitem__"):
+        return hasattr(kind, "__iter__") and not hasattr(kind, "__len__")
+    if hasattr(kind, "__iter__"):
+        return True
+    raise TypeError(f"a dataset needs __getitem__ or __iter__, and {kind.__name__} has neither")
+
+
+def _is_count(value: object, least: int) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool) and int(value) >= least
+
+
+def _check_batching(
+    batch_size: object, shuffle: object, sampler: object, batch_sampler: object, drop_last: object
+) -> None:
+    if sampler is not None and shuffle:
+        raise ValueError("sampler and shuffle exclude each other")
+    if batch_sampler is not None:
+        if batch_size != 1 or shuffle or sampler is not None or drop_last:
+            raise ValueError("batch_sampler excludes batch_size, shuffle, sampler and drop_last")
+    elif batch_size is None:
+        if drop_last:
+            raise ValueError("drop_last needs a batch_size")
+    elif not _is_count(batch_size, 1):
+        raise ValueError(f"batch_size must be a positive integer or None, not {batch_size!r}")
+
+
+def _check_workers(
+    num_workers: int, timeout: float, prefetch: object, persistent: bool, context: object
+) -> None:
+    if not _is_count(num_workers, 0):
+        raise ValueError(f"num_workers must be a non-negative integer, not {num_workers!r}")
+    if timeout < 0:
+        raise ValueError(f"timeout must be non-negative, not {timeout!r}")
+    if prefetch is not None and not _is_count(prefetch, 1):
+        raise ValueError(f"prefetch_factor must be a positive integer, not {prefetch!r}")
+    if not isinstance(context, str | multiprocessing.context.BaseContext | None):
+        raise TypeError(f"multiprocessing_context must be a name or a context, not {context!r}")
+    needs_workers = {
+        "timeout": timeout,
+        "prefetch_factor": prefetch,
+        "persistent_workers": persistent,
+        "multiprocessing_context": context,
+    }
+    for name, value in needs_workers.items():
+        if value and not num_workers:
+            raise ValueError(f"{name} needs num_workers > 0")

@@ -1,0 +1,107 @@
+"""torch's default collation, straight into the slot."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
+
+from .. import _core
+from .._wire.arrays import Irregular, Pending
+from .._worker.collate import Collator
+from . import _compat
+from ._tensors import CODES, PendingTensor
+
+_TORCH_DTYPES = {
+    np.dtype(name): getattr(torch, name)
+    for name in (
+        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+        *("float16", "float32", "float64", "complex64", "complex128"),
+    )
+}
+
+
+class TorchCollator(Collator):
+    tuple_type = list
+    _standard: dict[Any, Any] | None = None
+
+    def eager(self, samples: Any) -> Any:
+        return default_collate(samples)
+
+    def is_standard(self) -> bool:
+        """Users extend collation by changing torch's table, at any time."""
+        table = _compat.collate_fn_map
+        if table != self._standard:
+            if not all(
+                f is _stack_privately or _compat.is_stock_collator(f) for f in table.values()
+            ):
+                return False
+            if not _is_complete(table):
+                return False
+            self._standard = dict(table)
+        return True
+
+    def pending(
+        self, dtype: Any, shape: tuple[int, ...], size: int, write: Any, source: Any
+    ) -> Pending | None:
+        known = _TORCH_DTYPES.get(dtype)
+        return None if known is None else PendingTensor(known, shape, size, write, source)
+
+    def finish(self, array: Any) -> Any:
+        return torch.from_numpy(array)
+
+    def defer(self, samples: Sequence[Any]) -> Any:
+        first = samples[0]
+        if type(first) is torch.Tensor and _is_ordinary(first):
+            shape, size = (len(samples), *first.shape), len(samples) * first.nbytes
+            if size:
+                return PendingTensor(first.dtype, shape, size, _write_stack, samples)
+        return Collator.defer(self, samples)
+
+
+def _is_complete(table: dict[Any, Any]) -> bool:
+    """Whether no stock function has been taken out, or moved to a type that the fast way takes."""
+    names = {
+        np.ndarray: "collate_numpy_array_fn",
+        int: "collate_int_fn",
+        float: "collate_float_fn",
+    }
+    return (
+        table.get(torch.Tensor) in (_stack_privately, _compat.collate_tensors)
+        and all(getattr(table.get(kind), "__name__", "") == name for kind, name in names.items())
+        and not any(kind in table for kind in (dict, list, tuple, bool))
+    )
+
+
+def _is_ordinary(tensor: torch.Tensor) -> bool:
+    plain = tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested
+    return plain and tensor.dtype in CODES
+
+
+def _write_stack(buffer: Any, offset: int, samples: Sequence[torch.Tensor]) -> None:
+    if _core.stack_tensors(buffer, offset, samples):
+        return
+    first = samples[0]
+    if any(type(sample) is not torch.Tensor or sample.shape != first.shape for sample in samples):
+        raise Irregular
+    count = len(samples) * first.numel()
+    out = torch.frombuffer(buffer, dtype=first.dtype, count=count, offset=offset)
+    torch.stack(tuple(samples), out=out.view(len(samples), *first.shape))
+
+
+def _stack_privately(batch: Any, *, collate_fn_map: Any = None) -> Any:
+    """What torch does in a worker, first sample's dtype and all, in ordinary memory."""
+    first = batch[0]
+    if not _is_ordinary(first):
+        return _compat.collate_tensors(batch, collate_fn_map=collate_fn_map)
+    out = first.new(len(batch) * first.numel()).resize_(len(batch), *first.shape)
+    return torch.stack(batch, 0, out=out)
+
+
+def keep_collation_private() -> None:
+    """Stop `default_collate` from making torch's own shared memory, whoever calls it."""
+    if _compat.collate_fn_map.get(torch.Tensor) is _compat.collate_tensors:
+        _compat.collate_fn_map[torch.Tensor] = _stack_privately

@@ -1,0 +1,232 @@
+"""`DataLoader`: torch's own constructor and attributes, over shmloader's engine."""
+
+from __future__ import annotations
+
+import dataclasses
+import multiprocessing
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, Literal, NoReturn, TypeVar
+
+import torch
+from torch.utils.data import IterableDataset, IterDataPipe, default_collate
+
+from .._engine.base import LoaderBase
+from .._engine.engine import Engine
+from .._engine.iterator import EpochIterator
+from .._engine.recipe import Opening, Recipe, Stage, check_options
+from .._worker.job import Job
+from . import _compat
+from ._collate import TorchCollator
+from ._cuda import Cuda
+from ._device import DeviceStage, Link
+from ._device_choice import resolve_device
+from ._framework import TorchFramework, TorchGenerator, distributed_rank, seed_datapipe
+from ._pin import pin_stage
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
+    """A drop-in for `torch.utils.data.DataLoader` that yields the same batches.
+
+    Args:
+        device: where batches are delivered: None, "cpu", "auto" or a CUDA device.
+        max_restarts: how many dead workers are replaced in one epoch.
+        on_error: "skip" drops a sample that raises, warns, and lists it in `stats()`.
+        memory_limit: a cap on shared memory, in bytes or as text such as "2GiB".
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        device: str | int | torch.device | None = None,
+        max_restarts: int = 3,
+        on_error: Literal["raise", "skip"] = "raise",
+        memory_limit: int | str | None = None,
+    ) -> None:
+        check_options(max_restarts, on_error, memory_limit)
+        # Public and named like the arguments, because Lightning rebuilds loaders from them.
+        self.device = resolve_device(device)
+        self.max_restarts = max_restarts
+        self.on_error = on_error
+        self.memory_limit = memory_limit
+        self._engine = Engine()
+        super().__init__(
+            dataset,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            sampler=sampler,
+            batch_sampler=batch_sampler,
+            num_workers=num_workers,
+            collate_fn=collate_fn,
+            pin_memory=pin_memory,
+            drop_last=drop_last,
+            timeout=timeout,
+            worker_init_fn=worker_init_fn,
+            multiprocessing_context=multiprocessing_context,
+            generator=generator,
+            prefetch_factor=prefetch_factor,
+            persistent_workers=persistent_workers,
+            pin_memory_device=pin_memory_device,
+            in_order=in_order,
+        )
+
+    @property
+    def _iterator(self) -> Any:
+        return None
+
+    @_iterator.setter
+    def _iterator(self, value: Any) -> None:
+        """Setting torch's attribute to None is how trainers stop persistent workers."""
+        self._engine.release_workers()
+
+    def __iter__(self) -> Any:
+        if self.num_workers == 0 and self.timeout != 0:
+            raise AssertionError("_SingleProcessDataLoaderIter requires timeout == 0")
+        if self.num_workers > 0 and self.prefetch_factor == 0:
+            raise AssertionError(
+                "prefetch_factor must be greater than 0 for MultiProcessingDataLoaderIter"
+            )
+        if not self._engine.has_workers():
+            self.check_worker_number_rationality()
+        recipe = dataclasses.replace(self._recipe(), stage=self._stage())
+        return _Iterator(self._engine.iterate(recipe), self)
+
+    def _stage(self) -> Stage | None:
+        device = resolve_device(self.device)
+        if device is not None and device.type == "cuda":
+            cuda, link = Cuda(device), self._engine.attachment
+            if not isinstance(link, Link) or link.cuda.device != cuda.device:
+                link = self._engine.attachment = Link(cuda)
+            return DeviceStage(link)
+        return pin_stage(self.pin_memory_device) if self.pin_memory else None
+
+    def _recipe(self) -> Recipe:
+        framework = TorchFramework()
+        rank, world_size = framework.rank_and_world_size()
+        index_sampler, batched = _compat.index_sampler(self), _compat.is_batched(self)
+        job = Job(
+            dataset=self.dataset,
+            iterable=isinstance(self.dataset, IterableDataset),
+            batched=batched,
+            batch_size=self.batch_size,
+            drop_last=self.drop_last,
+            collate_fn=self.collate_fn,
+            collator=TorchCollator() if self.collate_fn is default_collate else None,
+            worker_init_fn=self.worker_init_fn,
+            skip_errors=self.on_error == "skip",
+            memory_limit=check_options(self.max_restarts, self.on_error, self.memory_limit),
+            framework=framework,
+            num_workers=self.num_workers,
+            rank=rank,
+            world_size=world_size,
+        )
+        own = [TorchGenerator(source) for source in _own_generators(self.generator, index_sampler)]
+        return Recipe(
+            job=job,
+            open_epoch=partial(_open_epoch, job, framework, index_sampler, self.generator),
+            index_sampler=index_sampler,
+            generators=[*own, *framework.generators()],
+            own_generators=len(own),
+            context=self.multiprocessing_context or multiprocessing,
+            prefetch=self.prefetch_factor or 2,
+            persistent=self.persistent_workers and self.num_workers > 0,
+            in_order=self.in_order,
+            timeout=self.timeout,
+            max_restarts=self.max_restarts,
+        )
+
+
+def _own_generators(generator: torch.Generator | None, sampler: Any) -> list[torch.Generator]:
+    found = [generator]
+    for _ in range(4):  # batch samplers wrap samplers, and trainers wrap batch samplers
+        found.append(getattr(sampler, "generator", None))
+        sampler = getattr(sampler, "batch_sampler", getattr(sampler, "sampler", None))
+    return list({id(g): g for g in found if isinstance(g, torch.Generator)}.values())
+
+
+def _open_epoch(
+    job: Job, framework: TorchFramework, sampler: Any, generator: Any, fresh: bool
+) -> Opening:
+    """Draw what torch draws, in its order, so that the trainer's generator ends up the same."""
+    base_seed = shared_seed = None
+    if fresh:
+        shared_seed = _share_seed(job.dataset, framework, generator)
+        indices = iter(sampler)
+        base_seed = _draw_seed(generator)
+    if job.num_workers:
+        indices = iter(sampler)
+        later_seed = _share_seed(job.dataset, framework, generator)
+        shared_seed = shared_seed if fresh else later_seed
+    else:
+        framework.shard_datapipe(job.dataset, 0, 1)
+    return Opening(indices, base_seed, shared_seed)
+
+
+def _draw_seed(generator: torch.Generator | None) -> int:
+    return int(torch.empty((), dtype=torch.int64).random_(generator=generator).item())
+
+
+def _share_seed(
+    dataset: Any, framework: TorchFramework, generator: torch.Generator | None
+) -> int | None:
+    """The seed by which all workers of all ranks shuffle a DataPipe alike."""
+    if not isinstance(dataset, IterDataPipe):
+        return None
+    seed = _draw_seed(generator)
+    if distributed_rank():
+        with framework.open_collective() as gather:
+            seed = gather(seed)[0]
+    seed_datapipe(dataset, seed)
+    return seed
+
+
+class _Iterator(Iterator[Any]):
+    """Adds torch's profiler label, and its warning about an iterable dataset's length."""
+
+    def __init__(self, batches: EpochIterator, loader: DataLoader[Any]) -> None:
+        self._batches = batches
+        self._count = 0
+        self._length = _compat.reported_length(loader)
+        self._dataset = loader.dataset
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __getstate__(self) -> NoReturn:
+        self._batches.__getstate__()
+
+    def __next__(self) -> Any:
+        if _compat.profiler_is_on():
+            with torch.profiler.record_function("enumerate(DataLoader)#shmloader.__next__"):
+                batch = next(self._batches)
+        else:
+            batch = next(self._batches)
+        self._count += 1
+        if self._length is not None and self._count > self._length:
+            warnings.warn(
+                f"Length of IterableDataset {self._dataset} was reported to be {self._length}, but "
+                f"{self._count} batches have been fetched. With workers, each must yield only "
+                "its own share: see get_worker_info().",
+                stacklevel=2,
+            )
+        return batch

@@ -1,0 +1,102 @@
+"""What torch adds to a worker: its generator, its tensors, `get_worker_info()` and DataPipes."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.utils.data import IterDataPipe, MapDataPipe, Subset, graph_settings
+
+from .._wire.arrays import ArrayLeaves
+from .._wire.codec import Codec
+from .._worker.framework import Framework, Gather, rank_from_environment
+from .._worker.info import WorkerInfo
+from .._worker.rng import Generator
+from . import _compat
+from ._collate import keep_collation_private
+from ._tensors import TensorLeaves
+
+
+class TorchGenerator:
+    def __init__(self, source: torch.Generator) -> None:
+        self._source = source
+
+    def snapshot(self) -> bytes:
+        state = self._source.get_state()
+        return ctypes.string_at(state.data_ptr(), state.nbytes)
+
+    def restore(self, snapshot: bytes) -> None:
+        self._source.set_state(torch.frombuffer(bytearray(snapshot), dtype=torch.uint8))
+
+
+def distributed_rank() -> tuple[int, int] | None:
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank(), dist.get_world_size()
+    return None
+
+
+def seed_datapipe(dataset: Any, shared_seed: int | None) -> None:
+    if shared_seed is not None:
+        graph_settings.apply_random_seed(dataset, torch.Generator().manual_seed(shared_seed))
+
+
+@contextmanager
+def _gloo_group() -> Iterator[Gather]:
+    # A group of its own: it needs no GPU, and may wait for as long as a cache takes to build.
+    # A rank that dies closes its connections, which is an error at once.
+    group: Any = dist.new_group(backend="gloo", timeout=timedelta(days=1))
+
+    def gather(value: Any) -> list[Any]:
+        values = [None] * dist.get_world_size()
+        dist.all_gather_object(values, value, group=group)
+        return values
+
+    try:
+        yield gather
+    finally:
+        dist.destroy_process_group(group)
+
+
+class TorchFramework(Framework):
+    def __init__(self) -> None:
+        # DataPipes shard by torch.distributed alone, which a spawned worker cannot ask.
+        self._distributed = distributed_rank()
+
+    def codec(self) -> Codec:
+        return Codec(ArrayLeaves(), TensorLeaves())
+
+    def generators(self) -> list[Generator]:
+        return [*super().generators(), TorchGenerator(torch.default_generator)]
+
+    def rank_and_world_size(self) -> tuple[int, int]:
+        return self._distributed or rank_from_environment()
+
+    def open_collective(self) -> AbstractContextManager[Gather]:
+        return _gloo_group() if self._distributed else super().open_collective()
+
+    def enter_worker(self, info: WorkerInfo, dataset: Any, shared_seed: int | None) -> None:
+        torch.set_num_threads(1)
+        super().enter_worker(info, dataset, shared_seed)
+        torch.manual_seed(info.seed)
+        seed_datapipe(dataset, shared_seed)
+        _compat.set_worker_info(info.id, info.num_workers, info.seed, dataset)
+        keep_collation_private()
+        self.shard_datapipe(dataset, info.id, info.num_workers)
+
+    def shard_datapipe(self, dataset: Any, worker: int, workers: int) -> None:
+        if isinstance(dataset, IterDataPipe | MapDataPipe):
+            rank, world_size = self._distributed or (0, 1)
+            graph_settings.apply_sharding(dataset, workers * world_size, worker * world_size + rank)
+
+    def begin_later_epoch(self, dataset: Any, shared_seed: int | None) -> None:
+        seed_datapipe(dataset, shared_seed)
+
+    def unwrap(self, dataset: Any, indices: Any) -> tuple[Any, Any]:
+        while type(dataset) is Subset:
+            dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
+        return dataset, indices
