@@ -1,0 +1,48 @@
+# `make demo` and `make test` do all set-up. Further targets are in make/, one topic a file.
+VENV ?= .venv
+BASE_PYTHON ?= python3
+PYTHON := $(VENV)/bin/python
+C_FILES := $(shell find csrc tests -name '*.[ch]')
+TEST_REQUIREMENTS := $(wildcard requirements/test*.txt)
+
+.PHONY: demo test install install-test lint format clean
+
+demo: install
+	$(PYTHON) -m shmloader bench
+
+test: install-test lint
+	$(PYTHON) -m pytest -q -n 2
+
+install: $(VENV)/.built
+install-test: $(VENV)/.built $(VENV)/.test-requirements
+
+lint: install-test
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+	$(VENV)/bin/clang-format --dry-run --Werror $(C_FILES)
+	CFLAGS=-Werror $(PYTHON) setup.py -q build_ext --force -b build/lint -t build/lint
+
+format: install-test
+	$(PYTHON) -m ruff check --fix-only .
+	$(PYTHON) -m ruff format .
+	$(VENV)/bin/clang-format -i $(C_FILES)
+
+clean:
+	rm -rf build dist *.egg-info $(VENV)/.built
+	find shmloader -name '*.so' -delete
+
+$(VENV)/.created:
+	sh scripts/system-packages.sh $(BASE_PYTHON)
+	$(BASE_PYTHON) -m venv $(VENV)
+	touch $@
+
+$(VENV)/.built: $(VENV)/.created pyproject.toml setup.py requirements/test.txt $(filter csrc/%,$(C_FILES))
+	$(PYTHON) -m pip install -q -r requirements/test.txt -e '.[dev]'
+	touch $@
+
+$(VENV)/.test-requirements: $(VENV)/.built $(TEST_REQUIREMENTS)
+	$(PYTHON) -m pip install -q $(addprefix -r ,$(TEST_REQUIREMENTS))
+	touch $@
+
+-include make/*.mk
