@@ -1,0 +1,94 @@
+"""From measured rows to a recommendation and the sentences that explain it."""
+
+from __future__ import annotations
+
+from shmloader.cli._results import Recommendation, Row, measured, rate
+from shmloader.cli._text import percent, plural, times
+
+# Smaller gains are within the noise of a short run, and not worth a change or more processes.
+_WORTH_A_SWITCH = 1.10
+_WORTH_MORE_WORKERS = 1.05
+_NEGLIGIBLE_WAIT = 0.05
+_DATASET_BOUND = 0.7
+
+
+def advise(rows: list[Row], current_workers: int | None) -> tuple[Recommendation | None, list[str]]:
+    stock = _leanest(measured(rows, "torch"))
+    ours = _leanest(measured(rows, "shmloader"))
+    native = _leanest(measured(rows, "shmloader.vision"))
+    best = None
+    for candidate in (stock, ours, native):
+        if candidate and (best is None or rate(candidate) >= _WORTH_A_SWITCH * rate(best)):
+            best = candidate
+    if best is None:
+        return None, ["No advice, since every loader failed."]
+
+    advice = _on_waiting(rows, stock, best, current_workers)
+    if stock and ours:
+        advice.append(_on_switching(stock, ours))
+    if ours and (share := _dataset_share(ours)) >= _DATASET_BOUND:
+        advice.append(
+            f"The workers spend {percent(share)} of their time in the dataset's own code, "
+            "which no transport speeds up."
+        )
+    if best is native and (other := stock or ours):
+        advice.append(
+            f"shmloader.vision, which decodes and transforms in one native pass, is "
+            f"{times(rate(best) / rate(other))} as fast as {_name(other)}."
+        )
+    advice.append(_setting(best, has_torch=any(row["loader"] == "torch" for row in rows)))
+    return Recommendation(loader=best["loader"], num_workers=best["workers"]), advice
+
+
+def _leanest(rows: list[Row]) -> Row | None:
+    """The row with the fewest workers that is about as fast as the fastest."""
+    fastest = max(map(rate, rows), default=0.0)
+    close = [row for row in rows if rate(row) * _WORTH_MORE_WORKERS >= fastest]
+    return min(close, key=lambda row: row["workers"], default=None)
+
+
+def _name(row: Row) -> str:
+    return f"{row['loader']} with {plural(row['workers'], 'worker')}"
+
+
+def _dataset_share(row: Row) -> float:
+    shares = row["figures"].get("worker_time")
+    return shares["dataset"] if shares else 0.0
+
+
+def _on_waiting(
+    rows: list[Row], stock: Row | None, best: Row, current_workers: int | None
+) -> list[str]:
+    same_count = (
+        row for row in measured(rows, "torch", "shmloader") if row["workers"] == current_workers
+    )
+    today = next(same_count, stock or best)
+    share = today["figures"].get("waiting_share")
+    if share is None:
+        return []
+    verdict = "is not the bottleneck" if share < _NEGLIGIBLE_WAIT else "holds training back"
+    sentence = f"Loading {verdict}: on {_name(today)}, {percent(share)} of the time goes to waiting"
+    if best is not today:
+        sentence += f", against {percent(best['figures']['waiting_share'])} on {_name(best)}"
+    return [sentence + "."]
+
+
+def _on_switching(stock: Row, ours: Row) -> str:
+    gain = rate(ours) / rate(stock)
+    rival = f"torch at its best (num_workers={stock['workers']})"
+    if gain >= _WORTH_A_SWITCH:
+        return f"shmloader is {times(gain)} as fast as {rival}."
+    return (
+        f"Changing the loader to shmloader would not help: it is {times(gain)} as fast as {rival}."
+    )
+
+
+def _setting(best: Row, has_torch: bool) -> str:
+    if not best["workers"]:
+        return "num_workers=0 is best here: workers cost more than they save."
+    arguments = f"num_workers={best['workers']}, persistent_workers=True"
+    if best["loader"] == "torch":
+        return f"Keep torch's DataLoader, with {arguments}."
+    loader = "shmloader.DataLoader" if has_torch else "shmloader.Loader"
+    dataset = "shmloader.vision and " if best["loader"] == "shmloader.vision" else ""
+    return f"Use {dataset}{loader}({arguments})."

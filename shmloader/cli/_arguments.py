@@ -1,0 +1,115 @@
+"""The command line's grammar."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from shmloader.cli._machine import shmloader_version
+from shmloader.cli._text import printable
+
+BUILT_IN = ("large", "small", "tokens", "images")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {printable(message)} (see --help)\n")
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _Parser(prog="shmloader", description="Measure data loading and check this machine.")
+    parser.add_argument("--version", action="version", version=f"shmloader {shmloader_version()}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    bench = commands.add_parser(
+        "bench",
+        help="compare shmloader with torch's DataLoader and recommend settings",
+        description="Check that shmloader and torch's DataLoader give the same batches, time "
+        "them side by side, and recommend settings.",
+        allow_abbrev=False,
+    )
+    _add_bench_arguments(bench)
+    commands.add_parser(
+        "doctor",
+        help="check this machine's limits and run a self-test",
+        description="Check this machine's limits, run a self-test, and say how to mend problems.",
+    )
+    arguments = parser.parse_args(argv)
+    if arguments.command == "bench" and arguments.target is not None and arguments.workloads:
+        bench.error("give a target or --workloads, not both")
+    return arguments
+
+
+def _add_bench_arguments(bench: argparse.ArgumentParser) -> None:
+    add = bench.add_argument
+    add(
+        "target",
+        nargs="?",
+        help="an image folder, or module:callable that returns a dataset or a DataLoader "
+        "(default: the built-in workloads)",
+    )
+    add(
+        "--workloads",
+        type=_workloads,
+        metavar="NAME,...",
+        help=f"the built-in workloads to run (default: {','.join(BUILT_IN)})",
+    )
+    add(
+        "--workers",
+        type=_counts,
+        metavar="N,...",
+        help="worker counts to try (default: 1, 2, 4... up to the usable cores; "
+        "2 for the built-in workloads)",
+    )
+    add("--batch-size", type=_count, metavar="N", help="(default: the loader's own, or 32)")
+    add(
+        "--step-ms",
+        type=_positive,
+        default=0.0,
+        metavar="MS",
+        help="pause after each batch, as for a training step, and report the wait for data",
+    )
+    add("--rounds", type=_count, default=3, metavar="N", help="interleaved rounds (default: 3)")
+    add(
+        "--seconds",
+        type=_positive,
+        default=0.5,
+        metavar="S",
+        help="the length to aim for in each timed epoch (default: 0.5)",
+    )
+    add("--json", action="store_true", help="print the results as JSON instead of tables")
+    add("--report", type=Path, metavar="FILE", help="also write a page of charts, in HTML")
+
+
+def _count(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of 1 or more, not {text!r}")
+    return int(text)
+
+
+def _counts(text: str) -> list[int]:
+    """Zero is accepted and dropped, since loading without workers is always measured."""
+    counts = sorted({_count(part) for part in text.split(",") if part.strip() != "0"})
+    if not counts:
+        raise argparse.ArgumentTypeError("0 is always measured; name a count to compare it with")
+    return counts
+
+
+def _positive(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise argparse.ArgumentTypeError(f"expected a number above 0, not {text!r}")
+    return value
+
+
+def _workloads(text: str) -> list[str]:
+    names = list(dict.fromkeys(name.strip() for name in text.split(",")))
+    for name in names:
+        if name not in BUILT_IN:
+            raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(BUILT_IN)}")
+    return names

@@ -1,0 +1,132 @@
+"""One round's figures for one loader.
+
+An epoch is timed whole, from before `iter()` to its end, so nothing is prefetched off the clock.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shmloader.cli._machine import has_torch
+from shmloader.cli._resources import resources_in_use
+from shmloader.cli._results import Figures, Kind, Settings, WorkerTime
+from shmloader.cli._workload import Epochs, Workload
+
+SHORT_EPOCH_BATCHES = 8
+# A timed epoch is at least this many times the batches in flight, or its start would dominate.
+_QUEUE_LENGTHS = 4
+_WARM_UP_SHARE = 0.15
+
+
+class Timing(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    waits: list[float]  # in each `next()`
+
+
+def time_epoch(epochs: Epochs, batches: int, step_seconds: float = 0.0) -> Timing:
+    clock = time.perf_counter
+    waits = []
+    cpu_start = time.process_time()
+    start = asked = clock()
+    for _batch in epochs.epoch(batches):
+        arrived = clock()
+        waits.append(arrived - asked)
+        asked = arrived
+        if step_seconds:
+            time.sleep(step_seconds)
+            asked = clock()
+    return Timing(clock() - start, time.process_time() - cpu_start, waits)
+
+
+def warm_up(epochs: Epochs, last: Timing, seconds: float) -> float:
+    """Run ever longer epochs until one is long enough to give the seconds that a batch takes."""
+    while last.seconds - last.waits[0] < seconds * _WARM_UP_SHARE:
+        last = time_epoch(epochs, 2 * len(last.waits))
+    return last.seconds / len(last.waits)
+
+
+def measure(
+    workload: Workload, kind: Kind, workers: int, settings: Settings, with_resources: bool
+) -> Figures:
+    _use_usual_threads()
+    in_flight = max(1, workers * workload.prefetch_factor)
+    step_seconds = settings["step_ms"] / 1000
+
+    start = time.perf_counter()
+    epochs = Epochs(workload, kind, workers, persistent_workers=True)
+    construction = time.perf_counter() - start
+    first = time_epoch(epochs, in_flight + max(1, workers))
+    batch_seconds = warm_up(epochs, time_epoch(epochs, max(2, in_flight)), settings["seconds"])
+
+    batches = math.ceil(settings["seconds"] / max(batch_seconds, step_seconds))
+    batches = max(batches, _QUEUE_LENGTHS * in_flight)
+    batches += -batches % max(1, workers)  # the same number for each worker
+    has_stats = workers and kind != "torch"
+    before = epochs.loader.stats() if has_stats else {}
+    timing = time_epoch(epochs, batches, step_seconds)
+
+    # The first wait is the start of the epoch, which a real epoch spreads over far more batches.
+    waits = timing.waits[1:]
+    figures = Figures(
+        samples_per_second=len(timing.waits) * workload.samples_per_batch / timing.seconds,
+        latency_median_seconds=float(np.median(waits)),
+        latency_p99_seconds=float(np.percentile(waits, 99)),
+        trainer_cpu_seconds_per_batch=timing.cpu_seconds / len(timing.waits),
+        first_batch_seconds=construction + first.waits[0],
+    )
+    if step_seconds:
+        figures["waiting_share"] = sum(waits) / (timing.seconds - timing.waits[0])
+    if has_stats:
+        after = epochs.loader.stats()
+        figures["worker_time"] = _worker_time(before, after, workers * timing.seconds)
+        figures["memory"] = after["memory"]
+    if with_resources:
+        figures.update(_resources_with_full_queue(epochs, in_flight, batch_seconds))
+    epochs.close()
+    return figures
+
+
+def measure_short_epoch(workload: Workload, kind: Kind, workers: int) -> Figures:
+    """A new loader's whole life: start its workers, load a few batches, and stop them."""
+    _use_usual_threads()
+    start = time.perf_counter()
+    epochs = Epochs(workload, kind, workers)
+    time_epoch(epochs, SHORT_EPOCH_BATCHES)
+    seconds = time.perf_counter() - start
+    epochs.close()
+    return Figures(short_epoch_seconds=seconds)
+
+
+def _use_usual_threads() -> None:
+    if has_torch():
+        from shmloader.torch import bench
+
+        bench.use_usual_threads()
+
+
+def _worker_time(before: Mapping[str, Any], after: Mapping[str, Any], total: float) -> WorkerTime:
+    spent = [
+        after[f"{stage}_seconds"] - before[f"{stage}_seconds"]
+        for stage in ("dataset", "collate", "copy")
+    ]
+    total = max(total, sum(spent))
+    dataset, collation, copying = (seconds / total for seconds in spent)
+    idle = (total - sum(spent)) / total
+    return WorkerTime(dataset=dataset, collation=collation, copying=copying, idle=idle)
+
+
+def _resources_with_full_queue(epochs: Epochs, in_flight: int, batch_seconds: float) -> Figures:
+    """What is in use during a slow training step: one batch in hand and the rest waiting."""
+    epoch = epochs.epoch(in_flight + 1)
+    _batch = next(epoch)
+    time.sleep(1.5 * in_flight * batch_seconds)
+    figures = resources_in_use()
+    for _ in epoch:
+        pass
+    return figures

@@ -1,0 +1,54 @@
+"""The memory and descriptors that a loader is using now."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from shmloader.cli._machine import read_text
+from shmloader.cli._results import Figures
+
+_SHARED_PREFIXES = ("/dev/shm/", "/memfd:")
+_COMMAND_PID = os.getpid()
+
+
+def resources_in_use() -> Figures:
+    """Totals over this process, which plays the trainer, and its workers."""
+    trainer = psutil.Process()
+    processes = [trainer, *trainer.children(recursive=True)]
+    figures = Figures(descriptors=0)
+    for process in processes:
+        with suppress(psutil.Error):
+            figures["descriptors"] += process.num_fds()
+    if Path("/proc/self/smaps_rollup").exists():
+        pids = [process.pid for process in processes]
+        # A share of the libraries and the dataset is charged to the processes that loaded them.
+        figures["pss_bytes"] = sum(map(_pss_bytes, {_COMMAND_PID, os.getppid(), *pids}))
+        objects = {key: size for pid in pids for key, size in _shared_objects(pid).items()}
+        figures["shared_bytes"] = sum(objects.values())
+    return figures
+
+
+def _pss_bytes(pid: int) -> int:
+    lines = read_text(Path(f"/proc/{pid}/smaps_rollup")).splitlines()
+    return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("Pss:"))
+
+
+def _shared_objects(pid: int) -> dict[tuple[str, int], int]:
+    """Sizes by place and inode. torch's batches on their way are open but mapped nowhere."""
+    sizes = {}
+    for line in read_text(Path(f"/proc/{pid}/maps")).splitlines():
+        span, _, _, _, inode, *name = line.split()
+        if name and name[0].startswith(_SHARED_PREFIXES):
+            start, end = (int(address, 16) for address in span.split("-"))
+            sizes[name[0][:4], int(inode)] = end - start
+    with suppress(OSError):
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                if (path := os.readlink(link)).startswith(_SHARED_PREFIXES):
+                    status = link.stat()
+                    sizes[path[:4], status.st_ino] = status.st_size
+    return sizes

@@ -1,0 +1,107 @@
+"""Measures every loader on one workload, in interleaved rounds, and takes the medians."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+from typing import Any, cast
+
+from shmloader.cli._advice import advise
+from shmloader.cli._check import check_batches
+from shmloader.cli._isolate import MeasurementError, isolated
+from shmloader.cli._limit import measure_limit
+from shmloader.cli._machine import has_torch
+from shmloader.cli._measure import measure, measure_short_epoch
+from shmloader.cli._results import Figures, Kind, Row, Settings, WorkloadResult
+from shmloader.cli._text import plural
+from shmloader.cli._workload import Workload, reference_kind
+
+# Told what is about to run, and the share of this workload that is done.
+OnProgress = Callable[[str, float], None]
+
+
+def run_workload(
+    workload: Workload, counts: list[int], settings: Settings, on_progress: OnProgress
+) -> WorkloadResult:
+    on_progress("comparing batches", 0)
+    check, bytes_per_batch = check_batches(workload, min(2, max(counts)))
+    contenders = _contenders(workload, counts)
+    rounds: dict[tuple[Kind, int], list[Figures]] = {contender: [] for contender in contenders}
+    errors = {}
+    turns = [(index, each) for index in range(settings["rounds"]) for each in contenders]
+    for turn, (index, (kind, workers)) in enumerate(turns, start=1):
+        if (kind, workers) in errors:
+            continue
+        on_progress(f"{kind}, {plural(workers, 'worker')}", turn / (len(turns) + 1))
+        try:
+            rounds[kind, workers].append(_run_once(workload, kind, workers, settings, index == 0))
+        except MeasurementError as error:
+            errors[kind, workers] = str(error)
+            rounds[kind, workers].clear()
+
+    bytes_per_sample = bytes_per_batch / workload.samples_per_batch
+    rows = [
+        _row(kind, workers, figures, errors.get((kind, workers)), bytes_per_sample)
+        for (kind, workers), figures in rounds.items()
+    ]
+    recommendation, advice = advise(rows, workload.current_workers)
+    if check["outcome"] == "different":
+        recommendation, advice = None, ["No advice, since the batches are not the same."]
+    return WorkloadResult(
+        name=workload.name,
+        description=workload.description,
+        samples_per_batch=workload.samples_per_batch,
+        bytes_per_batch=bytes_per_batch,
+        current_workers=workload.current_workers,
+        check=check,
+        rows=rows,
+        recommendation=recommendation,
+        advice=advice,
+    )
+
+
+def _contenders(workload: Workload, counts: list[int]) -> list[tuple[Kind, int]]:
+    kinds: list[Kind] = ["torch", "shmloader"] if has_torch() else ["shmloader"]
+    contenders = [(reference_kind(), 0), *((kind, count) for kind in kinds for count in counts)]
+    contenders.append(("no transport", max(counts)))
+    if workload.native_dataset is not None:
+        contenders += [("shmloader.vision", count) for count in counts]
+    return contenders
+
+
+def _run_once(
+    workload: Workload, kind: Kind, workers: int, settings: Settings, first_round: bool
+) -> Figures:
+    if kind == "no transport":
+        return measure_limit(workload, workers, settings["seconds"])
+    figures = isolated(partial(measure, workload, kind, workers, settings, first_round))
+    if workers:
+        figures.update(isolated(partial(measure_short_epoch, workload, kind, workers)))
+    return figures
+
+
+def _row(
+    kind: Kind, workers: int, rounds: list[Figures], error: str | None, bytes_per_sample: float
+) -> Row:
+    figures = median_figures(rounds)
+    if rounds:
+        figures["bytes_per_second"] = figures["samples_per_second"] * bytes_per_sample
+    return Row(
+        loader=kind,
+        workers=workers,
+        error=error,
+        figures=figures,
+        samples_per_second_by_round=[each["samples_per_second"] for each in rounds],
+    )
+
+
+def median_figures(rounds: list[Figures]) -> Figures:
+    """Each number's median. What is not a number comes whole from the round of median speed."""
+    by_speed = cast(list[dict[str, Any]], sorted(rounds, key=lambda f: f["samples_per_second"]))
+    merged = {}
+    for key in rounds[0] if rounds else ():
+        values = [figures[key] for figures in by_speed if key in figures]
+        is_number = isinstance(values[0], int | float)
+        merged[key] = median(values) if is_number else values[len(values) // 2]
+    return cast(Figures, merged)
