@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 from rich.table import Table
 from rich.text import Text
 
+from shmloader import vision
 from shmloader._memory.limits import cgroup_memory_limit, memory_ceiling
 from shmloader.cli import _machine as machine
 from shmloader.cli._isolate import MeasurementError, isolated
@@ -127,6 +128,25 @@ def check_cores() -> Finding:
     return Finding(f"{usable} usable")
 
 
+def check_vectors() -> Finding:
+    vector = vision.backend().vector
+    if vector != "scalar":
+        return Finding(vector)
+    remedy = "Images resize faster with AVX2 or NEON. In a virtual machine, pass the host's CPU on."
+    return Finding("none in use", remedy, "warning")
+
+
+def check_jpeg() -> Finding:
+    decoder = vision.backend().jpeg
+    if decoder != "pillow":
+        return Finding(decoder)
+    remedy = (
+        "For faster decoding install the wheel, or install libjpeg-turbo's headers "
+        "(apt-get install libjpeg-dev) and build shmloader again."
+    )
+    return Finding("Pillow: built without libjpeg-turbo", remedy, "warning")
+
+
 def check_gpus(devices: Path = Path("/dev")) -> Finding:
     present = len(list(devices.glob("nvidia[0-9]*")))
     if not machine.has_torch():
@@ -160,6 +180,8 @@ _CHECKS: dict[str, Callable[[], Finding]] = {
     "open files": check_descriptors,
     "memory": check_memory,
     "cores": check_cores,
+    "vectors": check_vectors,
+    "JPEG": check_jpeg,
     "self-test": check_loading,
     "GPUs": check_gpus,  # last, since a process that has started CUDA should not fork
 }

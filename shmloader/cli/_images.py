@@ -6,6 +6,7 @@ import math
 import os
 import random
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from shmloader import vision
 from shmloader.cli._machine import has_torchvision
 from shmloader.cli._text import CommandError, one_line, plural
 from shmloader.cli._workload import Shuffled, Workload
@@ -43,6 +45,12 @@ class _PillowImages:
         return self.transform(image), label
 
 
+class _FusedImages(_PillowImages):
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        path, label = self.files[index]
+        return self.transform(path), label
+
+
 def image_workload(root: Path, batch_size: int) -> Workload:
     files = _find_images(root)
     if not files:
@@ -55,6 +63,7 @@ def image_workload(root: Path, batch_size: int) -> Workload:
         dataset=_PillowImages(files, transform or _pillow_transform),
         samples_per_batch=batch_size,
         arguments={"batch_size": batch_size, "sampler": Shuffled(len(files))},
+        native_dataset=_native_dataset(root, files, transform),
     )
 
 
@@ -89,6 +98,15 @@ def _find_images(root: Path) -> list[tuple[str, int]]:
             if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
                 files.append((os.path.join(folder, name), labels.setdefault(top, len(labels))))
     return files
+
+
+def _native_dataset(root: Path, files: list[tuple[str, int]], transform: Any) -> Any:
+    transform = transform or vision.Decode(_SIZE, crop="random", flip=True, mean=_MEAN, std=_STD)
+    with suppress(FileNotFoundError):
+        folder = vision.ImageFolder(root, transform)
+        if len(folder) == len(files):
+            return folder
+    return _FusedImages(files, vision.fuse(transform))  # the images are not all in class folders
 
 
 def _torchvision_transform() -> Any:
