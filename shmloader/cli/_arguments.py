@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from shmloader.cli._machine import shmloader_version
+from shmloader import __version__
 from shmloader.cli._text import printable
 
 BUILT_IN = ("large", "small", "tokens", "images")
@@ -21,7 +21,7 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _Parser(prog="shmloader", description="Measure data loading and check this machine.")
-    parser.add_argument("--version", action="version", version=f"shmloader {shmloader_version()}")
+    parser.add_argument("--version", action="version", version=f"shmloader {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     bench = commands.add_parser(
         "bench",

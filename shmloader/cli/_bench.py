@@ -71,7 +71,7 @@ def worker_counts(cores: int, current: int | None) -> list[int]:
 def _run(name: str, arguments: Namespace, settings: Settings) -> WorkloadResult:
     with TemporaryDirectory(prefix="shmloader-") as scratch, terminal.progress_bar(name) as show:
         try:
-            loader_class("shmloader")  # imported once, and off the clock
+            loader_class("shmloader", has_torch())  # imported once, and off the clock
         except Exception as error:
             raise CommandError(f"cannot import the loaders: {one_line(error)}") from None
 

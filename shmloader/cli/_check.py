@@ -17,7 +17,7 @@ from PIL import Image
 from shmloader.cli._isolate import MeasurementError, isolated
 from shmloader.cli._machine import has_torch
 from shmloader.cli._results import Check, Kind
-from shmloader.cli._workload import Epochs, Repeated, Workload, reference_kind, seed_everything
+from shmloader.cli._workload import Epochs, Repeated, Workload, seed_everything
 
 _BATCHES = 4
 _MAX_DEPTH = 16  # objects can refer to themselves
@@ -45,10 +45,10 @@ def check_batches(workload: Workload, workers: int) -> tuple[Check, float]:
     def load(kind: Kind, workers: int, seed: int = 0) -> list[Leaf]:
         return isolated(partial(_first_leaves, workload, kind, workers, seed, overrides))
 
-    reference = reference_kind()
-    name = "torch" if has_torch() else "num_workers=0"
+    reference = workload.reference
+    name = "torch" if workload.uses_torch else "num_workers=0"
     expected = None
-    if has_torch():
+    if workload.uses_torch:
         with suppress(MeasurementError):  # as on a small /dev/shm; its row will say why
             expected = load(reference, workers)
     # With no workers on one side, random draws and the sharding of a stream differ by design.

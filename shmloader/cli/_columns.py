@@ -79,10 +79,9 @@ def setting_line(results: Results) -> str:
 
 
 def legend(results: Results) -> list[str]:
-    base = "torch's fastest workers" if results["machine"]["torch"] else "num_workers=0"
     batches = results["settings"]["short_epoch_batches"]
     return [
-        f"Speed-up: over {base}. Workers are persistent.",
-        f"Short epoch: {batches} batches from a new loader without persistent_workers.",
+        "Speed-up: over torch's fastest workers, or failing those, over no workers.",
+        f"Short epoch: {batches} batches from a new loader. All other workers are persistent.",
         "No transport: the limit; the same work in as many processes, with nothing sent.",
     ]

@@ -7,10 +7,15 @@ import math
 import multiprocessing
 import os
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from functools import partial
 from multiprocessing.synchronize import Barrier
 from threading import BrokenBarrierError
+from typing import Any
 
+from shmloader._memory.arena import ALIGNMENT
+from shmloader._wire.arrays import Pending
+from shmloader._worker.collate import Collator, default_collate
 from shmloader.cli._isolate import Child
 from shmloader.cli._measure import time_epoch, warm_up
 from shmloader.cli._results import Figures
@@ -35,7 +40,7 @@ def _batches_per_second(workload: Workload, seconds: float, barrier: Barrier) ->
     try:
         _keep_freed_memory()
         seed_everything(os.getpid())
-        epochs = Epochs(workload, "shmloader", 0, pin_memory=False)
+        epochs = Epochs(_without_transport(workload), "shmloader", 0)
         time_epoch(epochs, 2)
         batch_seconds = warm_up(epochs, time_epoch(epochs, 2), seconds)
     except Exception:
@@ -45,6 +50,46 @@ def _batches_per_second(workload: Workload, seconds: float, barrier: Barrier) ->
         barrier.wait()
     timing = time_epoch(epochs, max(4, math.ceil(seconds / batch_seconds)))
     return len(timing.waits) / timing.seconds
+
+
+def _without_transport(workload: Workload) -> Workload:
+    arguments = {key: value for key, value in workload.arguments.items() if key != "pin_memory"}
+    collator, default = Collator(), default_collate
+    if workload.uses_torch:
+        from shmloader.torch import bench
+
+        collator, default = bench.default_collation()
+    batched = arguments.get("batch_size") or "batch_sampler" in arguments
+    fills_batches_itself = hasattr(type(workload.dataset), "_shmloader_batch")
+    if batched and not fills_batches_itself and arguments.get("collate_fn", default) is default:
+        arguments["collate_fn"] = _CollateInPlace(collator)
+    return replace(workload, arguments=arguments)
+
+
+class _CollateInPlace:
+    """The workers' own fast default collation, with a private buffer in place of a slot."""
+
+    def __init__(self, collator: Collator) -> None:
+        self._collator = collator
+        self._buffer = bytearray()
+
+    def __call__(self, samples: Any) -> None:
+        try:
+            self._write(self._collator.defer(samples), 0)
+        except Exception:  # irregular samples, which a worker too leaves to ordinary collation
+            self._collator.eager(samples)
+
+    def _write(self, part: Any, offset: int) -> int:
+        if isinstance(part, Pending):
+            end = offset + part.size
+            if end > len(self._buffer):
+                self._buffer = bytearray(end)
+            part.write(self._buffer, offset, part.source)
+            return end + -end % ALIGNMENT
+        if isinstance(part, dict | list | tuple):
+            for field in part.values() if isinstance(part, dict) else part:
+                offset = self._write(field, offset)
+        return offset
 
 
 def _keep_freed_memory() -> None:

@@ -8,6 +8,7 @@ import platform
 from importlib import metadata, util
 from pathlib import Path
 
+from shmloader import __version__
 from shmloader.cli._results import Machine
 
 _CGROUPS = Path("/sys/fs/cgroup")
@@ -22,17 +23,13 @@ def has_torchvision() -> bool:
     return has_torch() and util.find_spec("torchvision") is not None
 
 
-def shmloader_version() -> str:
-    return _version("shmloader") or "unknown"
-
-
 def describe_machine() -> Machine:
     return Machine(
         processor=_processor(),
         cores=usable_cores(),
         system=f"{platform.system()} {platform.machine()}",
         python=platform.python_version(),
-        shmloader=shmloader_version(),
+        shmloader=__version__,
         torch=_version("torch") if has_torch() else None,
     )
 

@@ -11,11 +11,10 @@ from shmloader.cli._advice import advise
 from shmloader.cli._check import check_batches
 from shmloader.cli._isolate import MeasurementError, isolated
 from shmloader.cli._limit import measure_limit
-from shmloader.cli._machine import has_torch
 from shmloader.cli._measure import measure, measure_short_epoch
 from shmloader.cli._results import Figures, Kind, Row, Settings, WorkloadResult
 from shmloader.cli._text import plural
-from shmloader.cli._workload import Workload, reference_kind
+from shmloader.cli._workload import Workload
 
 # Told what is about to run, and the share of this workload that is done.
 OnProgress = Callable[[str, float], None]
@@ -62,8 +61,8 @@ def run_workload(
 
 
 def _contenders(workload: Workload, counts: list[int]) -> list[tuple[Kind, int]]:
-    kinds: list[Kind] = ["torch", "shmloader"] if has_torch() else ["shmloader"]
-    contenders = [(reference_kind(), 0), *((kind, count) for kind in kinds for count in counts)]
+    kinds: list[Kind] = ["torch", "shmloader"] if workload.uses_torch else ["shmloader"]
+    contenders = [(workload.reference, 0), *((kind, count) for kind in kinds for count in counts)]
     contenders.append(("no transport", max(counts)))
     if workload.native_dataset is not None:
         contenders += [("shmloader.vision", count) for count in counts]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from shmloader.cli._machine import has_torch
 from shmloader.cli._workload import loader_class
 
 _BATCH_SIZE = 8
@@ -24,7 +25,7 @@ class _Counting:
 def self_test() -> tuple[int, str]:
     """The number of batches and the kind of memory. All are kept, so an overwrite would show."""
     dataset = _Counting()
-    make = loader_class("shmloader")
+    make = loader_class("shmloader", has_torch())
     with make(dataset, batch_size=_BATCH_SIZE, num_workers=2, timeout=_TIMEOUT_SECONDS) as loader:
         batches = list(loader)
         memory = loader.stats()["memory"]

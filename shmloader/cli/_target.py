@@ -90,21 +90,34 @@ def _is_loader(source: object) -> bool:
     return bench.is_loader(source)
 
 
-def _is_iterable(dataset: object) -> bool:
-    if has_torch():
-        from shmloader.torch import bench
+def _is_torch_iterable(dataset: object) -> bool:
+    if not has_torch():
+        return False
+    from shmloader.torch import bench
 
-        return bench.is_iterable_dataset(dataset)
-    return isinstance(dataset, Iterable) and not hasattr(dataset, "__getitem__")
+    return bench.is_iterable_dataset(dataset)
+
+
+def _is_plain_iterable(dataset: object) -> bool:
+    """A stream that `shmloader.Loader` takes and torch's loader does not."""
+    streams = isinstance(dataset, Iterable) and not _is_indexable(dataset)
+    return streams and not _is_torch_iterable(dataset)
+
+
+def _is_iterable(dataset: object) -> bool:
+    return _is_plain_iterable(dataset) or _is_torch_iterable(dataset)
+
+
+def _is_indexable(dataset: object) -> bool:
+    return hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
 
 
 def _from_dataset(target: str, dataset: Any, batch_size: int) -> Workload:
     kind = type(dataset).__name__
     arguments: dict[str, Any] = {"batch_size": batch_size}
-    indexable = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
     if _is_iterable(dataset) and not isinstance(dataset, Iterator):
         description = f"batches of {batch_size} from an iterable {kind}"
-    elif indexable and not isinstance(dataset, str | bytes | Mapping):
+    elif _is_indexable(dataset) and not isinstance(dataset, str | bytes | Mapping):
         if not len(dataset):
             raise CommandError(f"{target} returned an empty dataset")
         arguments["sampler"] = Shuffled(len(dataset))
@@ -112,7 +125,8 @@ def _from_dataset(target: str, dataset: Any, batch_size: int) -> Workload:
         description += f" ({plural(len(dataset), 'sample')})"
     else:
         raise CommandError(f"{target} returned {kind}, which is not a dataset or a DataLoader")
-    return Workload(target, description, dataset, batch_size, arguments)
+    uses_torch = has_torch() and not _is_plain_iterable(dataset)
+    return Workload(target, description, dataset, batch_size, arguments, uses_torch=uses_torch)
 
 
 def _from_loader(target: str, loader: Any, batch_size: int | None) -> Workload:
@@ -141,4 +155,5 @@ def _from_loader(target: str, loader: Any, batch_size: int | None) -> Workload:
         samples_per_batch,
         arguments,
         current_workers=loader.num_workers,
+        uses_torch=not isinstance(loader, shmloader.Loader),
     )

@@ -31,6 +31,12 @@ class Workload:
     native_dataset: Any = None
     # The `num_workers` of the loader that the user gave.
     current_workers: int | None = None
+    # Otherwise `shmloader.Loader` is compared with its own `num_workers=0`.
+    uses_torch: bool = field(default_factory=has_torch)
+
+    @property
+    def reference(self) -> Kind:
+        return "torch" if self.uses_torch else "shmloader"
 
     @property
     def order_argument(self) -> str | None:
@@ -54,7 +60,8 @@ class Shuffled:
 
     def __iter__(self) -> Iterator[int]:
         generator = np.random.default_rng(random.getrandbits(64))
-        return iter(generator.permutation(self.length).tolist())
+        order: list[int] = generator.permutation(self.length).tolist()
+        return iter(order)
 
 
 class Repeated:
@@ -94,13 +101,14 @@ class Epochs:
         elif kind == "torch":
             arguments.setdefault("timeout", _TORCH_TIMEOUT_SECONDS)
         dataset = workload.native_dataset if kind == "shmloader.vision" else workload.dataset
-        self.loader = loader_class(kind)(dataset, **arguments)
+        self.loader = loader_class(kind, workload.uses_torch)(dataset, **arguments)
 
     def epoch(self, batches: int) -> Iterator[Any]:
         if self._order is None:
             return islice(self._stream(), batches)
         self._order.length = batches * self._draws_per_batch
-        return iter(self.loader)
+        iterator: Iterator[Any] = iter(self.loader)
+        return iterator
 
     def close(self) -> None:
         if hasattr(self.loader, "close"):
@@ -117,17 +125,12 @@ class Epochs:
                 raise ValueError("the dataset gave no batches")
 
 
-def loader_class(kind: Kind) -> Callable[..., Any]:
-    if not has_torch():
+def loader_class(kind: Kind, uses_torch: bool) -> Callable[..., Any]:
+    if not uses_torch:
         return shmloader.Loader
     from shmloader.torch import bench
 
     return bench.stock_loader() if kind == "torch" else shmloader.DataLoader
-
-
-def reference_kind() -> Kind:
-    """The loader that the user would have without shmloader's workers."""
-    return "torch" if has_torch() else "shmloader"
 
 
 def seed_everything(seed: int) -> None:

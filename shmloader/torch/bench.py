@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, default_collate
+
+from shmloader.torch._collate import TorchCollator
 
 __all__: list[str] = []
 
@@ -17,6 +19,11 @@ _usual_threads = torch.get_num_threads()
 
 def stock_loader() -> type[Any]:
     return DataLoader
+
+
+def default_collation() -> tuple[TorchCollator, Any]:
+    """shmloader's fast way, and the `collate_fn` that it stands in for."""
+    return TorchCollator(), default_collate
 
 
 def seed(value: int) -> None:
