@@ -75,9 +75,9 @@ def _add_bench_arguments(bench: argparse.ArgumentParser) -> None:
     add(
         "--seconds",
         type=_positive,
-        default=0.5,
+        default=0.4,
         metavar="S",
-        help="the length to aim for in each timed epoch (default: 0.5)",
+        help="the length to aim for in each timed epoch (default: 0.4)",
     )
     add("--json", action="store_true", help="print the results as JSON instead of tables")
     add("--report", type=Path, metavar="FILE", help="also write a page of charts, in HTML")

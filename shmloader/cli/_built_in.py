@@ -28,7 +28,7 @@ def built_in_workload(name: str, batch_size: int | None, scratch: Path) -> Workl
     elif name == "tokens":
         workload = _tokens(batch_size or 16)
     else:
-        workload = replace(image_workload(generate_images(scratch), batch_size or 32), name=name)
+        workload = replace(image_workload(generate_images(scratch), batch_size or 16), name=name)
     # Under any other start method, each worker would be sent a copy of the dataset.
     return replace(workload, arguments={**workload.arguments, "multiprocessing_context": "fork"})
 

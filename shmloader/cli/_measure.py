@@ -6,6 +6,7 @@ An epoch is timed whole, from before `iter()` to its end, so nothing is prefetch
 from __future__ import annotations
 
 import math
+import os
 import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shmloader.cli._machine import has_torch
-from shmloader.cli._resources import resources_in_use
+from shmloader.cli._resources import open_files, resources_in_use
 from shmloader.cli._results import Figures, Kind, Settings, WorkerTime
 from shmloader.cli._workload import Epochs, Workload
 
@@ -57,6 +58,7 @@ def measure(
     _use_usual_threads()
     in_flight = max(1, workers * workload.prefetch_factor)
     step_seconds = settings["step_ms"] / 1000
+    open_before = open_files(os.getpid())
 
     start = time.perf_counter()
     epochs = Epochs(workload, kind, workers, persistent_workers=True)
@@ -87,7 +89,12 @@ def measure(
         figures["worker_time"] = _worker_time(before, after, workers * timing.seconds)
         figures["memory"] = after["memory"]
     if with_resources:
-        figures.update(_resources_with_full_queue(epochs, in_flight, batch_seconds))
+        # As during a slow training step: one batch in hand, and the rest waiting.
+        epoch = epochs.epoch(in_flight + 1)
+        _in_hand = next(epoch)
+        time.sleep(1.5 * in_flight * batch_seconds if workers else 0)
+        figures.update(resources_in_use(open_before))
+        del epoch
     epochs.close()
     return figures
 
@@ -119,14 +126,3 @@ def _worker_time(before: Mapping[str, Any], after: Mapping[str, Any], total: flo
     dataset, collation, copying = (seconds / total for seconds in spent)
     idle = (total - sum(spent)) / total
     return WorkerTime(dataset=dataset, collation=collation, copying=copying, idle=idle)
-
-
-def _resources_with_full_queue(epochs: Epochs, in_flight: int, batch_seconds: float) -> Figures:
-    """What is in use during a slow training step: one batch in hand and the rest waiting."""
-    epoch = epochs.epoch(in_flight + 1)
-    _batch = next(epoch)
-    time.sleep(1.5 * in_flight * batch_seconds)
-    figures = resources_in_use()
-    for _ in epoch:
-        pass
-    return figures

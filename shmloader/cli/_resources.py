@@ -15,21 +15,28 @@ _SHARED_PREFIXES = ("/dev/shm/", "/memfd:")
 _COMMAND_PID = os.getpid()
 
 
-def resources_in_use() -> Figures:
-    """Totals over this process, which plays the trainer, and its workers."""
-    trainer = psutil.Process()
-    processes = [trainer, *trainer.children(recursive=True)]
-    figures = Figures(descriptors=0)
-    for process in processes:
-        with suppress(psutil.Error):
-            figures["descriptors"] += process.num_fds()
-    if Path("/proc/self/smaps_rollup").exists():
-        pids = [process.pid for process in processes]
+def open_files(pid: int) -> set[tuple[str, str]]:
+    """Each descriptor's number, and what it refers to."""
+    found = set()
+    with suppress(OSError):
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):  # closed meanwhile
+                found.add((link.name, os.readlink(link)))
+    return found
+
+
+def resources_in_use(open_before: set[tuple[str, str]]) -> Figures:
+    """Totals over this process, which plays the trainer, and its workers. Empty without /proc."""
+    if not Path("/proc/self/smaps_rollup").exists():
+        return Figures()
+    pids = [os.getpid(), *(child.pid for child in psutil.Process().children(recursive=True))]
+    objects = {key: size for pid in pids for key, size in _shared_objects(pid).items()}
+    return Figures(
         # A share of the libraries and the dataset is charged to the processes that loaded them.
-        figures["pss_bytes"] = sum(map(_pss_bytes, {_COMMAND_PID, os.getppid(), *pids}))
-        objects = {key: size for pid in pids for key, size in _shared_objects(pid).items()}
-        figures["shared_bytes"] = sum(objects.values())
-    return figures
+        pss_bytes=sum(map(_pss_bytes, {_COMMAND_PID, os.getppid(), *pids})),
+        shared_bytes=sum(objects.values()),
+        descriptors=sum(len(open_files(pid) - open_before) for pid in pids),
+    )
 
 
 def _pss_bytes(pid: int) -> int:
@@ -45,10 +52,9 @@ def _shared_objects(pid: int) -> dict[tuple[str, int], int]:
         if name and name[0].startswith(_SHARED_PREFIXES):
             start, end = (int(address, 16) for address in span.split("-"))
             sizes[name[0][:4], int(inode)] = end - start
-    with suppress(OSError):
-        for link in Path(f"/proc/{pid}/fd").iterdir():
+    for number, path in open_files(pid):
+        if path.startswith(_SHARED_PREFIXES):
             with suppress(OSError):
-                if (path := os.readlink(link)).startswith(_SHARED_PREFIXES):
-                    status = link.stat()
-                    sizes[path[:4], status.st_ino] = status.st_size
+                status = os.stat(f"/proc/{pid}/fd/{number}")
+                sizes[path[:4], status.st_ino] = status.st_size
     return sizes

@@ -1,0 +1,81 @@
+import resource
+import subprocess
+
+import pytest
+
+from shmloader.cli import _doctor, _machine, _self_test
+from tests.cli.command import shmloader
+
+
+def line_of(output, name):
+    (line,) = (line for line in output.splitlines() if f"  {name}  " in line)
+    return line
+
+
+def test_doctor_covers_the_machine_and_passes_its_self_test():
+    done = shmloader("doctor")
+    assert (done.returncode, done.stderr) == (0, "")
+    for name in ("/dev/shm", "open files", "memory", "cores", "vectors", "JPEG", "GPUs"):
+        assert line_of(done.stdout, name).startswith(("ok", "warning"))
+    assert "24 batches from 2 workers arrived intact" in line_of(done.stdout, "self-test")
+
+
+def test_few_descriptors_come_with_the_remedy():
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    done = shmloader(
+        "doctor", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (48, hard))
+    )
+    assert line_of(done.stdout, "open files").startswith("warning")
+    assert "ulimit -n" in done.stdout
+
+
+def test_a_small_dev_shm_comes_with_the_remedy_and_loading_still_works():
+    script = 'mount -t tmpfs -o size=1m tmpfs /dev/shm && exec "$@"'
+    private = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
+    if subprocess.run([*private, "true"], capture_output=True).returncode:
+        pytest.skip("cannot make a private mount namespace")
+    done = shmloader("doctor", prefix=private)
+    assert done.returncode == 0
+    assert line_of(done.stdout, "/dev/shm").startswith("warning")
+    assert "--shm-size" in done.stdout
+    assert "arrived intact" in line_of(done.stdout, "self-test")
+
+
+def test_wrong_values_fail_the_self_test_and_the_command(monkeypatch, capsys):
+    right = _self_test._Counting.__getitem__
+    monkeypatch.setattr(_self_test._Counting, "__getitem__", lambda self, i: right(self, i % 100))
+    assert _doctor.doctor() == 1
+    assert line_of(capsys.readouterr().out, "self-test").startswith("FAILED")
+
+
+def test_a_gpu_that_torch_cannot_use_is_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    assert _doctor.check_gpus(tmp_path) == ("none", "", "ok")
+    (tmp_path / "nvidia0").touch()
+    (tmp_path / "nvidiactl").touch()
+    assert _doctor.check_gpus(tmp_path).fact == "1 NVIDIA device, but torch can use none"
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "expected"),
+    [
+        ("0::/pod/job", {"pod/job/cpu.max": "max 100000", "pod/cpu.max": "150000 100000"}, 1.5),
+        ("0::/", {"cpu.max": "max 100000"}, None),
+        ("3:cpu,cpuacct:/x", {"cpu/cpu.cfs_quota_us": "300", "cpu/cpu.cfs_period_us": "100"}, 3),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, None),
+        ("", {}, None),
+    ],
+)
+def test_the_cpu_quota_is_the_tightest_of_either_cgroup_version(
+    tmp_path, membership, files, expected
+):
+    for name, content in {**files, "membership": membership}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content + "\n")
+    assert _machine.cpu_quota(tmp_path, tmp_path / "membership") == expected
+
+
+def test_a_quota_below_the_visible_cores_is_a_warning(monkeypatch):
+    monkeypatch.setattr(_machine, "visible_cores", lambda: 64)
+    monkeypatch.setattr(_machine, "cpu_quota", lambda: 3.5)
+    assert "num_workers=4 at most" in _doctor.check_cores().remedy

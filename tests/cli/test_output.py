@@ -1,0 +1,100 @@
+"""The tables and the page, drawn from stored results."""
+
+import io
+import re
+from html.parser import HTMLParser
+
+import pytest
+from rich.console import Console
+
+from shmloader.cli import _text
+from shmloader.cli._html import render_report
+from shmloader.cli._terminal import print_workload
+from tests.cli.command import rows_of, stored_results
+
+AWKWARD = '<img src=x> & "[bold]" :smile: \x1b[2J \udcff'
+AS_TEXT = '<img src=x> & "[bold]" :smile: \\x1b[2J \\udcff'
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), set(), ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes.update(name for name, _ in attributes)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def on_terminal(workload, width=80):
+    console = Console(file=io.StringIO(), width=width)
+    print_workload(console, workload)
+    return console.file.getvalue()
+
+
+@pytest.fixture
+def awkward():
+    results = stored_results()
+    (workload,) = results["workloads"]
+    workload["name"] = workload["description"] = workload["check"]["detail"] = AWKWARD
+    workload["advice"] = [AWKWARD]
+    workload["rows"][1].update(error=AWKWARD, figures={})
+    return results
+
+
+def test_names_and_errors_stay_text_in_the_page(awkward):
+    page = Page(render_report(awkward))
+    assert page.text.count(AS_TEXT) == 5
+    assert "img" not in page.tags
+
+
+def test_names_and_errors_stay_text_on_the_terminal(awkward):
+    assert on_terminal(awkward["workloads"][0]).count(AS_TEXT) == 5
+
+
+def test_the_page_has_charts_and_fetches_nothing():
+    html = render_report(stored_results())
+    page = Page(html)
+    assert {"svg", "figure", "table"} <= page.tags
+    assert not page.tags & {"script", "link"}
+    assert not page.attributes & {"src", "href"}
+    assert "url(" not in html
+
+
+def test_bars_and_speed_ups_are_in_proportion():
+    results = stored_results()
+    (workload,) = results["workloads"]
+    for row, rate in zip(workload["rows"], [300, 50, 100, 400, 800, 1000], strict=True):
+        row["figures"]["samples_per_second"] = rate
+    first_chart = render_report(results).split("</figure>")[0]
+    widths = re.findall(r'style="width:(\d+)\.00%', first_chart)
+    assert widths == ["30", "5", "10", "40", "80", "100"]
+    speed_ups = re.findall(r" ([\d.]+)x ", on_terminal(workload).split("latency")[0])
+    assert speed_ups == ["3.0", "0.50", "1.00", "4.0", "8.0", "10.0"]
+
+
+def test_the_widest_row_fits_80_columns():
+    (workload,) = stored_results()["workloads"]
+    row = rows_of(workload)["shmloader", 2]
+    row["loader"] = "shmloader.vision"
+    row["figures"]["samples_per_second"] = 1_234_567
+    assert on_terminal(workload, 80) == on_terminal(workload, 200)
+
+
+@pytest.mark.parametrize(
+    ("show", "value", "expected"),
+    [
+        (_text.duration, 0.0000234, "23.4 us"),
+        (_text.duration, 0.00099999, "1.00 ms"),
+        (_text.duration, 75, "75.0 s"),
+        (_text.size, 0, "0 B"),
+        (_text.size, 999_900, "1.00 MB"),
+        (_text.number, 1234567.8, "1,234,568"),
+    ],
+)
+def test_units(show, value, expected):
+    assert show(value) == expected
