@@ -111,13 +111,13 @@ AVX2 void split(uint8_t *const planes[3], const uint8_t *row, size_t pixels) {
 
 AVX2 size_t normalize(void *out, int size, const uint8_t *row, size_t count,
                       const Formula *formula) {
-    __m256 multiplier = _mm256_set1_ps(formula->multiplier);
-    __m256 divisor = _mm256_set1_ps(formula->divisor);
+    __m256 coarse = _mm256_set1_ps(formula->coarse);
+    __m256 fine = _mm256_set1_ps(formula->fine);
     size_t at = 0;
     for (int phase = 0; at + 8 <= count; at += 8, phase = phase == 16 ? 0 : phase + 8) {
-        __m256 value = _mm256_mul_ps(_mm256_cvtepi32_ps(load_eight(row + at)), multiplier);
-        value =
-            _mm256_sub_ps(_mm256_div_ps(value, divisor), _mm256_loadu_ps(formula->mean + phase));
+        __m256 bytes = _mm256_cvtepi32_ps(load_eight(row + at));
+        __m256 value = _mm256_add_ps(_mm256_mul_ps(bytes, coarse), _mm256_mul_ps(bytes, fine));
+        value = _mm256_sub_ps(value, _mm256_loadu_ps(formula->mean + phase));
         value = _mm256_div_ps(value, _mm256_loadu_ps(formula->std + phase));
         if (size == 4)
             _mm256_storeu_ps((float *)out + at, value);

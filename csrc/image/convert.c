@@ -11,8 +11,8 @@ void converter_init(Converter *converter, const Kernels *kernels, const Target *
         if (!target->formula)
             continue;
         Formula *formula = &converter->formulas[plane];
-        formula->multiplier = target->formula[0];
-        formula->divisor = target->formula[1];
+        formula->coarse = target->formula[0];
+        formula->fine = target->formula[1];
         for (int lane = 0; lane < FORMULA_PERIOD; lane++) {
             int channel = target->planar ? plane : lane % 3;
             formula->mean[lane] = target->formula[2 + channel];

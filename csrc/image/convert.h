@@ -10,7 +10,7 @@ typedef struct {
     bool planar;   /* CHW, not HWC */
     /* 3 x 256 elements: what each byte of each channel becomes. NULL keeps the bytes. */
     const uint8_t *table;
-    /* Multiplier, divisor, three means and three deviations that give exactly that table, or NULL.
+    /* Coarse, fine, three means and three deviations that give exactly that table, or NULL.
      * Arithmetic is faster than looking up. */
     const float *formula;
 } Target;

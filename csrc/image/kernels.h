@@ -9,10 +9,10 @@
 /* Three channels and eight lanes line up again after this many elements. */
 #define FORMULA_PERIOD 24
 
-/* Element i becomes ((byte * multiplier / divisor) - mean[i % 24]) / std[i % 24] in float32.
- * These are torchvision's own roundings: v1 divides by 255 and v2 multiplies by 1/255. */
+/* Element i becomes (byte * coarse + byte * fine - mean[i % 24]) / std[i % 24] in float32.
+ * Two products can round exactly as a division by 255 does, at a fraction of its cost. */
 typedef struct {
-    float multiplier, divisor;
+    float coarse, fine;
     float mean[FORMULA_PERIOD], std[FORMULA_PERIOD];
 } Formula;
 

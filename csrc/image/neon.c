@@ -57,12 +57,12 @@ static void split(uint8_t *const planes[3], const uint8_t *row, size_t pixels) {
 
 static size_t normalize(void *out, int size, const uint8_t *row, size_t count,
                         const Formula *formula) {
-    float32x4_t multiplier = vdupq_n_f32(formula->multiplier);
-    float32x4_t divisor = vdupq_n_f32(formula->divisor);
+    float32x4_t coarse = vdupq_n_f32(formula->coarse);
+    float32x4_t fine = vdupq_n_f32(formula->fine);
     size_t at = 0;
     for (int phase = 0; at + 4 <= count; at += 4, phase = phase == 20 ? 0 : phase + 4) {
-        int32x4_t bytes = widen(vget_low_u16(vmovl_u8(vld1_u8(row + at))));
-        float32x4_t value = vdivq_f32(vmulq_f32(vcvtq_f32_s32(bytes), multiplier), divisor);
+        float32x4_t bytes = vcvtq_f32_s32(widen(vget_low_u16(vmovl_u8(vld1_u8(row + at)))));
+        float32x4_t value = vaddq_f32(vmulq_f32(bytes, coarse), vmulq_f32(bytes, fine));
         value = vsubq_f32(value, vld1q_f32(formula->mean + phase));
         value = vdivq_f32(value, vld1q_f32(formula->std + phase));
         if (size == 4)

@@ -108,10 +108,10 @@ def _normalize(step: Any) -> dict[str, Any]:
 
 def _conversion(step: Any) -> dict[str, Any]:
     """Nothing reads these; they differ when the step has been edited."""
-    dtype = getattr(step, "dtype", None) or torch.get_default_dtype()
+    dtype = vars(step).get("dtype")
     return {
         "dtype": dict(dtype) if isinstance(dtype, dict) else dtype,
-        "scale": getattr(step, "scale", None),
+        "scale": vars(step).get("scale"),
     }
 
 
@@ -168,6 +168,11 @@ def _describe_step(step: Any) -> Description:
         with contextlib.suppress(_Unusual):
             return Description(step, kind, read(step), resizes_bytes)
     return Description(step, "unknown", {})
+
+
+def default_dtype() -> torch.dtype:
+    """It decides both what ToTensor gives and how random numbers are drawn."""
+    return torch.get_default_dtype()
 
 
 def describe(transform: Any) -> list[Description]:

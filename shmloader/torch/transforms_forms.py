@@ -6,6 +6,7 @@ that has every byte value in every channel, and the result is the table for all 
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -120,21 +121,29 @@ class Forms:
         return array
 
 
-class TorchDice:
-    """torch's global generator, through the calls that torchvision makes."""
+class TorchDice(threading.local):
+    """torch's global generator, with torchvision's draws but without a new tensor for each."""
+
+    def __init__(self) -> None:
+        # Tensors made in inference mode could not be written outside it.
+        with torch.inference_mode(False):
+            self._real, self._whole = torch.empty(1), torch.empty(1, dtype=torch.int64)
 
     def uniform(self, low: float, high: float) -> float:
-        return torch.empty(1).uniform_(low, high).item()
+        return self._real.uniform_(low, high).item()
 
     def log_uniform(self, low: float, high: float) -> float:
-        bounds = log_bounds(low, high, torch.get_default_dtype())
-        return torch.empty(1).uniform_(bounds[0], bounds[1]).exp_().item()
+        bounds = log_bounds(low, high, self._real.dtype)
+        return self._real.uniform_(bounds[0], bounds[1]).exp_().item()
 
     def below(self, bound: int) -> int:
-        return int(torch.randint(bound, ()).item())
+        return int(self._whole.random_(0, bound).item())
 
     def chance(self, probability: float) -> bool:
-        return bool(torch.rand(1).lt_(probability).item())
+        drawn = self._real.uniform_().item()
+        if abs(drawn - probability) > 0.01:
+            return drawn < probability
+        return bool(self._real < probability)  # torch first rounds the probability to its dtype
 
 
 def concatenate(*datasets: Any) -> Any:

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from shmloader.vision import _steps
 from shmloader.vision._pending import Pending
 from shmloader.vision._reader import Reader
-from shmloader.vision._values import BYTES, Values, make_formula, tabulate
+from shmloader.vision._values import BYTES, DIVIDE_BY_255, Values, make_formula, tabulate
 
 
 class _NumpyDice:
@@ -141,7 +141,7 @@ def _make_values(dtype: np.dtype[Any], mean: Any, std: Any) -> Values:
     for name, value in (("mean", mean), ("std", std)):
         if np.shape(value) not in ((), (1,), (3,)) or not np.isfinite(value).all():
             raise ValueError(f"{name} must be one finite number or three, not {value!r}")
-    table = tabulate(make_formula((1, 255), mean, std), dtype)
+    table = tabulate(make_formula(DIVIDE_BY_255, mean, std), dtype)
     if not np.isfinite(table).all():
         raise ValueError(f"std {std!r} is zero, or too small for {dtype}")
     return Values.of(table, mean, std)

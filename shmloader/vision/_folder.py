@@ -17,6 +17,10 @@ from shmloader.vision._fused import Fused, fuse
 from shmloader.vision._pending import Pending
 from shmloader.vision._reader import Reader
 
+# Decoding an image pushes the interpreter out of the processor's caches. Planning many images in a
+# row halves the time spent in Python; this bounds the files held meanwhile.
+_PLAN_AHEAD_BYTES = 4 << 20
+
 
 class ImageFolder:
     """torchvision's `ImageFolder`, with decoding and `transform` run as `fuse` runs them.
@@ -156,9 +160,17 @@ class ImageFolder:
         first = plan(samples[0][0])
 
         def fill(out: NDArray[Any]) -> None:
-            for position, (path, _) in enumerate(samples):
-                mark(position)
-                _write(plan(path) if position else first, out[position], path)
+            planned, held = [(0, first)], first.nbytes
+            for position in range(1, len(samples) + 1):
+                if position == len(samples) or held > _PLAN_AHEAD_BYTES:
+                    for place, image in planned:
+                        mark(place)
+                        _write(image, out[place], samples[place][0])
+                    planned, held = [], 0
+                if position < len(samples):
+                    mark(position)
+                    planned.append((position, plan(samples[position][0])))
+                    held += planned[-1][1].nbytes
 
         targets = np.array([target for _, target in samples], np.int64)
         return Deferred((len(samples), *first.shape), first.dtype, fill), Deferred.of(targets)

@@ -29,9 +29,9 @@ class _Program:
     """
 
     def __init__(self, descriptions: list[Description]) -> None:
-        from shmloader.torch import transforms_forms
+        from shmloader.torch import transforms, transforms_forms
 
-        self.descriptions = descriptions
+        self.descriptions, self.default_dtype = descriptions, transforms.default_dtype()
         self._forms = transforms_forms.Forms()
         self._dice = transforms_forms.TorchDice()
         self._geometry = [
@@ -127,10 +127,10 @@ class Fused:
         package = type(self._transform).__module__.partition(".")[0]
         if package not in ("torch", "torchvision"):
             return None
-        from shmloader.torch.transforms import describe
+        from shmloader.torch.transforms import default_dtype, describe
 
-        descriptions = describe(self._transform)
-        if self._compiled is None or self._compiled.descriptions != descriptions:
+        descriptions, old = describe(self._transform), self._compiled
+        if old is None or old.descriptions != descriptions or old.default_dtype != default_dtype():
             self._compiled = _Program(descriptions)
         return self._compiled
 

@@ -24,6 +24,11 @@ class Pending(NamedTuple):
     def dtype(self) -> np.dtype[Any]:
         return self.values.dtype
 
+    @property
+    def nbytes(self) -> int:
+        """Held until it is written."""
+        return self.view.nbytes
+
     def array(self) -> NDArray[Any]:
         return self.view.array(self.planar, self.values)
 

@@ -76,7 +76,7 @@ class _JpegSource:
         self, data: bytes, name: str, size: tuple[int, int], shrinks: tuple[int, ...]
     ) -> None:
         self._data, self._name, self.shrinks = data, name, shrinks
-        self.height, self.width = size
+        (self.height, self.width), self.nbytes = size, len(data)
 
     def region(self, rows: slice, columns: slice, shrink: int) -> Pixels:
         height, width = rows.stop - rows.start, columns.stop - columns.start

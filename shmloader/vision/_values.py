@@ -13,8 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 RAMP = np.tile(np.arange(256, dtype=np.uint8), (3, 1))
-# (multiplier, divisor): torchvision v1's way to [0, 1], v2's, and no scaling.
-_SCALINGS = ((1.0, 255.0), (1 / 255, 1.0), (1.0, 1.0))
+# Each byte is multiplied by both numbers and the products are added. For all 256 bytes the first
+# pair rounds as dividing by 255 does, which is torchvision v1's way to [0, 1]; v2 multiplies.
+DIVIDE_BY_255 = (1 / 256, 1 / 255 - 1 / 256)
+_SCALINGS = (DIVIDE_BY_255, (1 / 255, 0.0), (1.0, 0.0))
 
 
 class Values(NamedTuple):
@@ -49,7 +51,8 @@ def make_formula(
 
 def tabulate(formula: NDArray[np.float32], dtype: np.dtype[Any]) -> NDArray[Any]:
     """The table that the vector code computes from a formula."""
+    ramp = RAMP.astype(np.float32)
     with np.errstate(all="ignore"):
-        scaled = RAMP.astype(np.float32) * formula[0] / formula[1]
+        scaled = ramp * formula[0] + ramp * formula[1]
         table: NDArray[Any] = ((scaled - formula[2:5, None]) / formula[5:8, None]).astype(dtype)
     return table

@@ -23,6 +23,7 @@ _PILLOW = tuple(int(part) for part in PIL.__version__.split(".")[:2])
 class Source(Protocol):
     height: int
     width: int
+    nbytes: int  # of memory that it holds
     shrinks: tuple[int, ...]  # the reductions that decoding may make, largest first, ending in 1
 
     def region(self, rows: slice, columns: slice, shrink: int) -> Pixels:
@@ -33,7 +34,7 @@ class ArraySource:
     shrinks: tuple[int, ...] = (1,)
 
     def __init__(self, pixels: Pixels) -> None:
-        self._pixels = pixels
+        self._pixels, self.nbytes = pixels, pixels.nbytes
         self.height, self.width = pixels.shape[:2]
 
     def region(self, rows: slice, columns: slice, shrink: int) -> Pixels:
@@ -96,6 +97,10 @@ class View:
     @property
     def size(self) -> tuple[int, int]:
         return self._rows.count, self._columns.count
+
+    @property
+    def nbytes(self) -> int:
+        return self._source.nbytes
 
     def shape(self, planar: bool) -> tuple[int, ...]:
         return (3, *self.size) if planar else (*self.size, 3)

@@ -28,13 +28,13 @@ static Axis random_axis(void) {
 }
 
 static void random_values(float formula[8], uint8_t *table, int item_size) {
-    formula[0] = below(2) ? 1.0f : 1.0f / 255;
-    formula[1] = formula[0] == 1.0f ? 255.0f : 1.0f;
+    formula[0] = 1.0f / 256;
+    formula[1] = below(2) / 65280.0f;
     for (int index = 2; index < 8; index++)
         formula[index] = (1 + below(1000)) / 1000.0f;
     for (int entry = 0; entry < 3 * 256; entry++) {
         int channel = entry / 256;
-        float scaled = entry % 256 * formula[0] / formula[1];
+        float scaled = entry % 256 * formula[0] + entry % 256 * formula[1];
         float value = (scaled - formula[2 + channel]) / formula[5 + channel];
         __extension__ _Float16 half = value;
         memcpy(table + entry * item_size, item_size == 4 ? (void *)&value : &half, item_size);

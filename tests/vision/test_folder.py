@@ -153,7 +153,9 @@ def test_it_copies_pickles_adds_and_prints(root):
         v1.Compose([v1.RandomResizedCrop(8), v1.Grayscale(), v1.PILToTensor()]),
     ],
 )
-def test_a_batch_written_in_place_equals_the_collated_samples(root, transform):
+@pytest.mark.parametrize("plan_ahead", [0, 4000, 1 << 20])
+def test_a_batch_in_place_equals_the_collated_samples(root, transform, plan_ahead, monkeypatch):
+    monkeypatch.setattr("shmloader.vision._folder._PLAN_AHEAD_BYTES", plan_ahead)
     dataset, indices, marks = ImageFolder(root, transform), [7, 0, np.int64(3)], []
     torch.manual_seed(0)
     expected = torch.utils.data.default_collate([Theirs(root, transform)[i] for i in indices])
@@ -162,4 +164,4 @@ def test_a_batch_written_in_place_equals_the_collated_samples(root, transform):
     for deferred, tensor in zip(batch, expected, strict=True):
         deferred.fill(out := np.full(deferred.shape, 99, deferred.dtype))
         np.testing.assert_array_equal(out, tensor.numpy(), strict=True)
-    assert marks[-3:] == [0, 1, 2]
+    assert sorted(marks) == [0, 0, 1, 1, 2, 2]

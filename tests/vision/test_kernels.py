@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from shmloader.vision import _native, backend
-from shmloader.vision._values import BYTES, RAMP, Values, make_formula, tabulate
+from shmloader.vision._values import BYTES, DIVIDE_BY_255, RAMP, Values, make_formula, tabulate
 from shmloader.vision._view import ArraySource, View
 from tests.vision.pictures import MEAN, STD, noise
 
@@ -19,8 +19,8 @@ seeded = settings(derandomize=True, deadline=None, max_examples=300, database=No
 
 VALUES = [
     BYTES,
-    Values.of(tabulate(make_formula((1, 255), MEAN, STD), np.dtype("f4")), MEAN, STD),
-    Values.of(tabulate(make_formula((1 / 255, 1), MEAN, STD), np.dtype("f2")), MEAN, STD),
+    Values.of(tabulate(make_formula(DIVIDE_BY_255, MEAN, STD), np.dtype("f4")), MEAN, STD),
+    Values.of(tabulate(make_formula((1 / 255, 0), MEAN, STD), np.dtype("f2")), MEAN, STD),
     Values.of(np.sqrt(RAMP * np.float32([[1], [2], [3]]))),
     Values.of(RAMP * np.float64([[1], [2], [3]])),
     Values.of(RAMP // np.uint8([[1], [2], [3]])),
@@ -88,6 +88,7 @@ def test_extreme_scales_equal_pillow(before, after, bicubic):
 
 
 def test_arithmetic_replaces_a_table_only_where_it_is_exact():
+    assert Values.of(RAMP / np.float32(255)).formula is not None
     assert [values.formula is not None for values in VALUES] == [0, 1, 1, 0, 0, 0]
 
 
