@@ -18,7 +18,7 @@ TURBO_PROBE = """
 #if LIBJPEG_TURBO_VERSION_NUMBER < 2000006
 #error "region decoding needs libjpeg-turbo 2.0.6 or later"
 #endif
-int main(void) { return jpeg_skip_scanlines(NULL, JCS_EXT_RGB); }
+int probe(void) { return jpeg_skip_scanlines(NULL, JCS_EXT_RGB); }
 """
 
 
@@ -57,7 +57,8 @@ class BuildExtensions(build_ext):
             source.write_text(TURBO_PROBE)
             try:
                 objects = self.compiler.compile([str(source)], output_dir=folder)
-                self.compiler.link_executable(objects, "probe", folder, libraries=["jpeg"])
+                # Unlike an executable, a shared object is linked with the user's LDFLAGS.
+                self.compiler.link_shared_object(objects, "probe.so", folder, libraries=["jpeg"])
             except CCompilerError:
                 return False
         return True

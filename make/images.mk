@@ -38,6 +38,7 @@ test-images-sanitized: install  ## run the image tests under AddressSanitizer an
 	$(call image-variant,$(IMAGE_BUILD)/sanitized,CFLAGS="$(IMAGE_SANITIZERS)")
 	$(CC) $(IMAGE_CFLAGS) $(IMAGE_SANITIZERS) $(KERNELS_CHECK) -o $(IMAGE_BUILD)/check-sanitized
 	$(IMAGE_BUILD)/check-sanitized
+	ldd $(IMAGE_BUILD)/sanitized/shmloader/vision/_native*.so | grep -q libjpeg
 	cd $(IMAGE_BUILD)/sanitized && ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
 		LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) $(abspath $(PYTHON)) -m pytest -q --capture=sys \
 		$(addprefix tests/vision/,test_kernels.py test_files.py test_decode.py)

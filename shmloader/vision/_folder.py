@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -156,24 +157,33 @@ class ImageFolder:
         samples = [self.samples[index] for index in indices]
         if plan is None or not samples or any(type(target) is not int for _, target in samples):
             return None
-        mark(0)
-        first = plan(samples[0][0])
+
+        def plan_at(position: int) -> Pending | NDArray[Any]:
+            mark(position)
+            return plan(samples[position][0])
+
+        first = plan_at(0)
 
         def fill(out: NDArray[Any]) -> None:
-            planned, held = [(0, first)], first.nbytes
-            for position in range(1, len(samples) + 1):
-                if position == len(samples) or held > _PLAN_AHEAD_BYTES:
-                    for place, image in planned:
-                        mark(place)
-                        _write(image, out[place], samples[place][0])
-                    planned, held = [], 0
-                if position < len(samples):
-                    mark(position)
-                    planned.append((position, plan(samples[position][0])))
-                    held += planned[-1][1].nbytes
+            images = itertools.chain([first], map(plan_at, range(1, len(samples))))
+            for position, image in enumerate(_ahead(images)):
+                mark(position)
+                _write(image, out[position], samples[position][0])
 
         targets = np.array([target for _, target in samples], np.int64)
         return Deferred((len(samples), *first.shape), first.dtype, fill), Deferred.of(targets)
+
+
+def _ahead(images: Iterable[Pending | NDArray[Any]]) -> Iterator[Pending | NDArray[Any]]:
+    """The same images, taken from the iterable a run at a time."""
+    run, held = [], 0
+    for image in images:
+        run.append(image)
+        held += image.nbytes
+        if held > _PLAN_AHEAD_BYTES:
+            yield from run
+            run, held = [], 0
+    yield from run
 
 
 def _write(image: Pending | NDArray[Any], row: NDArray[Any], path: str) -> None:
