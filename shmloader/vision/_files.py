@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, MutableSequence, Sequence
 from typing import Any
@@ -53,9 +52,7 @@ class Samples(MutableSequence[Any]):
         return iter(self._items)
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return [self._items[each] for each in range(len(self))[index]]
-        return self._items[operator.index(index)]
+        return self._items[index]
 
     def _editable(self) -> list[Any]:
         if not isinstance(self._items, list):

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shmloader._wire.deferred import Deferred
+from shmloader.shared_list import SharedList
 from shmloader.vision._files import EXTENSIONS, Samples, find_files, is_stray
 from shmloader.vision._fused import Fused, fuse
 from shmloader.vision._pending import Pending
@@ -61,7 +62,7 @@ class ImageFolder:
             is_valid_file=is_valid_file,
             allow_empty=allow_empty,
         )
-        self._found = tuple(found)
+        self._found = SharedList(found)
         self.samples: Sequence[Any] = Samples(self._found)
         self.imgs = self.samples
 
@@ -123,7 +124,7 @@ class ImageFolder:
         return image, self._target(target)
 
     def __add__(self, other: Any) -> Any:
-        from shmloader.torch.transforms_forms import concatenate
+        from shmloader.torch._image_forms import concatenate
 
         return concatenate(self, other)
 

@@ -17,8 +17,8 @@ from shmloader.vision._values import Values
 from shmloader.vision._view import ArraySource, View
 
 if TYPE_CHECKING:
-    from shmloader.torch.transforms import Description
-    from shmloader.torch.transforms_forms import Form
+    from shmloader.torch._image_forms import Form
+    from shmloader.torch._transforms import Description
 
 
 class _Program:
@@ -29,11 +29,11 @@ class _Program:
     """
 
     def __init__(self, descriptions: list[Description]) -> None:
-        from shmloader.torch import transforms, transforms_forms
+        from shmloader.torch import _image_forms, _transforms
 
-        self.descriptions, self.default_dtype = descriptions, transforms.default_dtype()
-        self._forms = transforms_forms.Forms()
-        self._dice = transforms_forms.TorchDice()
+        self.descriptions, self.default_dtype = descriptions, _transforms.default_dtype()
+        self._forms = _image_forms.Forms()
+        self._dice = _image_forms.TorchDice()
         self._geometry = [
             _steps.BY_NAME[each.kind](**each.options) if each.kind in _steps.BY_NAME else None
             for each in descriptions
@@ -127,7 +127,7 @@ class Fused:
         package = type(self._transform).__module__.partition(".")[0]
         if package not in ("torch", "torchvision"):
             return None
-        from shmloader.torch.transforms import default_dtype, describe
+        from shmloader.torch._transforms import default_dtype, describe
 
         descriptions, old = describe(self._transform), self._compiled
         if old is None or old.descriptions != descriptions or old.default_dtype != default_dtype():
