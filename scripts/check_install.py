@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -74,7 +75,8 @@ def environment(python: str, with_torch: bool, work: Path) -> Path:
 def check_installation(venv: Path, source: str, with_torch: bool) -> None:
     pip, python, command = (venv / "bin" / name for name in ("pip", "python", "shmloader"))
     run(pip, "uninstall", "--yes", "shmloader", cwd=venv)
-    run(pip, "cache", "remove", "shmloader", cwd=venv)  # or an earlier build would be reused
+    with suppress(Failure):  # pip's cache may be off
+        run(pip, "cache", "remove", "shmloader", cwd=venv)  # or an earlier build would be reused
     run(pip, "install", f"shmloader{'[torch]' if with_torch else ''} @ {url(source)}", cwd=venv)
 
     loaded = json.loads(run(python, "-c", WHAT_IS_LOADED, cwd=venv))

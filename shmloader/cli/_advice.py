@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from shmloader.cli._results import Recommendation, Row, measured, rate
+from statistics import median
+
+from shmloader.cli._results import Kind, Recommendation, Row, measured, rate
 from shmloader.cli._text import percent, plural, times
 
 # Smaller gains are within the noise of a short run, and not worth a change or more processes.
@@ -10,20 +12,22 @@ _WORTH_A_SWITCH = 1.10
 _WORTH_MORE_WORKERS = 1.05
 _NEGLIGIBLE_WAIT = 0.05
 _DATASET_BOUND = 0.7
+_NOISY = 1.3
 
 
 def advise(rows: list[Row], current_workers: int | None) -> tuple[Recommendation | None, list[str]]:
-    stock = _leanest(measured(rows, "torch"))
-    ours = _leanest(measured(rows, "shmloader"))
-    native = _leanest(measured(rows, "shmloader.vision"))
-    best = None
+    kinds: tuple[Kind, ...] = ("torch", "shmloader", "shmloader.vision")
+    stock, ours, native = (max(measured(rows, kind), key=_speed, default=None) for kind in kinds)
+    fastest = None
     for candidate in (stock, ours, native):
-        if candidate and (best is None or rate(candidate) >= _WORTH_A_SWITCH * rate(best)):
-            best = candidate
-    if best is None:
+        if candidate and (not fastest or _speed(candidate) >= _WORTH_A_SWITCH * _speed(fastest)):
+            fastest = candidate
+    if fastest is None:
         return None, ["No advice, since every loader failed."]
+    best = _leanest(rows, fastest)
 
-    advice = _on_waiting(rows, stock, best, current_workers)
+    advice = _on_noise(measured(rows, *kinds))
+    advice += _on_waiting(rows, stock, best, current_workers)
     if stock and ours:
         advice.append(_on_switching(stock, ours))
     if ours and (share := _dataset_share(ours)) >= _DATASET_BOUND:
@@ -31,20 +35,37 @@ def advise(rows: list[Row], current_workers: int | None) -> tuple[Recommendation
             f"The workers spend {percent(share)} of their time in the dataset's own code, "
             "which no transport speeds up."
         )
-    if best is native and (other := stock or ours):
+    if fastest is native and (other := stock or ours):
         advice.append(
             f"shmloader.vision, which decodes and transforms in one native pass, is "
-            f"{times(rate(best) / rate(other))} as fast as {_name(other)}."
+            f"{times(_speed(fastest) / _speed(other))} as fast as {_name(other)}."
         )
     advice.append(_setting(best, has_torch=any(row["loader"] == "torch" for row in rows)))
     return Recommendation(loader=best["loader"], num_workers=best["workers"]), advice
 
 
-def _leanest(rows: list[Row]) -> Row | None:
-    """The row with the fewest workers that is about as fast as the fastest."""
-    fastest = max(map(rate, rows), default=0.0)
-    close = [row for row in rows if rate(row) * _WORTH_MORE_WORKERS >= fastest]
-    return min(close, key=lambda row: row["workers"], default=None)
+def _speed(row: Row) -> float:
+    """With a step, the share of time spent in it, which an epoch's start does not skew."""
+    waiting = row["figures"].get("waiting_share")
+    return rate(row) if waiting is None else 1 - waiting
+
+
+def _leanest(rows: list[Row], fastest: Row) -> Row:
+    """The same loader with the fewest workers that make it about as fast."""
+    enough = _speed(fastest) / _WORTH_MORE_WORKERS
+    close = [row for row in measured(rows, fastest["loader"]) if _speed(row) >= enough]
+    return min(close, key=lambda row: row["workers"])
+
+
+def _on_noise(rows: list[Row]) -> list[str]:
+    by_round = [row["samples_per_second_by_round"] for row in rows]
+    spread = median(max(rates) / min(rates) for rates in by_round)
+    if spread < _NOISY:
+        return []
+    return [
+        f"These figures are rough: rounds typically differed by {percent(spread - 1)}. "
+        "Stop other work, or raise --seconds."
+    ]
 
 
 def _name(row: Row) -> str:
@@ -74,7 +95,7 @@ def _on_waiting(
 
 
 def _on_switching(stock: Row, ours: Row) -> str:
-    gain = rate(ours) / rate(stock)
+    gain = _speed(ours) / _speed(stock)
     rival = f"torch at its best (num_workers={stock['workers']})"
     if gain >= _WORTH_A_SWITCH:
         return f"shmloader is {times(gain)} as fast as {rival}."

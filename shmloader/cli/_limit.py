@@ -6,6 +6,7 @@ import ctypes
 import math
 import multiprocessing
 import os
+import warnings
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -38,6 +39,7 @@ def measure_limit(workload: Workload, processes: int, seconds: float) -> Figures
 
 def _batches_per_second(workload: Workload, seconds: float, barrier: Barrier) -> float:
     try:
+        warnings.simplefilter("ignore")
         _keep_freed_memory()
         seed_everything(os.getpid())
         epochs = Epochs(_without_transport(workload), "shmloader", 0)

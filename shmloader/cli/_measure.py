@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import os
 import time
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -52,10 +53,22 @@ def warm_up(epochs: Epochs, last: Timing, seconds: float) -> float:
     return last.seconds / len(last.waits)
 
 
+def waiting_share(timing: Timing, workers: int) -> float:
+    """The share of a long epoch that would be spent in `next()`.
+
+    Batches come in waves, one from each worker. Counting from the first wave's arrival to the
+    last one's leaves out the start, and the batches that were made during it.
+    """
+    steps = len(timing.waits) - max(1, workers)
+    waited = sum(timing.waits[1 : steps + 1])
+    step_seconds = (timing.seconds - sum(timing.waits)) / len(timing.waits)
+    return waited / (waited + steps * step_seconds)
+
+
 def measure(
     workload: Workload, kind: Kind, workers: int, settings: Settings, with_resources: bool
 ) -> Figures:
-    _use_usual_threads()
+    _become_trainer()
     in_flight = max(1, workers * workload.prefetch_factor)
     step_seconds = settings["step_ms"] / 1000
     open_before = open_files(os.getpid())
@@ -83,7 +96,7 @@ def measure(
         first_batch_seconds=construction + first.waits[0],
     )
     if step_seconds:
-        figures["waiting_share"] = sum(waits) / (timing.seconds - timing.waits[0])
+        figures["waiting_share"] = waiting_share(timing, workers)
     if has_stats:
         after = epochs.loader.stats()
         figures["worker_time"] = _worker_time(before, after, workers * timing.seconds)
@@ -101,7 +114,7 @@ def measure(
 
 def measure_short_epoch(workload: Workload, kind: Kind, workers: int) -> Figures:
     """A new loader's whole life: start its workers, load a few batches, and stop them."""
-    _use_usual_threads()
+    _become_trainer()
     start = time.perf_counter()
     epochs = Epochs(workload, kind, workers)
     time_epoch(epochs, SHORT_EPOCH_BATCHES)
@@ -110,7 +123,8 @@ def measure_short_epoch(workload: Workload, kind: Kind, workers: int) -> Figures
     return Figures(short_epoch_seconds=seconds)
 
 
-def _use_usual_threads() -> None:
+def _become_trainer() -> None:
+    warnings.simplefilter("ignore")  # the check of the batches has shown them once
     if has_torch():
         from shmloader.torch import bench
 

@@ -2,13 +2,20 @@ import pytest
 
 from shmloader.cli._advice import advise
 from shmloader.cli._bench import worker_counts
+from shmloader.cli._measure import Timing, waiting_share
 from shmloader.cli._rounds import median_figures
 
 
-def row(loader, workers, rate, **figures):
+def row(loader, workers, rate, rounds=None, **figures):
     error = None if rate else "RuntimeError: no space"
     figures = {"samples_per_second": rate, **figures} if rate else {}
-    return {"loader": loader, "workers": workers, "error": error, "figures": figures}
+    return {
+        "loader": loader,
+        "workers": workers,
+        "error": error,
+        "figures": figures,
+        "samples_per_second_by_round": rounds or [rate],
+    }
 
 
 def outcome(*rows, current=None):
@@ -70,6 +77,23 @@ def test_the_wait_is_judged_at_the_users_own_setting(current, expected):
         row("shmloader", 2, 100, waiting_share=0.0),
     ]
     assert expected in outcome(*rows, current=current)[1]
+
+
+def test_workers_that_only_start_an_epoch_sooner_are_not_advised():
+    rows = [row("torch", n, rate, waiting_share=0.001) for n, rate in [(2, 90), (8, 99)]]
+    assert outcome(*rows, row("shmloader", 8, 110, waiting_share=0.0))[0] == ("torch", 2)
+
+
+def test_the_waiting_share_is_that_of_a_long_epoch():
+    # Four workers take 5 s a batch and a step takes 1 s, so 1 s in every 5 is waited.
+    waits = [5, 0, 0, 0] + [1, 0, 0, 0] * 3
+    assert waiting_share(Timing(sum(waits) + 16, 0, waits), 4) == pytest.approx(1 / 5)
+    assert waiting_share(Timing(16, 0, [3, 3, 3, 3]), 0) == pytest.approx(3 / 4)
+
+
+def test_rounds_that_disagree_are_pointed_out():
+    assert "differed by 50%" in outcome(row("torch", 2, 90, rounds=[80, 90, 120]))[1]
+    assert "rough" not in outcome(row("torch", 2, 90, rounds=[85, 90, 95]))[1]
 
 
 def test_failed_rows_are_never_advised():

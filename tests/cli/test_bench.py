@@ -7,10 +7,13 @@ import subprocess
 import time
 from contextlib import suppress
 
+import numpy as np
 import psutil
 import pytest
 from PIL import Image
 
+from shmloader._worker.collate import Collator, default_collate
+from shmloader.cli._limit import _CollateInPlace
 from tests.cli.command import (
     QUICK,
     ROOT,
@@ -133,6 +136,15 @@ def test_a_loader_that_fails_costs_only_its_own_row():
     rows = rows_of(results["workloads"][0])
     assert "ZeroDivisionError" in rows["shmloader", 1]["error"]
     assert rows["shmloader", 0]["figures"]["samples_per_second"] > 0
+
+
+def test_the_limit_writes_the_same_bytes_as_collation():
+    samples = [({"x": np.full(64, i, np.float32)}, np.full(3, -i)) for i in range(4)]
+    collate = _CollateInPlace(Collator())
+    for _ in range(2):  # the first call grows the buffer
+        collate(samples)
+    fields, labels = default_collate(samples)
+    assert bytes(collate._buffer) == fields["x"].tobytes() + labels.tobytes()
 
 
 def test_what_the_target_prints_stays_out_of_the_results():
