@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -87,7 +88,7 @@ def test_spawned_workers_get_the_same_batches_and_no_copy_of_the_file_list(root)
     for index in range(2000):
         (root / "dog" / f"link{index}.jpg").symlink_to(root / "dog" / "0.jpg")
     dataset = ImageFolder(root, Decode(16, crop="random"))
-    scales = Scales(dataset)
+    scales = Scales(ImageFolder(root, dataset.transform))
 
     def batches(context):
         options = {
