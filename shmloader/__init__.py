@@ -11,12 +11,21 @@ from .loader import Loader
 from .ranks import check_same_length
 from .sampler import ShardedSampler
 from .shared_list import SharedList
+from .stream import Stream
 
 if TYPE_CHECKING:
     from .torch._dataloader import DataLoader as DataLoader
 
 # DataLoader is left out, so that `from shmloader import *` does not need torch.
-__all__ = ["Loader", "ShardedSampler", "SharedList", "cache", "check_same_length", "worker_info"]
+__all__ = [
+    "Loader",
+    "ShardedSampler",
+    "SharedList",
+    "Stream",
+    "cache",
+    "check_same_length",
+    "worker_info",
+]
 __version__ = "0.1.0"
 
 

@@ -1,0 +1,217 @@
+"""Runs any iterator of batches in workers, as one stream that goes on from epoch to epoch."""
+
+from __future__ import annotations
+
+import hashlib
+import pickle
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from types import SimpleNamespace
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+
+from ._worker.fetch import keeps_state
+from ._worker.info import worker_info
+from .loader import Loader, _is_count
+
+__all__ = ["Stream"]
+
+T = TypeVar("T")
+
+# Workers count as identical when this many first batches are; one could match by chance.
+_BATCHES_COMPARED = 3
+_DRY: Any = object()
+
+
+class Stream(Generic[T]):
+    """The batches of `make_iterator()`, called once in each worker, taken from the workers in turn.
+
+    Each `iter()` goes on where the last one stopped. An epoch is `batches_per_epoch` batches, or
+    without that, lasts until every worker's iterator has ended. Iterators that have all ended are
+    made anew, in the same workers.
+
+    Each worker has its own seeds for `random`, `numpy.random` and torch. To divide fixed data among
+    the workers, pass it through `worker_info().shard`. The other arguments are those of `Loader`.
+    """
+
+    def __init__(
+        self,
+        make_iterator: Callable[[], Iterable[T]],
+        *,
+        num_workers: int,
+        batches_per_epoch: int | None = None,
+        seed: int | None = None,
+        prefetch_factor: int | None = None,
+        timeout: float = 0,
+        multiprocessing_context: Any = None,
+        max_restarts: int = 3,
+        memory_limit: int | str | None = None,
+    ) -> None:
+        if not callable(make_iterator):
+            raise TypeError(
+                "make_iterator must be a function that returns the batches, so that each worker "
+                f"can call it; found {type(make_iterator).__name__}"
+            )
+        if batches_per_epoch is not None and not _is_count(batches_per_epoch, 1):
+            raise ValueError(
+                f"batches_per_epoch must be None or a positive integer, not {batches_per_epoch!r}"
+            )
+        self._batches_per_epoch = batches_per_epoch
+        self._loader = Loader(
+            _Source(make_iterator),
+            batch_size=None,
+            num_workers=num_workers,
+            persistent_workers=bool(num_workers),
+            seed=seed,
+            prefetch_factor=prefetch_factor,
+            timeout=timeout,
+            multiprocessing_context=multiprocessing_context,
+            max_restarts=max_restarts,
+            memory_limit=memory_limit,
+        )
+        self._pass: Iterator[Any] | None = None
+        self._fingerprints: dict[int, list[bytes]] | None = {}  # None once compared
+
+    def __iter__(self) -> Iterator[T]:
+        if self._batches_per_epoch is None:
+            while (batch := self._next()) is not _DRY:
+                yield batch
+            return
+        for _ in range(self._batches_per_epoch):
+            if (batch := self._next()) is _DRY and (batch := self._next()) is _DRY:
+                raise RuntimeError(
+                    f"make_iterator() gave no batches, and an epoch needs {self._batches_per_epoch}"
+                )
+            yield batch
+
+    def __len__(self) -> int:
+        if self._batches_per_epoch is None:
+            raise TypeError("a Stream has a length only with batches_per_epoch")
+        return self._batches_per_epoch
+
+    def __bool__(self) -> bool:
+        return True
+
+    def stats(self) -> dict[str, Any]:
+        """The same as `Loader.stats`."""
+        return self._loader.stats()
+
+    def close(self) -> None:
+        """Stop the workers. Batches stay valid, and iterating again starts new iterators."""
+        self._start_over()
+        self._loader.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _start_over(self) -> None:
+        self._pass = None
+        if self._fingerprints:
+            self._fingerprints = {}
+
+    def _next(self) -> Any:
+        if self._pass is None:
+            self._pass = iter(self._loader)
+        try:
+            mark, batch = next(self._pass)
+        except StopIteration:
+            self._pass = None
+            self._compare_workers()
+            return _DRY
+        except Exception as error:
+            # A generator that raised has ended, and going on would drop its shard in silence.
+            # After a timeout or a warning, though, the batch is still to come.
+            if not isinstance(error, Warning) and not str(error).startswith("DataLoader timed out"):
+                self._start_over()
+            raise
+        if mark is not None and self._fingerprints is not None:
+            worker, fingerprint = mark
+            self._fingerprints.setdefault(worker, []).append(fingerprint)
+            if all(len(prints) == _BATCHES_COMPARED for prints in self._fingerprints.values()):
+                self._compare_workers()
+        return batch
+
+    def _compare_workers(self) -> None:
+        fingerprints, self._fingerprints = self._fingerprints or {}, None
+        first_with: dict[bytes, int] = {}
+        for worker, prints in fingerprints.items():
+            if (twin := first_with.setdefault(b"".join(prints), worker)) != worker:
+                warnings.warn(
+                    f"Workers {twin} and {worker} of this Stream yield identical batches, so the "
+                    "data is repeated. In make_iterator, take this worker's share with "
+                    "shmloader.worker_info().shard(items), or seed your own generator with "
+                    "shmloader.worker_info().seed.",
+                    stacklevel=4,
+                )
+                return
+
+
+class _Source:
+    """The dataset in each worker."""
+
+    def __init__(self, make_iterator: Callable[[], Iterable[Any]]) -> None:
+        self._make_iterator = make_iterator
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        made = self._make_iterator()
+        try:
+            batches = iter(made)
+        except TypeError as error:
+            error.add_note("make_iterator must return an iterable of batches, or yield them.")
+            raise
+        return _ResumableMarked(batches) if keeps_state(batches) else _Marked(batches)
+
+
+class _Marked:
+    """Pairs the first batches with the worker's id and their fingerprint, and others with None."""
+
+    def __init__(self, batches: Any) -> None:
+        self._batches = batches
+        info = worker_info()
+        self._worker = info.id if info else 0
+        self._to_mark = _BATCHES_COMPARED if info and info.num_workers > 1 else 0
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> tuple[Any, Any]:
+        batch = next(self._batches)
+        if not self._to_mark:
+            return None, batch
+        self._to_mark -= 1
+        return (self._worker, _fingerprint(batch)), batch
+
+
+class _ResumableMarked(_Marked):
+    """Lets the loader replace a killed worker."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"to_mark": self._to_mark, "batches": self._batches.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._to_mark = state["to_mark"]
+        self._batches.load_state_dict(state["batches"])
+
+
+class _ByValue(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # A tensor's own pickle holds its address, which differs between equal tensors.
+        if hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray):
+            try:
+                return list, (np.asarray(value),)
+            except (TypeError, RuntimeError):  # a type that numpy lacks, or one with a gradient
+                return list, (value.tolist(),)
+        return NotImplemented
+
+
+def _fingerprint(batch: Any) -> bytes:
+    digest = hashlib.sha256()
+    try:
+        _ByValue(SimpleNamespace(write=digest.update), protocol=4).dump(batch)
+    except Exception:
+        return repr(worker_info()).encode()  # equal to no other; sending the batch names the fault
+    return digest.digest()
