@@ -76,6 +76,7 @@ setup(
     ext_modules=[
         extension("shmloader._core", "csrc"),
         extension(IMAGE_MODULE, "csrc/image"),
+        extension("shmloader.timeseries._gather", "csrc/windows"),
     ],
     cmdclass={"build_ext": BuildExtensions},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},

@@ -1,0 +1,5 @@
+"""Time series: sliding windows here, and workers for GluonTS in `.gluonts`."""
+
+from shmloader.timeseries._windows import Windows
+
+__all__ = ["Windows"]

@@ -1,0 +1,120 @@
+"""Decides what each column of a pandas frame is, and reads columns as numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pandas.api.types import infer_dtype, is_list_like
+
+# Numbers under these headings are seldom meant to be forecast, so the caller has to say.
+_TIME_HEADINGS = {"time", "timestamp", "date", "datetime", "ds", "time_idx", "unnamed: 0"}
+_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+
+
+@dataclass
+class Columns:
+    frame: Any  # with its index turned into columns, and without blank rows
+    time: Any
+    ids: list[Any]
+    values: list[Any]
+    covariates: list[Any]
+    static: list[Any]
+
+
+def assign_columns(
+    frame: Any, time: Any, ids: Any, values: Any, covariates: Any, static: Any
+) -> Columns:
+    ids, covariates, static = _listed(ids), _listed(covariates), _listed(static)
+    if isinstance(frame.columns, pd.MultiIndex):
+        raise ValueError("the frame has several levels of headings: stack or flatten them")
+    for heading in frame.columns[frame.columns.duplicated()][:1]:
+        raise ValueError(f"the frame has more than one column {heading!r}")
+    frame, levels = _index_as_columns(frame)
+    for heading in [*_listed(time), *ids, *_listed(values), *covariates, *static]:
+        if not pd.api.types.is_hashable(heading):
+            raise TypeError("with a frame, covariates and values are given by their headings")
+        if heading not in frame.columns:
+            raise ValueError(f"the frame has no column {heading!r}, only {list(frame.columns)}")
+
+    free = [name for name in frame.columns if name not in {time, *ids, *covariates, *static}]
+    if time is None:
+        time = _find_time(frame, [name for name in free if name not in _listed(values)], levels)
+    if values is None:
+        values = [name for name in free if name != time and name not in levels]
+        for heading in values:
+            if str(heading).strip().lower() in _TIME_HEADINGS:
+                raise ValueError(
+                    f"column {heading!r} looks like a time or a row number: pass time={heading!r} "
+                    "if it is the time, or name the columns to forecast in values="
+                )
+    values = _listed(values)
+    if not values:
+        raise ValueError(f"none of the columns {list(frame.columns)} is left to forecast")
+    for heading in set(values) & set(covariates):
+        raise ValueError(f"column {heading!r} is in values, so as a covariate it leaks the future")
+    if time is not None:  # without times, a blank row is a step whose values are missing
+        blank = frame[[time, *values]].isna().all(axis=1)
+        frame = frame[~blank] if blank.any() else frame
+    if not len(frame):
+        raise ValueError("the frame has no rows")
+    return Columns(frame, time, ids, values, covariates, static)
+
+
+def _listed(headings: Any) -> list[Any]:
+    if headings is None:
+        return []
+    return list(headings) if is_list_like(headings) else [headings]
+
+
+def _index_as_columns(frame: Any) -> tuple[Any, list[Any]]:
+    """Unnamed whole numbers only count rows; any other level of the index is data."""
+    levels = {}
+    for number, name in enumerate(frame.index.names):
+        level = frame.index.get_level_values(number)
+        if name not in frame.columns and (name is not None or level.dtype.kind not in "iu"):
+            levels[f"index level {number}" if name is None else name] = level
+    frame = frame.copy(deep=False)
+    frame.index = pd.RangeIndex(len(frame))
+    for name, level in levels.items():
+        frame[name] = level
+    return frame, list(levels)
+
+
+def _find_time(frame: Any, free: list[Any], levels: list[Any]) -> Any:
+    dated = [
+        name
+        for name in free
+        if frame[name].dtype.kind == "M" or isinstance(frame[name].dtype, pd.PeriodDtype)
+    ]
+    candidates = dated or [name for name in free if name in levels]
+    if not candidates:
+        # A column that is plainly the time must be sorted by, also when values= leaves it out.
+        candidates = [name for name in free if str(name).strip().lower() in _TIME_HEADINGS]
+        candidates = [name for name in candidates if frame[name].dtype.kind not in "iuf"]
+    if len(candidates) > 1:
+        raise ValueError(f"any of {candidates} could be the time: say which with time=")
+    return candidates[0] if candidates else None
+
+
+def read_numbers(
+    frame: Any, headings: list[Any], dtype: Any, series_at: Callable[[int], str]
+) -> NDArray[Any]:
+    """The columns as one (rows, columns) array, with NaN where a value is missing."""
+    numbers = np.empty((len(frame), len(headings)), dtype)
+    for place, heading in enumerate(headings):
+        column = frame[heading]
+        if column.dtype.kind not in "biuf" and infer_dtype(column) not in _NUMBERS:
+            unreadable = pd.to_numeric(column.astype(str), errors="coerce").isna() & column.notna()
+            row = int(np.argmax(unreadable if unreadable.any() else column.notna()))
+            raise TypeError(
+                f"column {heading!r} is not numeric: {series_at(row)} has {column.iloc[row]!r}. "
+                "Convert it, pass it as time= or id=, or name the columns to forecast in values=."
+            )
+        with np.errstate(over="ignore"):  # what overflows is reported as missing
+            numbers[:, place] = column.to_numpy(np.float64, na_value=np.nan)
+    return numbers

@@ -1,0 +1,135 @@
+"""The one form that arrays, memory maps and frames are all read into."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shmloader.timeseries._blocks import Blocks
+
+Ints = NDArray[np.int64]
+
+MISSING_ADVICE = 'Fill it in, or pass missing="mask" or missing="split".'
+COVARIATE_ADVICE = 'Fill it in, or pass missing="split".'
+
+# Values tested at once in a search for missing ones, so that a huge file needs little memory.
+_SCAN_VALUES = 1 << 22
+
+
+class FrameOptions(NamedTuple):
+    """The arguments of `Windows` that only a pandas frame can use."""
+
+    time: Any = None
+    id: Any = None
+    values: Any = None
+    per_column: bool = False
+    freq: Any = None
+    gaps: str = "error"
+    duplicates: str = "error"
+
+
+class Runs(NamedTuple):
+    """Stretches of steps: `start <= step < stop` of series number `series`."""
+
+    series: Ints
+    start: Ints
+    stop: Ints
+
+
+NO_RUNS = Runs(*np.empty((3, 0), np.int64))
+
+
+def is_missing(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[np.bool_]:
+    """NaN, infinite, or too large for `dtype`."""
+    return np.asarray(~(np.abs(values) <= np.finfo(dtype).max))
+
+
+@dataclass
+class Table:
+    """One quantity for every series: step t of series s is row `offset[s] + t` of `block[s]`."""
+
+    blocks: Blocks
+    block: Ints
+    offset: Ints
+    step_shape: tuple[int, ...]  # () for a univariate series
+
+    @classmethod
+    def of(cls, rows: NDArray[Any], offset: Ints) -> Table:
+        """Hold series that lie in one array."""
+        blocks = Blocks([rows.reshape(len(rows), -1)])
+        return cls(blocks, np.zeros_like(offset), offset, rows.shape[1:])
+
+    def holes(self, lengths: Ints, dtype: np.dtype[Any], *, read_files: bool) -> Iterator[Runs]:
+        """Find the steps at which any channel is missing."""
+        by_block = np.argsort(self.block, kind="stable")
+        bounds = np.searchsorted(self.block[by_block], np.arange(len(self.blocks.arrays) + 1))
+        for number, rows in enumerate(self.blocks.arrays):
+            if self.blocks.mapped[number] and not read_files:
+                continue
+            starts, stops = _missing_rows(rows, dtype)
+            series = by_block[bounds[number] : bounds[number + 1]]
+            begin = self.offset[series]
+            end = begin + lengths[series]
+            # Series may share rows, and a run of missing rows may span several series.
+            first = np.searchsorted(stops, begin, side="right")
+            count = np.where(end > begin, np.searchsorted(starts, end) - first, 0)
+            owner = np.repeat(np.arange(len(series)), count)
+            run = np.arange(len(owner)) - (np.cumsum(count) - count - first)[owner]
+            yield Runs(
+                series[owner],
+                np.maximum(starts[run], begin[owner]) - begin[owner],
+                np.minimum(stops[run], end[owner]) - begin[owner],
+            )
+
+
+def _missing_rows(rows: NDArray[Any], dtype: np.dtype[Any]) -> tuple[Ints, Ints]:
+    """The starts and stops of the runs of rows that lack a value."""
+    edges = [np.empty(0, np.int64)]
+    if rows.dtype.kind == "f":
+        chunk = max(1, _SCAN_VALUES // rows.shape[1])
+        for begin in range(0, len(rows), chunk):
+            missing = is_missing(rows[begin : begin + chunk], dtype)
+            if missing.any():
+                changes = np.diff(missing.any(axis=1), prepend=False, append=False)
+                edges.append(np.flatnonzero(changes) + begin)
+    found = np.concatenate(edges)
+    return found[::2], found[1::2]
+
+
+@dataclass
+class Clock:
+    """When each step happened, as numbers that sort like the times."""
+
+    ticks: Table
+    kind: str  # "number", "duration", "naive" or "aware"
+    zone: Any = None
+
+
+@dataclass
+class Series:
+    """A set of series with all that belongs to them."""
+
+    names: Sequence[Any]
+    lengths: Ints
+    values: Table
+    covariates: Table | None = None
+    static: Any = None  # a row of features for each series, as the user gave them
+    clock: Clock | None = None
+    breaks: Runs = NO_RUNS  # empty runs, at the gaps that no window may span
+
+    def unbroken(self, holes: Sequence[Runs]) -> Runs:
+        """What is left of the series between `holes` and the breaks, in order."""
+        everyone = np.arange(len(self.lengths), dtype=np.int64)
+        ends = Runs(everyone, self.lengths, self.lengths)
+        series, start, stop = map(np.concatenate, zip(ends, self.breaks, *holes, strict=True))
+        # Lay the series end to end, so that one running maximum merges overlapping holes.
+        base = (np.cumsum(self.lengths) - self.lengths)[series]
+        order = np.lexsort((start, series))
+        series, start, stop, base = series[order], start[order], stop[order], base[order]
+        resume = np.concatenate([[0], np.maximum.accumulate(stop + base)[:-1]]) - base
+        keep = resume < start
+        return Runs(series[keep], resume[keep], start[keep])
