@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +12,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype, is_list_like
 
+from shmloader.timeseries._times import date_formats
+
 # Numbers under these headings are seldom meant to be forecast, so the caller has to say.
-_TIME_HEADINGS = {"time", "timestamp", "date", "datetime", "ds", "time_idx", "unnamed: 0"}
+_TIME_HEADINGS = {"time", "timestamp", "date", "datetime", "ds", "time_idx"}
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 
 
@@ -34,7 +37,10 @@ def assign_columns(
         raise ValueError("the frame has several levels of headings: stack or flatten them")
     for heading in frame.columns[frame.columns.duplicated()][:1]:
         raise ValueError(f"the frame has more than one column {heading!r}")
-    frame, levels = _index_as_columns(frame)
+    # What read_csv makes of a separator at the end of each line.
+    unnamed = [name for name in frame.columns if str(name).startswith("Unnamed: ")]
+    empty = [name for name in unnamed if frame[name].isna().all()]
+    frame, levels = _index_as_columns(frame.drop(columns=empty) if empty else frame)
     for heading in [*_listed(time), *ids, *_listed(values), *covariates, *static]:
         if not pd.api.types.is_hashable(heading):
             raise TypeError("with a frame, covariates and values are given by their headings")
@@ -43,11 +49,12 @@ def assign_columns(
 
     free = [name for name in frame.columns if name not in {time, *ids, *covariates, *static}]
     if time is None:
-        time = _find_time(frame, [name for name in free if name not in _listed(values)], levels)
+        unused = [name for name in free if name not in _listed(values)]
+        time = _find_time(frame, unused, levels, values_given=values is not None)
     if values is None:
         values = [name for name in free if name != time and name not in levels]
         for heading in values:
-            if str(heading).strip().lower() in _TIME_HEADINGS:
+            if _is_time_heading(heading) or heading == "Unnamed: 0":
                 raise ValueError(
                     f"column {heading!r} looks like a time or a row number: pass time={heading!r} "
                     "if it is the time, or name the columns to forecast in values="
@@ -85,7 +92,7 @@ def _index_as_columns(frame: Any) -> tuple[Any, list[Any]]:
     return frame, list(levels)
 
 
-def _find_time(frame: Any, free: list[Any], levels: list[Any]) -> Any:
+def _find_time(frame: Any, free: list[Any], levels: list[Any], values_given: bool) -> Any:
     dated = [
         name
         for name in free
@@ -93,12 +100,28 @@ def _find_time(frame: Any, free: list[Any], levels: list[Any]) -> Any:
     ]
     candidates = dated or [name for name in free if name in levels]
     if not candidates:
-        # A column that is plainly the time must be sorted by, also when values= leaves it out.
-        candidates = [name for name in free if str(name).strip().lower() in _TIME_HEADINGS]
-        candidates = [name for name in candidates if frame[name].dtype.kind not in "iuf"]
+        # Rows must be sorted by what is plainly the time, also when values= leaves it out.
+        candidates = [name for name in free if _holds_date_text(frame[name])]
+    if not candidates and values_given:
+        candidates = [name for name in free if _is_time_heading(name)]
     if len(candidates) > 1:
         raise ValueError(f"any of {candidates} could be the time: say which with time=")
     return candidates[0] if candidates else None
+
+
+def _is_time_heading(heading: Any) -> bool:
+    return str(heading).strip().lower() in _TIME_HEADINGS
+
+
+def _holds_date_text(column: Any) -> bool:
+    if column.dtype.kind != "O" or (row := column.first_valid_index()) is None:
+        return False
+    first = column[row]
+    if not isinstance(first, str | datetime.date):
+        return False
+    # pandas would take a number such as "2024" for a year.
+    is_number = str(first).strip().replace(".", "", 1).isdecimal()
+    return _is_time_heading(column.name) or (not is_number and bool(date_formats(str(first))))
 
 
 def read_numbers(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -140,10 +141,24 @@ def _identify(columns: Columns, names: Sequence[Any], numbered: bool) -> _Rows:
             raise ValueError(f"row {frame.index[row]} has no id in {columns.ids}")
         groups = frame.groupby(columns.ids, observed=True)
         series, names = groups.ngroup().to_numpy(np.int64), groups.size().index.tolist()
+        _require_distinct(names)
     rows = _Rows(names, np.arange(len(frame), dtype=np.int64), series, None)
     if columns.time is not None:
         rows.times = parse_times(frame[columns.time], rows.label)
     return rows
+
+
+def _require_distinct(names: Sequence[Any]) -> None:
+    """Two spellings that look the same would cut one series in two."""
+    spelled: dict[str, str] = {}
+    for name in names:
+        if isinstance(name, str):
+            twin = spelled.setdefault(unicodedata.normalize("NFC", name.strip()), name)
+            if twin != name:
+                raise ValueError(
+                    f"the ids {twin!a} and {name!a} differ only in spaces or in how an accent "
+                    "is encoded: give them one spelling, or clearly different ones"
+                )
 
 
 def _sort(rows: _Rows) -> _Rows:

@@ -42,6 +42,15 @@ def parse_times(column: Any, series_at: Callable[[int], str]) -> Any:
     return _parse_text(texts.astype(str).str.strip(), holder)[codes]
 
 
+def date_formats(text: str) -> list[str]:
+    """The formats that one date may be written in."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # pandas warns when a guess goes against dayfirst
+        guesses = {guess_datetime_format(text.strip(), dayfirst=first) for first in (False, True)}
+    # Nobody writes the year, then the day, then the month.
+    return sorted(guess for guess in guesses if guess and not re.match("%Y.?%d", guess))
+
+
 def _parse_text(texts: Any, series_of: Callable[[int], str]) -> Any:
     """Accept a format only if it fits every row, and no other format does."""
     advice = "Convert the column with pandas.to_datetime(column, format=...)."
@@ -51,14 +60,9 @@ def _parse_text(texts: Any, series_of: Callable[[int], str]) -> Any:
             f"{series_of(code)} has the time {texts[code]!r} beside {texts[0]!r}, "
             f"and only one of them has a time zone. {advice}"
         )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # pandas warns when a guess goes against dayfirst
-        guesses = {guess_datetime_format(texts[0], dayfirst=first) for first in (False, True)}
-    # Nobody writes the year, then the day, then the month.
-    formats = sorted(guess for guess in guesses if guess and not re.match("%Y.?%d", guess))
     readings = [
         pd.to_datetime(texts, format=form, errors="coerce", utc=bool(zoned[0]))
-        for form in ["ISO8601", *formats]
+        for form in ["ISO8601", *date_formats(texts[0])]
     ]
     whole = [reading for reading in readings if not reading.hasnans]
     if not whole:

@@ -87,4 +87,5 @@ def test_a_gluonts_estimator_trains(tmp_path):
 def test_the_open_files_example():
     output = python("examples/mxnet_open_files.py").stdout.splitlines()
     assert output[1].startswith("multiprocessing: FAILED")
+    assert "shm_open failed" in output[1]
     assert output[2].startswith("shmloader: finished 60 steps")

@@ -135,6 +135,7 @@ def test_regular_times_pass_and_a_gap_in_them_is_seen(times, freq):
         (lambda f: f.assign(note="ok"), {}, "column 'note' is not numeric"),
         (lambda f: f.assign(day=f.day.mask(f.sales == 14)), {}, "'south' has a row without a time"),
         (lambda f: f.assign(shop=f.shop.mask(f.sales == 14)), {}, "row 7 has no id"),
+        (lambda f: f.assign(shop=f.shop.mask(f.sales < 4, "north ")), {}, "only in spaces"),
         (lambda f: f[:8], {}, "series 'south' has 2 steps"),
         (lambda f: f.assign(shipped=f.day), {}, "could be the time"),
         (lambda f: f.assign(p=f.sales), {"static": "p"}, "'p' changes within series 'north'"),
@@ -168,10 +169,13 @@ def test_doubtful_times_are_refused(times, message):
 
 
 def test_a_csv_needs_no_preparation():
-    text = "date,load\n2024-01-03,3\n,\n2024-01-01,1\n2024-01-02,2\n"
+    text = "when,load,\n2024-01-03,3,\n,,\n2024-01-01,1,\n2024-01-02,2,\n"
     for options in ({}, {"index_col": 0}, {"dtype_backend": "numpy_nullable"}):
         frame = pd.read_csv(io.StringIO(text), **options)
         assert listed(Windows(frame, 2, 1)) == [([1, 2], [3])]
+        assert listed(Windows(frame, 2, 1, values="load")) == [([1, 2], [3])]
+    numbered = pd.DataFrame({"time": [30, 10, 20], "load": [3, 1, 2]})
+    assert listed(Windows(numbered, 2, 1, values="load")) == [([1, 2], [3])]
 
 
 @pytest.mark.skipif(not SERIES.is_dir(), reason="needs the Numenta series")
