@@ -99,9 +99,7 @@ def _setup(recipe: Recipe) -> dict[str, Any]:
 def _capture_epoch(progress: Progress) -> dict[str, Any]:
     draws, pending = progress.draws, list(progress.schedule.pending)
     if progress.fetcher:
-        record = progress.workers[0]
-        if record.done:
-            record.dataset_state = progress.fetcher.dataset_state()
+        progress.workers[0].dataset_state = progress.fetcher.dataset_state()
     sampler = pending[0].sampler_state if pending else draws.sampler_state
     return {
         "finished": progress.finished,

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from .._memory.limits import note_address_limit
 from .._wire import messages
 from .._wire.failure import Failure
 from .crew import Crew, Poller
@@ -40,19 +41,21 @@ class Courier:
     def wait_until(self, found: Callable[[], Any], waiting: Callable[[], list[Ticket]]) -> Any:
         """What `found` returns once that is true. As in torch, any reply restarts the timeout."""
         crew, timeout = self._crew, self._timeout
-        replies, deadline = -1, 0.0
-        crew.suspect = True
-        while not (result := found()):
-            left = 1.0
-            if timeout:
-                now = time.monotonic()
-                if replies != crew.replies:
-                    replies, deadline = crew.replies, now + timeout
-                left = deadline - now
-                if left <= 0:
-                    stuck = crew.describe_stuck(waiting())
-                    raise RuntimeError(f"DataLoader timed out after {timeout} seconds. {stuck}")
-            self._wait(left)
+        replies, deadline, left = -1, 0.0, 1.0
+        try:
+            while not (result := found()):
+                if timeout:
+                    now = time.monotonic()
+                    if replies != crew.replies:
+                        replies, deadline = crew.replies, now + timeout
+                    left = deadline - now
+                    if left <= 0:
+                        stuck = crew.describe_stuck(waiting())
+                        raise RuntimeError(f"DataLoader timed out after {timeout} seconds. {stuck}")
+                self._wait(left)
+        except BaseException:
+            crew.suspect = True
+            raise
         crew.suspect = False
         return result
 
@@ -80,6 +83,7 @@ class Courier:
         try:
             return crew.codec.decode(reply.payload, buffer, lease)
         except Exception as error:
+            note_address_limit(error)
             error.add_note(f"This happened while unpickling a batch from worker {ticket.worker}.")
             raise
 

@@ -17,6 +17,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from .._memory.limits import note_address_limit
 from .._memory.pool import Pool
 from .._memory.segment import remove_stray_names
 from .._wire import messages
@@ -86,8 +87,9 @@ class Crew:
         if self.error is None:
             self._guarded(self._end, epoch, unread)
 
-    def is_busy(self) -> bool:
-        return any(self._unanswered.values())
+    def unanswered(self) -> list[Ticket]:
+        with self.pool.lock:
+            return [*(ticket for lane in self.lanes for ticket in lane.sent), *self._queue]
 
     def pump(self, poller: Poller, seconds: float) -> None:
         """Wait a short while, `seconds` at most, and handle whatever happened."""
@@ -134,6 +136,7 @@ class Crew:
             except BaseException as error:
                 text = f"this iterator cannot go on after {type(error).__name__}: {error}"
                 self.suspect = True
+                note_address_limit(error)
                 self._shut_down(lambda: RuntimeError(text))
                 raise
 

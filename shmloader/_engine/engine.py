@@ -105,11 +105,13 @@ class Engine:
     def _next_epoch(self, recipe: Recipe) -> Progress:
         after_load, self._sampler_was_loaded = self._sampler_was_loaded, False
         crew = self._persistent.crew if self._persistent else None
-        if crew and crew.is_busy() and not crew.suspect and not crew.error:
+        left = crew.unanswered() if crew and not crew.error else []
+        if crew and left and not crew.suspect:
             # As in torch, an abandoned epoch's tasks finish first.
             waiter = Courier(crew, self._counters, recipe.timeout)
-            waiter.wait_until(lambda: not crew.is_busy(), list)
-        if crew and not crew.error and not crew.is_busy():
+            waiter.wait_until(lambda: all(ticket.reply for ticket in left), lambda: left)
+            left = []
+        if crew and not crew.error and not left:
             records = [WorkerRecord(w.rng, w.rng, w.dataset_state) for w in crew.lanes]
             return resume.new_epoch(recipe, records, crew.base_seed, after_load=after_load)
         if crew:

@@ -27,6 +27,7 @@ from .._worker.main import STACK_SIGNAL, run_worker
 GRACE_SECONDS = 2.0
 _TERMINATE_SECONDS = 0.5
 _STACK_SECONDS = 1.0
+_DESCRIPTORS_TO_START = 6  # two pipes, and what the worker opens first
 # A larger pickled dataset is sent before the next is made, so that only one copy is held.
 _LARGE_JOB_BYTES = 16 << 20
 
@@ -92,6 +93,7 @@ class WorkerProcess:
             pickler = _JobPickler(job)
             arguments = (job if forks(context) else pickler, start, end, stacks, os.getpid())
             self._process = context.Process(target=run_worker, args=arguments, daemon=True)
+            _check_spare_descriptors(end.fileno())
             with _starting(context, start):
                 self._process.start()
         self.pid: int = self._process.pid
@@ -225,6 +227,13 @@ def stop_all(workers: Sequence[WorkerProcess], grace: float) -> None:
     finally:
         for worker in workers:
             worker.close()
+
+
+def _check_spare_descriptors(any_fd: int) -> None:
+    """Fail here, and not half-way through multiprocessing, which would leak a pipe."""
+    with contextlib.ExitStack() as spares:
+        for _ in range(_DESCRIPTORS_TO_START):
+            spares.callback(os.close, os.dup(any_fd))
 
 
 def _ready(fd: int, seconds: float, event: int = select.POLLIN) -> bool:

@@ -96,6 +96,16 @@ def name_the_limit(error: OSError, action: str) -> OSError:
     return OSError(error.errno, f"shmloader cannot {action}: {advice}")
 
 
+def note_address_limit(error: BaseException) -> None:
+    """Name RLIMIT_AS on a failed allocation, since the machine may have memory to spare."""
+    soft, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if isinstance(error, MemoryError) and soft != resource.RLIM_INFINITY:
+        error.add_note(
+            f"Address space is limited to {format_size(soft)} (RLIMIT_AS). "
+            "Raise it with `ulimit -v`."
+        )
+
+
 def _limited_groups(root: Path) -> Iterator[tuple[int, Path]]:
     for file in _limit_files(root):
         with contextlib.suppress(OSError, ValueError):  # absent, or "max"

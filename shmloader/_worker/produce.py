@@ -94,7 +94,8 @@ class Producer:
         try:
             return job.collate_fn(samples)
         except Exception as error:
-            misfit = job.collator and explain_misfit(samples, job.collate_fn, fetcher.name_fetched)
+            explicable = job.collator and not isinstance(error, MemoryError)
+            misfit = explicable and explain_misfit(samples, job.collate_fn, fetcher.name_fetched)
             whole = f"This happened while collating {fetcher.name_fetched(NO_SAMPLE)}."
             error.add_note(misfit or whole)
             raise

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 from typing import Any
 
+from .._memory.limits import note_address_limit
 from .._wire import messages
 from .._wire.channel import Channel
 from .._wire.failure import Failure
@@ -20,6 +21,7 @@ _NO_TIME = (0.0, 0.0, 0.0)
 
 
 def capture(error: BaseException, worker_id: int) -> tuple[Any, ...]:
+    note_address_limit(error)
     return tuple(Failure.capture(error, f"in DataLoader worker process {worker_id}"))
 
 

@@ -97,7 +97,7 @@ def _stack_privately(batch: Any, *, collate_fn_map: Any = None) -> Any:
     first = batch[0]
     if not _is_ordinary(first):
         return _compat.collate_tensors(batch, collate_fn_map=collate_fn_map)
-    out = first.new(len(batch) * first.numel()).resize_(len(batch), *first.shape)
+    out = first.new(sum(sample.numel() for sample in batch)).resize_(len(batch), *first.shape)
     return torch.stack(batch, 0, out=out)
 
 

@@ -47,8 +47,13 @@ def seed_datapipe(dataset: Any, shared_seed: int | None) -> None:
 
 @contextmanager
 def _gloo_group() -> Iterator[Gather]:
-    # A group of its own: it needs no GPU, and may wait for as long as a cache takes to build.
-    # A rank that dies closes its connections, which is an error at once.
+    # A rank that is already dead must not be waited for with the long timeout below.
+    if "gloo" in str(dist.get_backend()):
+        dist.all_reduce(torch.zeros(1, device="cpu"))
+    else:
+        dist.destroy_process_group(dist.new_group(backend="gloo"))
+    # A group of its own needs no GPU, and may wait for as long as a cache takes to build.
+    # A rank that dies meanwhile closes its connections, which is an error at once.
     group: Any = dist.new_group(backend="gloo", timeout=timedelta(days=1))
 
     def gather(value: Any) -> list[Any]:
