@@ -1,0 +1,125 @@
+import ctypes
+import os
+import random
+import signal
+import time
+
+import pytest
+
+import shmloader
+from tests.support import (
+    Augmented,
+    DieOnce,
+    Rows,
+    StatefulStream,
+    Streamed,
+    assert_rows,
+    assert_same,
+    seed_everything,
+    workers_of,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore:shmloader worker")
+
+
+def two_epochs(dataset, **options):
+    seed_everything(0)
+    with shmloader.DataLoader(dataset, 2, num_workers=2, **options) as loader:
+        return [list(loader), list(loader)], loader.stats()["restarts"]
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSEGV, signal.SIGTERM])
+def test_a_restart_warns_and_changes_nothing(tmp_path, how):
+    with pytest.warns(RuntimeWarning, match=rf"{how.name}.*loading dataset\[\d+\].*restarted"):
+        batches, restarts = two_epochs(Augmented(30, hook=DieOnce(tmp_path, 0, 9, 29, how=how)))
+    assert restarts == 3
+    assert_same(batches, two_epochs(Augmented(30))[0])
+
+
+def test_a_restart_under_spawn(tmp_path):
+    options = {"shuffle": True, "persistent_workers": True}
+    dataset = Augmented(20, hook=DieOnce(tmp_path, 7))
+    batches, restarts = two_epochs(dataset, multiprocessing_context="spawn", **options)
+    assert restarts == 1
+    assert_same(batches, two_epochs(Augmented(20), **options)[0])
+
+
+@pytest.mark.parametrize("dataset", [Augmented(60), StatefulStream(20)], ids=["map", "iterable"])
+def test_kills_at_random_moments(dataset):
+    options = {"persistent_workers": True, "max_restarts": 1000}
+    expected, _ = two_epochs(dataset, **options)
+    before, chance, got = set(workers_of()), random.Random(1), [[], []]
+    seed_everything(0)
+    with shmloader.DataLoader(dataset, 2, num_workers=2, **options) as loader:
+        for epoch in got:
+            for number, batch in enumerate(loader):
+                epoch.append(batch)
+                alive = [worker for worker in workers_of() if worker not in before]
+                if alive and number % 7 == 1:
+                    chance.choice(alive).kill()
+        assert loader.stats()["restarts"] >= 4
+    assert_same(got, expected)
+
+
+def error_of(dataset, **options):
+    with pytest.raises(RuntimeError, match="exited unexpectedly") as caught:
+        list(shmloader.DataLoader(dataset, 2, num_workers=2, **options))
+    return str(caught.value)
+
+
+def crash_at_five(index):
+    if index == 5:
+        ctypes.string_at(0)
+
+
+def test_a_sample_that_kills_twice_is_named_with_its_signal_and_stack():
+    text = error_of(Rows(20, hook=crash_at_five))
+    for part in ("dataset[5]", "SIGSEGV", "twice", "in crash_at_five"):
+        assert part in text
+
+
+def test_an_exit_code_is_named():
+    assert "exit code 3 while loading dataset[0]" in error_of(Rows(2, hook=lambda _: os._exit(3)))
+
+
+def test_a_crash_in_collation_names_the_batch():
+    text = error_of(Rows(2), collate_fn=lambda _: os.abort())
+    assert "SIGABRT while working on the batch of indices [0, 1]" in text
+
+
+def test_max_restarts(tmp_path):
+    assert "max_restarts=0" in error_of(Rows(20, hook=DieOnce(tmp_path, 1)), max_restarts=0)
+    assert "max_restarts=1" in error_of(Rows(20, hook=DieOnce(tmp_path, 2, 9)), max_restarts=1)
+
+
+def test_an_iterable_without_state_is_not_restarted(tmp_path):
+    assert "state_dict()" in error_of(Streamed(9, hook=DieOnce(tmp_path, 5)))
+
+
+def test_after_a_fatal_death_the_iterator_keeps_failing_and_the_loader_works(tmp_path):
+    options = {"num_workers": 2, "max_restarts": 0, "persistent_workers": True}
+    loader = shmloader.DataLoader(Rows(20, hook=DieOnce(tmp_path, 5)), 2, **options)
+    batches = iter(loader)
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="SIGKILL"):
+            list(batches)
+    assert_rows(loader, 10, 2)
+
+
+@pytest.mark.parametrize("pidfd", [True, False])
+def test_a_grandchild_does_not_hide_a_death(tmp_path, monkeypatch, pidfd):
+    def leave_a_child(index):
+        if os.fork() == 0:
+            deadline = time.monotonic() + 60
+            while not (tmp_path / "done").exists() and time.monotonic() < deadline:
+                time.sleep(0.02)
+            (tmp_path / "left").touch()
+        os._exit(1)
+
+    if not pidfd:
+        monkeypatch.delattr(os, "pidfd_open")
+    try:
+        assert "exit code 1" in error_of(Rows(2, hook=leave_a_child), max_restarts=0)
+        assert not (tmp_path / "left").exists()
+    finally:
+        (tmp_path / "done").touch()

@@ -1,0 +1,172 @@
+"""The C extension. `make sanitize` runs this file under AddressSanitizer and UBSan."""
+
+import gc
+import mmap
+import os
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+from shmloader import _core
+from shmloader._memory.segment import create_segment
+
+SIZE = 2 * mmap.PAGESIZE
+extents = st.integers(-2, SIZE + 2) | st.sampled_from([-sys.maxsize - 1, sys.maxsize, SIZE])
+junk = st.none() | st.text(max_size=2) | st.floats() | st.just([]) | st.just(1 << 80)
+
+
+def mappings(*modes, size=SIZE):
+    fd = create_segment(size).fd
+    try:
+        return [_core.Mapping(fd, size, mode) for mode in modes]
+    finally:
+        os.close(fd)
+
+
+def test_modes():
+    write, read, private = mappings("write", "read", "copy")
+    memoryview(write)[0] = 7
+    assert memoryview(read)[0] == memoryview(private)[0] == 7
+    memoryview(private)[0] = 8
+    assert memoryview(read)[0] == 7
+    assert memoryview(read).readonly
+    assert memoryview(read.lease(0, 1)).readonly
+
+
+def test_a_lease_counts_until_its_last_view_dies_and_outlives_the_mapping():
+    (mapping,) = mappings("slot")
+    view = np.ndarray(4, "u1", mapping.lease(8, 4))[1:]
+    assert mapping.leases == 1
+    view[:] = 5
+    assert bytes(mapping)[8:12] == b"\0\5\5\5"
+    mapping.discard()
+    before = _core.count_mappings()
+    del mapping
+    assert view.tolist() == [5, 5, 5]
+    del view
+    assert _core.count_mappings() == before - 1
+
+
+def test_discard_frees_the_pages():
+    ours, theirs = mappings("slot", "write")
+    memoryview(theirs)[0] = 1
+    ours.discard()
+    assert memoryview(theirs)[0] == 0
+
+
+def test_a_fork_exposes_leased_slots_alone_and_the_child_leaves_the_rest():
+    leased, free = mappings("slot") + mappings("slot")
+    lease = leased.lease(0, 1)
+    memoryview(lease)[0] = 1
+    pid = os.fork()
+    if pid == 0:
+        inherited = memoryview(lease)[0]
+        memoryview(lease)[0] = 2
+        try:
+            memoryview(free)
+        except ValueError:
+            os._exit(inherited)
+        os._exit(9)
+    assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 1
+    assert memoryview(lease)[0] == 1
+    del lease
+    assert (leased.exposed, free.exposed) == (True, False)
+
+
+@given(extents, extents)
+def test_ranges_are_checked(offset, size):
+    (mapping,) = mappings("write")
+    scratch = np.ones(SIZE, "u1")
+    calls = [
+        lambda: mapping.lease(offset, size),
+        lambda: _core.copy_in(mapping, offset, scratch.ctypes.data, size),
+        lambda: _core.copy_out(mapping, offset, scratch.ctypes.data, size),
+    ]
+    for call in calls:
+        if offset >= 0 and 0 <= size <= SIZE - offset:
+            call()
+        else:
+            with pytest.raises(ValueError, match="do not lie within"):
+                call()
+    assert mapping.leases == 0
+
+
+@given(extents, extents)
+def test_a_mapping_never_reaches_past_its_object(offset, size):
+    fd = create_segment(SIZE).fd
+    try:
+        if offset in (0, mmap.PAGESIZE) and 0 < size <= SIZE - offset:
+            assert bytes(_core.Mapping(fd, size, "read", offset)) == bytes(size)
+        else:
+            with pytest.raises((ValueError, OSError)):
+                _core.Mapping(fd, size, "read", offset)
+    finally:
+        os.close(fd)
+
+
+@given(st.lists(junk, max_size=5))
+def test_wrong_arguments_raise(arguments):
+    names = "Mapping Lease copy_in copy_out stack_arrays stack_tensors fetch_samples leave_slots"
+    for name in [*names.split(), "exit_with_trainer"]:
+        with pytest.raises((TypeError, ValueError, OverflowError)):
+            getattr(_core, name)(*arguments)
+
+
+@given(
+    arrays.arrays(arrays.scalar_dtypes(), arrays.array_shapes(min_dims=0, min_side=0)),
+    st.integers(1, 4),
+    st.integers(0, 9),
+    st.integers(-3, 3),
+)
+def test_stacking_equals_numpy_or_is_refused(sample, count, offset, slack):
+    expected = sample.tobytes() * count
+    slot = bytearray(max(0, offset + len(expected) + slack))
+    if len(slot) < offset + len(expected):
+        with pytest.raises(ValueError, match="do not lie within"):
+            _core.stack_arrays(slot, offset, [sample] * count)
+    else:
+        assert _core.stack_arrays(slot, offset, [sample] * count)
+        assert slot == bytes(offset) + expected + bytes(slack)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [np.ones((3, 2)), np.ones((2, 4)), np.ones((2, 3), "i8"), np.ones((3, 2)).T, None, bytes(48)],
+)
+def test_an_irregular_sample_is_declined(odd):
+    assert not _core.stack_arrays(bytearray(96), 0, [np.ones((2, 3)), odd])
+
+
+@given(st.integers(0, 70), st.integers(-70, 70))
+def test_streaming_copies_are_exact_at_every_alignment(offset, extra):
+    source = np.random.default_rng(0).integers(0, 256, (5, (1 << 20) + extra), "u1")
+    slot = bytearray(offset + source.nbytes + 1)
+    assert _core.stack_arrays(slot, offset, list(source))
+    assert slot == bytes(offset) + source.tobytes() + b"\0"
+
+
+def test_tensors_are_read_through_their_attributes():
+    torch = pytest.importorskip("torch")
+    good, slot = torch.arange(4.0) * 1j, bytearray(64)
+    assert _core.stack_tensors(slot, 0, [good, good])
+    assert slot == good.numpy().tobytes() * 2
+    odd = [good.conj(), good.clone().requires_grad_(), good.to("meta"), good.to_sparse(), good[:3]]
+    for sample in [*odd, good.repeat(2)[::2], good.view(torch.float64), None]:
+        assert not _core.stack_tensors(slot, 0, [good, sample])
+
+
+def test_fetching_marks_the_failing_position_and_leaks_nothing():
+    marker, sample = memoryview(bytearray(8)).cast("q"), object()
+    dataset = {0: sample, 1: sample}
+    before = sys.getrefcount(sample)
+    assert _core.fetch_samples(dataset, iter([1, 0]), marker) == [sample, sample]
+    with pytest.raises(KeyError):
+        _core.fetch_samples(dataset, [0, 1, 5, 0], marker)
+    gc.collect()
+    assert (marker[0], sys.getrefcount(sample)) == (2, before)
+    with pytest.raises(ValueError, match="do not lie within"):
+        _core.fetch_samples(dataset, [0], bytearray(7))
