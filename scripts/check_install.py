@@ -53,7 +53,9 @@ def built(pattern: str) -> Path:
 
 def url(source: str) -> str:
     if source == "git":
-        return f"git+{ROOT.as_uri()}@{run('git', 'rev-parse', 'HEAD', cwd=ROOT).strip()}"
+        commit = run("git", "rev-parse", "HEAD", cwd=ROOT).strip()
+        # pip 23, which Python 3.11 and 3.12 bring, refuses a URL with no host.
+        return f"git+{ROOT.as_uri().replace('file://', 'file://localhost')}@{commit}"
     return built("*.whl" if source == "wheel" else "*.tar.gz").as_uri()
 
 

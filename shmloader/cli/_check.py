@@ -40,7 +40,7 @@ def check_batches(workload: Workload, workers: int) -> tuple[Check, float]:
         overrides["in_order"] = True
     if key := workload.order_argument:
         draws = Repeated(workload.arguments[key], _BATCHES * workload.draws_per_batch)
-        overrides[key] = isolated(partial(list, draws))
+        overrides[key] = isolated(partial(_seeded_list, draws))
 
     def load(kind: Kind, workers: int, seed: int = 0) -> list[Leaf]:
         return isolated(partial(_first_leaves, workload, kind, workers, seed, overrides))
@@ -93,6 +93,11 @@ def leaves(value: Any, path: str, depth: int = 0) -> Iterator[Leaf]:
     if depth < _MAX_DEPTH:
         for suffix, part in _parts(value):
             yield from leaves(part, path + suffix, depth + 1)
+
+
+def _seeded_list(draws: Repeated) -> list[Any]:
+    seed_everything(0)
+    return list(draws)
 
 
 def _first_leaves(

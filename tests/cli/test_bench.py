@@ -4,6 +4,7 @@ import os
 import pty
 import signal
 import subprocess
+import sys
 import time
 from contextlib import suppress
 
@@ -210,6 +211,20 @@ def test_a_mistake_gives_one_line_and_status_2(tmp_path, arguments, message):
     (line,) = done.stderr.splitlines()
     assert line.startswith("shmloader bench: ")
     assert message in line
+
+
+@pytest.mark.parametrize("arguments", [["doctor"], ["bench", "--workloads=tokens", *QUICK]])
+def test_the_commands_run_without_the_calls_that_only_linux_has(arguments):
+    program = (
+        "import os, sys; sys.modules['torch'] = None\n"
+        "for name in 'sched_getaffinity', 'memfd_create', 'posix_fallocate', 'pidfd_open':\n"
+        "    vars(os).pop(name, None)\n"
+        "from shmloader.cli import main; sys.exit(main())"
+    )
+    command = [sys.executable, "-c", program, *arguments]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "2 workers" in done.stdout
 
 
 def is_running(process):
