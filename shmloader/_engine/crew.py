@@ -12,6 +12,7 @@ import itertools
 import multiprocessing.util  # noqa: F401 - its exit handler must be registered before ours
 import os
 import select
+import signal
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -304,9 +305,11 @@ class Crew:
             )
         position = lane.position()
         if position is not None and position != NO_SAMPLE:
-            if lane.sent[0].crashed_at == position:
-                return "This sample has now killed its worker twice."
-            lane.sent[0].crashed_at = position
+            lane.sent[0].crashes += (position,)
+            crashes = lane.sent[0].crashes.count(position)
+            # SIGKILL mostly comes from outside, and may hit one sample twice by chance.
+            if crashes >= (3 if code == -signal.SIGKILL else 2):
+                return f"This sample has now killed its worker {crashes} times."
         if self._restarts >= self._recipe.max_restarts:
             return f"It is not restarted: max_restarts={self._recipe.max_restarts} an epoch."
         if self.job.iterable:

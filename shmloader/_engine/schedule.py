@@ -19,7 +19,7 @@ class Ticket:
     epoch = -1
     packed: Any = None  # the indices as they are sent
     grant: Grant | None = None
-    crashed_at: int | None = None  # the position in the batch at which a worker died
+    crashes: tuple[int, ...] = ()  # the positions in the batch at which workers died
     reply: Reply | None = None
     slot: Slot | None = None
     body: bytearray | None = None  # the batch, if it came through the socket

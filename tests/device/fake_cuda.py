@@ -1,4 +1,4 @@
-"""A stand-in for `shmloader.torch._cuda.Cuda` whose copies really finish late, on another thread."""
+"""A stand-in for the `Cuda` class whose copies really finish late, on another thread."""
 
 import ctypes
 import time

@@ -74,7 +74,13 @@ def crash_at_five(index):
 
 def test_a_sample_that_kills_twice_is_named_with_its_signal_and_stack():
     text = error_of(Rows(20, hook=crash_at_five))
-    for part in ("dataset[5]", "SIGSEGV", "twice", "in crash_at_five"):
+    for part in ("dataset[5]", "SIGSEGV", "2 times", "in crash_at_five"):
+        assert part in text
+
+
+def test_so_is_one_that_always_meets_the_oom_killer():
+    text = error_of(Rows(2, hook=lambda _: os.kill(os.getpid(), signal.SIGKILL)), max_restarts=99)
+    for part in ("dataset[0]", "SIGKILL", "3 times"):
         assert part in text
 
 

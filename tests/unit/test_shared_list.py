@@ -75,7 +75,8 @@ def test_workers_map_the_same_memory(tmp_path, method):
             def __getitem__(self, i): return self.items[i], os.fstat(self.items._data.fd).st_ino
         if __name__ == "__main__":
             dataset = Where()
-            loader = shmloader.Loader(dataset, None, num_workers=2, multiprocessing_context="{method}")
+            options = dict(num_workers=2, multiprocessing_context="{method}")
+            loader = shmloader.Loader(dataset, None, **options)
             print(list(loader) == [dataset[i] for i in range(5)])
     """
     assert run_script(tmp_path, source) == "True"
@@ -83,7 +84,7 @@ def test_workers_map_the_same_memory(tmp_path, method):
 
 def test_building_stops_before_memory_runs_out(monkeypatch):
     monkeypatch.setattr(shared, "available_memory", lambda: 1 << 20)
-    with pytest.raises(MemoryError, match="only 1.0 MiB are available"):
+    with pytest.raises(MemoryError, match=r"only 1\.0 MiB are available"):
         shmloader.SharedList([1])
 
 
