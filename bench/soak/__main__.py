@@ -1,0 +1,10 @@
+import argparse
+import sys
+
+from . import flatness, kills, scale
+
+SOAKS = {"kills": kills.run, "flatness": flatness.run, "scale": scale.run}
+
+parser = argparse.ArgumentParser(prog="python -m bench.soak")
+parser.add_argument("soak", choices=SOAKS)
+sys.exit(0 if SOAKS[parser.parse_args().soak]() else 1)

@@ -1,0 +1,27 @@
+# Long runs and sanitizers; see docs/reliability.md. The GPU's tests; see docs/gpus.md.
+.PHONY: soak sanitize test-gpu
+
+SANITIZED := build/sanitized
+SANITIZERS := -g -fsanitize=address,undefined -fno-sanitize-recover=all
+SANITIZED_TESTS := tests/unit/test_core.py tests/unit/test_shared_list.py \
+	tests/parity/test_values.py tests/timeseries/test_windows.py
+
+soak: sanitize test-images-sanitized
+	$(PYTHON) -m bench.soak kills
+	$(PYTHON) -m bench.soak flatness
+	$(PYTHON) -m bench.soak scale
+
+# Python itself leaks at exit. torch throws C++ exceptions, which ASan must see from the start.
+sanitize: install-test
+	rm -rf $(SANITIZED)
+	CFLAGS="$(SANITIZERS)" $(PYTHON) setup.py -q build --build-base $(SANITIZED)/build --build-lib $(SANITIZED)
+	cp -r tests pyproject.toml $(SANITIZED)/
+	nm -D $(SANITIZED)/shmloader/_core*.so | grep -q __asan_
+	cd $(SANITIZED) && ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
+		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+		$(abspath $(PYTHON)) -m pytest -q --capture=sys $(SANITIZED_TESTS)
+
+test-gpu: install
+	$(PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch sees no CUDA device')"
+	$(PYTHON) -m pytest -q -m gpu tests/device
+	$(PYTHON) -m bench.gpu
