@@ -9,6 +9,7 @@ import os
 import sys
 import tarfile
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -164,6 +165,7 @@ def run_floor(root: Path, pipeline: str, workers: int) -> Epoch:
 
 def main() -> None:
     name, root, pipeline, settings = sys.argv[1:]
+    warnings.simplefilter("ignore")  # of more workers than cores, and of decode_image
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever a library prints is no reply
     epoch = globals()[f"run_{name}"](Path(root), pipeline, **json.loads(settings))

@@ -64,6 +64,10 @@ class _Axis:
 
     def plan(self, radius: int, shrink: int) -> tuple[slice, Any]:
         """The source pixels under the filter, and this axis as the C code takes it."""
+        output = (self.resized, self.start, self.count, self.mirror_output)
+        if shrink == 1 and self.count == self.resized:  # the whole run: any training crop
+            run = (0, self.length, self.mirror_source, 0.0, self.length / self.resized)
+            return slice(self.begin, self.begin + self.length), run + output
         low, high = self.begin / shrink, (self.begin + self.length) / shrink
         begin, end = math.floor(low), math.ceil(high)
         length, scale = end - begin, (high - low) / self.resized
@@ -74,7 +78,6 @@ class _Axis:
         if self.mirror_source:
             first, last = length - last, length - first
         run = (-first, length, self.mirror_source, shift, scale)
-        output = (self.resized, self.start, self.count, self.mirror_output)
         return slice(begin + first, begin + last), run + output
 
 
@@ -118,7 +121,7 @@ class View:
             return
         if height < 1 or width < 1:
             raise ValueError(f"cannot resize an image of {self.size} to {(height, width)}")
-        if any(axis.resized != axis.length for axis in (self._rows, self._columns)):
+        if self._rows.resized != self._rows.length or self._columns.resized != self._columns.length:
             self._show(ArraySource(self.array()))
         self._bicubic, self._like_torch = bicubic, like_torch
         self._rows.resize(height)
