@@ -7,6 +7,9 @@
 
 #include "steps.h"
 
+/* In a shorter run, the partial cache lines at its ends cost more than streaming saves. */
+#define MIN_STREAMED_BYTES 1024
+
 /* An unbroken stretch of one series. One more piece follows the last, holding the window count. */
 typedef struct {
     int64_t first_window;
@@ -21,6 +24,7 @@ typedef struct {
     Py_ssize_t num_pieces, stride, shift;
     double limit;
     int complete; /* no value is missing, so rows of the output's type can be copied unread */
+    int cold; /* the batch's memory is not in the cache, and is best written without reading it */
     Py_buffer out;
     Type out_type;
     int64_t open_block; /* -1, or the block that the three fields below describe */
@@ -70,7 +74,10 @@ static bool copy_rows(const Gather *job, char *out, int64_t first, int64_t rows)
     if (strides[0] == channels * step) {
         if (!job->verbatim || step != job->source.itemsize)
             return job->convert(out, in, rows * channels, step, job->limit);
-        memcpy(out, in, rows * row_bytes);
+        if (job->cold && rows * row_bytes >= MIN_STREAMED_BYTES)
+            stream_bytes(out, in, rows * row_bytes);
+        else
+            memcpy(out, in, rows * row_bytes);
         return false;
     }
     bool missing = false;
@@ -129,8 +136,8 @@ static PyObject *gather(PyObject *Py_UNUSED(module), PyObject *args) {
     Gather job = {.open_block = -1};
     PyObject *out, *result = NULL;
     Py_buffer pieces, indices;
-    if (!PyArg_ParseTuple(args, "OO!y*y*nndp", &out, &PyTuple_Type, &job.blocks, &pieces, &indices,
-                          &job.stride, &job.shift, &job.limit, &job.complete))
+    if (!PyArg_ParseTuple(args, "OO!y*y*nndpp", &out, &PyTuple_Type, &job.blocks, &pieces, &indices,
+                          &job.stride, &job.shift, &job.limit, &job.complete, &job.cold))
         return NULL;
     job.pieces = pieces.buf;
     job.num_pieces = pieces.len / (Py_ssize_t)sizeof(Piece) - 1;
@@ -138,6 +145,7 @@ static PyObject *gather(PyObject *Py_UNUSED(module), PyObject *args) {
         0) {
         job.out_type = type_of(job.out.format, job.out.itemsize);
         result = copy_windows(&job, &indices);
+        finish_streaming();
         close_block(&job);
         PyBuffer_Release(&job.out);
     }

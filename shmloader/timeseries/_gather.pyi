@@ -13,6 +13,7 @@ def gather(
     shift: int,
     limit: float,
     complete: bool,
+    cold: bool,
     /,
 ) -> int:
     """Fill `out` (windows, steps, channels) from `shift` rows past each window's origin.

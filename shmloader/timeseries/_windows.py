@@ -32,6 +32,8 @@ from shmloader.timeseries._series import (
 
 # By item size: a value beyond this does not fit the dtype, and counts as missing.
 _LARGEST = {4: float(np.finfo(np.float32).max), 8: sys.float_info.max}
+# A slot with an array this large has left the cache by the time that its turn comes again.
+_COLD_BYTES = 512 << 10
 
 
 class _Field(NamedTuple):
@@ -226,6 +228,7 @@ class Windows:
             field.shift,
             _LARGEST[self._dtype.itemsize],
             field.complete,
+            not out.flags.owndata and out.nbytes >= _COLD_BYTES,
         )
         if position >= 0 and field.advice is not None:
             series, origin = self._index.locate(indices[position])

@@ -219,6 +219,15 @@ def test_batches_equal_torchs_and_never_go_sample_by_sample(num_workers, monkeyp
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
+def test_large_batches_with_odd_rows_are_exact():
+    series = np.arange(9000, dtype=np.float32).reshape(-1, 3)
+    with shmloader.Loader(Windows(series, 301, 87, pad=True), 700, num_workers=1) as loader:
+        past, future, _ = next(iter(loader))
+    expected = list(sliced([series], 301, 87, 1, True, "error"))[:700]
+    assert np.array_equal(past, np.nan_to_num([window[0] for window in expected]))
+    assert np.array_equal(future, [window[1] for window in expected])
+
+
 def test_a_subclass_that_changes_samples_is_obeyed():
     class Doubled(Windows):
         def __getitem__(self, index):
