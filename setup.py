@@ -77,6 +77,7 @@ setup(
         extension("shmloader._core", "csrc"),
         extension(IMAGE_MODULE, "csrc/image"),
         extension("shmloader.timeseries._gather", "csrc/windows"),
+        extension("shmloader.integrations._dlpack", "csrc/dlpack"),
     ],
     cmdclass={"build_ext": BuildExtensions},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},

@@ -2,6 +2,7 @@ import ctypes
 import os
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import mxnet as mx
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 from gluonts.dataset.common import ListDataset
 from gluonts.model import Predictor
-from gluonts.mx import DeepAREstimator, Trainer
+from gluonts.mx import DeepAREstimator, GPVAREstimator, Trainer
 
 import shmloader
 from shmloader.integrations.mxnet import to_mxnet
@@ -29,7 +30,7 @@ def address(array):
 def python(*args):
     command = [sys.executable, *args]
     env = {**os.environ, "PYTHONPATH": str(ROOT)}
-    return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=150)
+    return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=90)
 
 
 @pytest.mark.parametrize("source", [loader, stream])
@@ -44,6 +45,18 @@ def test_any_numbers_convert_and_the_structure_stays(dtype):
     assert [x.asnumpy().tolist() for x in batch["pair"]] == [array.tolist(), array.T.tolist()]
     assert batch["names"] == ["a", "b"]
     assert array.flags.writeable
+
+
+def test_an_array_is_let_go_after_mxnets_last_view_of_it():
+    array = np.ones((4, 4), np.float32)
+    alive, view = weakref.ref(array), to_mxnet(array).reshape(-1)
+    del array
+    to_mxnet(())
+    assert alive() is not None
+    del view
+    mx.nd.waitall()
+    to_mxnet(())
+    assert alive() is None
 
 
 def test_gluon_learns_from_windows():
@@ -82,6 +95,14 @@ def test_a_gluonts_estimator_trains(tmp_path):
     parallelize(estimator, 2).train(data, data).serialize(tmp_path)
     forecasts = list(Predictor.deserialize(tmp_path).predict(data))
     assert np.isfinite([forecast.mean for forecast in forecasts]).sum() == 15
+
+
+def test_an_estimator_may_write_to_its_series():
+    entries = [{"start": "2024", "target": np.arange(600.0).reshape(3, 200)}]
+    estimator = parallelize(GPVAREstimator(freq="D", prediction_length=4, target_dim=3), 1)
+    data = estimator.create_transformation().apply(ListDataset(entries, "D", one_dim_target=False))
+    with estimator.create_training_data_loader(data) as batches:
+        assert next(iter(batches))["future_target_cdf"].shape == (32, 4, 3)
 
 
 def test_the_open_files_example():
