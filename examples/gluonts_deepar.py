@@ -9,6 +9,8 @@ Benchmark. Without it, the series are synthetic.
 from __future__ import annotations
 
 import argparse
+import contextlib
+import io
 import logging
 import statistics
 import tempfile
@@ -61,7 +63,8 @@ def forecast_error(data: Any, seed: int, epochs: int, num_workers: int) -> float
             estimator = parallelize(estimator, num_workers)
         predictor = estimator.train(training, cache_data=True)
     test = template.generate_instances(HORIZON, windows=TEST_DAYS)
-    return float(evaluate_model(predictor, test_data=test, metrics=[MASE()]).iloc[0, 0])
+    with contextlib.redirect_stderr(io.StringIO()):  # a progress bar
+        return float(evaluate_model(predictor, test_data=test, metrics=[MASE()]).iloc[0, 0])
 
 
 def main() -> None:

@@ -133,10 +133,11 @@ class _Hooks:
         estimator, context = self.estimator, self.context
         if context is None or isinstance(context, str):
             context = multiprocessing.get_context(context)
-        builtin = type(estimator).__module__.startswith("gluonts.")
+        # Only these are known not to write to a series; GPVAR, for one, does.
+        read_only = type(estimator).__module__.startswith("gluonts.torch.")
         batches = Batches(
             stock if forks(context) else stock.detached(),
-            Prepared(data, self.cache_bytes, read_only=builtin),
+            Prepared(data, self.cache_bytes, read_only=read_only),
             endless,
             getattr(estimator, "batch_size", 1),
             is_mxnet(estimator),
