@@ -40,7 +40,7 @@ def to_mxnet(batch: Any, ctx: Any = None) -> Any:
         dtype = leaf.dtype
         if dtype not in _SHARED_DTYPES:
             dtype = np.promote_types(dtype, np.int32)
-        array = _lend(np.require(np.atleast_1d(leaf), dtype, "CAW"))
+        array = _lend(np.require(np.atleast_1d(leaf), dtype, ["C", "A", "W"]))
         return array if ctx is None else array.as_in_context(ctx)
 
     with _lock:
