@@ -43,7 +43,7 @@ class Encoder:
     def __init__(self) -> None:
         self._file = io.BytesIO()
         self._plain = _PlainPickler(self._file, pickle.HIGHEST_PROTOCOL)
-        self._codec = active_framework().codec()
+        self._codec = active_framework().codec(by_value=True)
 
     def encode(self, item: Any, name: str) -> Record:
         self._file.seek(0)

@@ -49,7 +49,7 @@ def _fill(
     size = max(1, min(_MAX_BATCH, (length or 0) // 256))
     order = None if length is None else _ProbesFirst(length)
     loader = Loader(
-        dataset,
+        dataset if length is None else _OneByOne(dataset),
         batch_size=size,
         sampler=order,
         num_workers=num_workers,
@@ -69,6 +69,16 @@ def _fill(
                     _check_estimate(writer.size * length // stored, room, length)
             advance(len(records))
         return builder.finish()
+
+
+class _OneByOne:
+    """Hides `__getitems__`, which may return a batch that is already collated."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def __getitem__(self, index: int) -> Any:
+        return self.dataset[index]
 
 
 class _ProbesFirst:

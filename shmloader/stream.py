@@ -11,7 +11,7 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from ._worker.fetch import keeps_state
+from ._worker.dataset_state import keeps_state
 from ._worker.info import worker_info
 from .loader import Loader, _is_count
 

@@ -12,7 +12,6 @@ import itertools
 import multiprocessing.util  # noqa: F401 - its exit handler must be registered before ours
 import os
 import select
-import signal
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -23,12 +22,12 @@ from .._memory.pool import Pool
 from .._memory.segment import remove_stray_names
 from .._wire import messages
 from .._wire.failure import Failure
-from .._wire.messages import NO_SAMPLE, Begin, Reply
-from .._worker.fetch import keeps_state
+from .._wire.messages import Begin, Reply
 from .._worker.job import Start
-from .lane import Lane, describe_exit
+from .lane import Lane
 from .process import GRACE_SECONDS, stop_all
 from .recipe import Recipe
+from .restart import JobAsStarted, describe_exit, why_no_restart
 from .schedule import Ticket
 from .stats import Counters
 
@@ -64,6 +63,7 @@ class Crew:
         self._unanswered: dict[int, int] = {}  # by epoch
         self._ending: set[int] = set()
         self._restarts = 0
+        self._as_started = JobAsStarted(recipe.job)
         self._generation = 0  # changes with the set of descriptors to poll
         self._writing = False
         self._by_fd: dict[int, Lane] = {}
@@ -116,9 +116,12 @@ class Crew:
             raise self.error()
 
     def close(self, reason: str = "the loader was closed") -> None:
-        if self.lanes:
+        def shut_down() -> None:
             with self.pool.lock:
                 self._shut_down(lambda: RuntimeError(f"this iterator cannot go on: {reason}"))
+
+        if self.lanes:
+            self.pool.outside_lock(shut_down)
 
     def disown(self) -> None:
         self.lanes = []
@@ -129,6 +132,8 @@ class Crew:
     def _guarded(self, action: Callable[..., None], *arguments: Any) -> None:
         if self.error is not None:  # before the lock, which a fork may have left taken
             raise self.error()
+        if self.pool.is_held_here():
+            raise RuntimeError("a loader cannot be iterated from a signal handler that stopped it")
         with self.pool.lock:
             if self.error is not None:
                 raise self.error()
@@ -159,7 +164,7 @@ class Crew:
     def _launch(self, starts: list[Start]) -> None:
         for start in starts:
             self.lanes.append(Lane(self.pool, self.job, start))
-            self.lanes[-1].launch(self._recipe.context)
+            self.lanes[-1].launch(self._recipe.context, self.job)
 
     def _begin(self, epoch: int, make_begin: Callable[[int, Lane], Begin]) -> None:
         self._restarts = 0
@@ -278,7 +283,7 @@ class Crew:
         except (BlockingIOError, EOFError):
             pass
         what = f"{describe_exit(code)} while {lane.activity()}"
-        obstacle = self._why_no_restart(lane, code)
+        obstacle = why_no_restart(lane, code, self.job, self._restarts, self._recipe.max_restarts)
         if obstacle:
             raise RuntimeError(
                 f"DataLoader worker {lane.id} (pid {process.pid}) exited unexpectedly: it {what}. "
@@ -286,43 +291,17 @@ class Crew:
             )
         self._restarts += 1
         self._counters.restarts += 1
+        how = "from the dataset's own state" if self.job.iterable else "and no sample is lost"
         self.notices.append(
-            f"shmloader worker {lane.id} (pid {process.pid}) {what}. It is restarted, and no "
-            f"sample is lost (restart {self._restarts} of {self._recipe.max_restarts} this epoch)."
+            f"shmloader worker {lane.id} (pid {process.pid}) {what}. It is restarted, {how} "
+            f"(restart {self._restarts} of {self._recipe.max_restarts} this epoch)."
         )
         process.close()
         remove_stray_names()
         self._generation += 1
         self._by_fd = {}
         self._queue.extendleft(reversed(lane.take_back()))
-        lane.launch(self._recipe.context)
-
-    def _why_no_restart(self, lane: Lane, code: int | None) -> str | None:
-        if not lane.process.greeted and code is not None and code >= 0:
-            return (
-                "Its own error is printed above. Under spawn and forkserver, a script must keep "
-                'its work under `if __name__ == "__main__":`.'
-            )
-        position = lane.position()
-        if position is not None and position != NO_SAMPLE:
-            lane.sent[0].crashes += (position,)
-            crashes = lane.sent[0].crashes.count(position)
-            # SIGKILL mostly comes from outside, and may hit one sample twice by chance.
-            if crashes >= (3 if code == -signal.SIGKILL else 2):
-                return f"This sample has now killed its worker {crashes} times."
-        if self._restarts >= self._recipe.max_restarts:
-            return f"It is not restarted: max_restarts={self._recipe.max_restarts} an epoch."
-        if self.job.iterable:
-            under_way = any(begin.done for begin in lane.epochs.values())
-            lost = under_way or not keeps_state(self.job.dataset)
-            if lane.dataset_state is None and lost:
-                return (
-                    "It is not restarted: an iterable dataset needs working state_dict() and "
-                    "load_state_dict() methods for that."
-                )
-            if len(lane.epochs) > 1:
-                return "It is not restarted: two iterators share its dataset's state."
-        return None
+        lane.launch(self._recipe.context, self._as_started.job())
 
 
 def _close_all() -> None:

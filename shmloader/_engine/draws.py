@@ -7,7 +7,8 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from .._worker.fetch import keeps_state, plain_index
+from .._worker.dataset_state import keeps_state
+from .._worker.fetch import plain_index
 from .._worker.rng import snapshot_all
 from .recipe import Recipe
 from .schedule import Ticket

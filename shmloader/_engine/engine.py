@@ -75,8 +75,10 @@ class Engine:
         self._forget_parents()
         if self._pool is None:
             return self._counters.report(None)
-        with self._pool.lock:
-            return self._counters.report(self._pool)
+        if not self._pool.is_held_here():
+            with self._pool.lock:
+                self._pool.reclaim()
+        return self._counters.report(self._pool)
 
     def has_workers(self) -> bool:
         return self._persistent is not None
@@ -93,8 +95,7 @@ class Engine:
         if self.attachment:
             self.attachment.close()
         if self._pool:
-            with self._pool.lock:
-                self._pool.drop_spare_rings()
+            self._pool.outside_lock(self._pool.drop_spare_rings)
 
     def _forget_parents(self) -> None:
         if self._pid != os.getpid():

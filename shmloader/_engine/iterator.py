@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import _thread
 import pickle
 from collections.abc import Callable
 from functools import partial
 from time import perf_counter
 from typing import Any, NoReturn
 
-from .._memory.pool import Pool
 from .._wire import messages
 from .._wire.failure import Failure
 from .._wire.messages import Begin
@@ -24,17 +22,6 @@ NOTHING = object()
 _INTS = {int}
 
 
-def outside_lock(pool: Pool, action: Callable[[], None]) -> None:
-    """Run a finalizer's `action`, which takes the pool's lock.
-
-    A garbage collection can start anywhere, also while this very thread holds the lock.
-    """
-    if pool.lock.locked():
-        _thread.start_new_thread(action, ())
-    else:
-        action()
-
-
 class CrewHandle:
     """Keeps a crew's workers alive. A staging thread holds the crew itself, and so does not."""
 
@@ -42,8 +29,7 @@ class CrewHandle:
         self.crew = crew
 
     def __del__(self) -> None:
-        if self.crew.lanes:
-            outside_lock(self.crew.pool, self.crew.close)
+        self.crew.close()
 
 
 class EpochIterator:
@@ -117,7 +103,7 @@ class WorkerIterator(EpochIterator):
 
     def __del__(self) -> None:
         if self._open:
-            outside_lock(self._crew.pool, self._closing())
+            self._crew.pool.outside_lock(self._closing())
 
     def _closing(self) -> Callable[[], None]:
         self._open = False

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import signal
 from collections import deque
 from typing import Any
 
@@ -31,17 +30,18 @@ class Lane:
         # As of the last reply received:
         self.rng = start.rng
         self.dataset_state = start.dataset_state
+        self.mid_pass = False  # whether `dataset_state` is from a pass that has not ended
         self.epochs: dict[int, Begin] = {}
         self._pool, self._job, self._start = pool, job, start
 
-    def launch(self, context: Any) -> None:
+    def launch(self, context: Any, job: Job) -> None:
         """Start a worker, or a dead one's replacement, and give it what was left undone."""
         slots = self.ring.hand_over(inherit=forks(context))
         self._pool.settle(self.ring)
         start = dataclasses.replace(
             self._start, rng=self.rng, dataset_state=self.dataset_state, slots=slots
         )
-        self.process = WorkerProcess(context, self._job, start)
+        self.process = WorkerProcess(context, job, start)
         for begin in self.epochs.values():
             self.process.send((messages.BEGIN, *begin))
 
@@ -97,6 +97,7 @@ class Lane:
             self.dataset_state = reply.dataset_state
             begin = self.epochs[ticket.epoch]
             ended = reply.ended or reply.outcome == messages.EXHAUSTED
+            self.mid_pass = not ended
             self.epochs[ticket.epoch] = begin._replace(done=begin.done + 1, ended=ended)
         ticket.rng, ticket.body, ticket.reply = self.rng, body, reply
         return ticket
@@ -136,16 +137,3 @@ class Lane:
                 os.close(fd)
         except OSError as error:
             raise name_the_limit(error, f"map {format_size(size)} of shared memory") from None
-
-
-def describe_exit(code: int | None) -> str:
-    if code is None:
-        return "has gone"
-    if code >= 0:
-        return f"ended with exit code {code}"
-    try:
-        name = signal.Signals(-code).name
-    except ValueError:
-        name = str(-code)
-    hint = " (perhaps for lack of memory)" if code == -signal.SIGKILL else ""
-    return f"was killed by signal {name}{hint}"

@@ -40,9 +40,7 @@ class Counters:
         return f"shmloader skipped sample {skipped[0]['index']!r}{more}: {skipped[0]['error']}"
 
     def report(self, pool: Pool | None) -> dict[str, Any]:
-        """The caller holds the pool's lock."""
         pool = pool or Pool(0, strict=False)
-        pool.reclaim()
         return {
             **vars(self),
             "worker_busy_seconds": self.dataset_seconds + self.collate_seconds + self.copy_seconds,

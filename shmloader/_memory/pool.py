@@ -7,8 +7,10 @@ outgrows its allowance comes through the socket, and raises the estimate for the
 
 from __future__ import annotations
 
+import _thread
 import itertools
 import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 from .ring import Ring, Slot
@@ -29,13 +31,24 @@ class Pool:
         """Unless `strict`, a batch that is needed now gets a slot even beyond the budget."""
         self.budget = budget
         self.strict = strict
-        self.lock = threading.Lock()  # guards the pool and the crews that use it
+        self.lock = threading.RLock()  # guards the pool and its crews; it is never entered twice
         self.numbers = itertools.count()  # for tasks; a slot is named after the task that made it
         self.rings: list[Ring] = []
         self.bytes = self.peak_bytes = self.reserved = 0
         self.created = self.reused = 0
         self._spare: list[Ring] = []
         self._estimate: int | None = None
+
+    def is_held_here(self) -> bool:
+        """True in a finalizer or a signal handler that has cut into this thread's bookkeeping."""
+        return bool(self.lock._is_owned())  # type: ignore[attr-defined]
+
+    def outside_lock(self, action: Callable[[], None]) -> None:
+        """Run an action that takes the lock: now, or as soon as this thread has let go of it."""
+        if self.is_held_here():
+            _thread.start_new_thread(action, ())
+        else:
+            action()
 
     def take_ring(self) -> Ring:
         """A ring for a new worker; warm if an earlier epoch left one."""
@@ -57,9 +70,10 @@ class Pool:
 
     def drop_spare_rings(self) -> None:
         """Free what no worker uses. A leased slot lives on for as long as its views do."""
-        for ring in self._spare:
-            ring.hand_over(inherit=False)
-            self.settle(ring)
+        with self.lock:
+            for ring in self._spare:
+                ring.retire_all()
+                self.settle(ring)
 
     def admit(self, ring: Ring, in_flight: int, *, urgent: bool) -> Grant | None:
         """Memory for one of `in_flight` tasks, or None if one that is not `urgent` must wait."""

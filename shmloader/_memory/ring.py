@@ -105,6 +105,11 @@ class Ring:
         for slot in list(self.slots.values()):
             self.release(slot)
 
+    def retire_all(self) -> None:
+        self.free, self.leased = [], []
+        for slot in list(self.slots.values()):
+            self.retire(slot)
+
     def hand_over(self, *, inherit: bool) -> dict[int, Any]:
         """Prepare for a new worker, and return the mappings that it inherits by forking."""
         self.to_unmap.clear()

@@ -39,7 +39,7 @@ class Begin(NamedTuple):
     shared_seed: int | None
     done: int = 0
     ended: bool = False
-    start_rng: RngState | None = None  # from which to replay a dataset that keeps no state
+    start_rng: RngState | None = None  # as the pass began, for `__iter__` to draw from again
 
 
 class Reply(NamedTuple):

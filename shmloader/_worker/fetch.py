@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import operator
-import pickle
 import reprlib
 import types
 from typing import Any
 
 from .. import _core
 from .._wire.messages import MARK_POSITION, NO_SAMPLE
+from .dataset_state import StatefulPass
 from .job import Job
 
 # With on_error="skip", this many failures in a row are a broken dataset and not stray files.
@@ -23,10 +23,6 @@ class Exhausted(Exception):
 
 class AllSkipped(Exception):
     """No sample of this batch is left."""
-
-
-def keeps_state(source: Any) -> bool:
-    return all(callable(getattr(source, name, None)) for name in ("state_dict", "load_state_dict"))
 
 
 def plain_index(index: Any) -> Any:
@@ -149,29 +145,10 @@ class MapFetcher(Fetcher):
 
 class IterableFetcher(Fetcher):
     def __init__(
-        self,
-        job: Job,
-        marker: memoryview,
-        state: bytes | None = None,
-        *,
-        new_pass: bool = True,
+        self, job: Job, marker: memoryview, state: bytes | None = None, *, new_pass: bool = True
     ) -> None:
-        """Start a pass over the dataset from `state`; mid-pass unless `new_pass`."""
         super().__init__(job, marker)
-        dataset_state, iterator_state = pickle.loads(state) if state else (None, None)
-        if dataset_state is not None:
-            job.dataset.load_state_dict(dataset_state)
-        self._iterator = iter(job.dataset)
-        if iterator_state is not None and not new_pass:
-            self._iterator.load_state_dict(iterator_state)
-        # After loading the state of a finished pass, some datasets first yield its empty rest.
-        self._retry_if_empty = new_pass and dataset_state is not None
-        self._sources = [
-            job.dataset if keeps_state(job.dataset) else None,
-            self._iterator
-            if self._iterator is not job.dataset and keeps_state(self._iterator)
-            else None,
-        ]
+        self._pass = StatefulPass(job.dataset, state, new_pass=new_pass)
         self._count = self._first = 0
 
     def fetch(self, indices: Any) -> Any:
@@ -189,39 +166,24 @@ class IterableFetcher(Fetcher):
         return name_sample(self.job, None, position + self._first if position >= 0 else position)
 
     def dataset_state(self) -> bytes | None:
-        if all(source is None for source in self._sources):
-            return None
-        try:
-            states = [None if source is None else source.state_dict() for source in self._sources]
-            return pickle.dumps(states, pickle.HIGHEST_PROTOCOL)
-        except Exception:
-            # Plain iteration must not fail over this; the dataset now counts as keeping no state.
-            return None
+        return self._pass.state(has_moved=self._count > self._first and not self.ended)
 
     def _advance(self, samples: list[Any]) -> None:
-        self.marker[MARK_POSITION] = self._count
+        source = self._pass
+        self.marker[MARK_POSITION] = position = self._count
+        self._count += 1
         try:
-            samples.append(next(self._iterator))
+            samples.append(next(source.iterator) if position else source.first())
         except StopIteration:
-            if self._retry_if_empty:
-                self._retry_if_empty = False
-                self._iterator = iter(self.job.dataset)
-                if self._sources[1] is not None:
-                    self._sources[1] = self._iterator
-                return
             self.ended = True
-            return
         except Exception as error:
-            name = name_sample(self.job, None, self._count)
-            self._count += 1
-            if self.job.skip_errors and isinstance(self._iterator, types.GeneratorType):
+            name = name_sample(self.job, None, position)
+            if self.job.skip_errors and isinstance(source.iterator, types.GeneratorType):
                 error.add_note(
                     f"This happened while loading {name}. It is not skipped, because a generator "
                     "cannot go on after an exception: catch it inside __iter__."
                 )
                 raise
-            self._skip_or_raise(error, self._count - 1, name)
+            self._skip_or_raise(error, position, name)
         else:
-            self._count += 1
             self._failures_in_a_row = 0
-        self._retry_if_empty = False

@@ -21,7 +21,8 @@ Gather = Callable[[Any], list[Any]]  # every rank's value, in the order of ranks
 class Framework:
     """Made in the trainer at each `iter()`, and pickled for spawned workers."""
 
-    def codec(self) -> Codec:
+    def codec(self, *, by_value: bool = False) -> Codec:
+        """`by_value` rules out handles that only one other process can open, and only once."""
         return Codec(ArrayLeaves())
 
     def generators(self) -> list[Generator]:

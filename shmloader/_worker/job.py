@@ -29,6 +29,8 @@ class Job:
     num_workers: int
     rank: int
     world_size: int
+    # For a replacement worker: a dataset, its attributes' earlier values, and the names added.
+    changes_to_undo: tuple[tuple[Any, dict[str, Any], list[str]], ...] = ()
 
 
 @dataclass(frozen=True)

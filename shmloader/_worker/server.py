@@ -28,6 +28,10 @@ def capture(error: BaseException, worker_id: int) -> tuple[Any, ...]:
 class Server:
     def __init__(self, job: Job, start: Start, channel: Channel, marker: memoryview) -> None:
         self._job, self._start, self._channel, self._marker = job, start, channel, marker
+        for dataset, earlier, added in job.changes_to_undo:
+            vars(dataset).update(earlier)
+            for name in added:
+                vars(dataset).pop(name, None)
         seed = start.base_seed + start.worker_id
         info.current = info.WorkerInfo(
             start.worker_id, job.num_workers, seed, job.rank, job.world_size
@@ -75,12 +79,11 @@ class Server:
         state, self._inherited_state = self._inherited_state, None
         if begin.done == 0:
             return IterableFetcher(job, self._marker, state)
-        if state is None:
-            restore_all(self._generators, merge(self._as_seeded, begin.start_rng))
+        restore_all(self._generators, merge(self._as_seeded, begin.start_rng))
         fetcher = IterableFetcher(job, self._marker, state, new_pass=False)
         if state is None:
             self._producer.replay(fetcher, begin.done)
-        restore_all(self._generators, self._start.rng)
+        restore_all(self._generators, merge(self._as_seeded, self._start.rng))
         return fetcher
 
     def _run_task(

@@ -72,8 +72,8 @@ class TorchFramework(Framework):
         # DataPipes shard by torch.distributed alone, which a spawned worker cannot ask.
         self._distributed = distributed_rank()
 
-    def codec(self) -> Codec:
-        return Codec(ArrayLeaves(), TensorLeaves())
+    def codec(self, *, by_value: bool = False) -> Codec:
+        return Codec(ArrayLeaves(), TensorLeaves(by_value=by_value))
 
     def generators(self) -> list[Generator]:
         return [*super().generators(), TorchGenerator(torch.default_generator)]

@@ -36,20 +36,23 @@ class PendingTensor(Pending):
 
 
 class TensorLeaves:
+    def __init__(self, *, by_value: bool) -> None:
+        self._by_value = by_value
+
     def reduce(self, value: Any, as_leaf: Callable[[Any], Any]) -> Any:
         kind = type(value)
         if kind is PendingTensor:
             return as_leaf(value)
         if not isinstance(value, torch.Tensor):
-            if not kind.__module__.startswith("torch") and (
-                reducer := _compat.registered_reducer(kind)
-            ):
+            reducer = None if self._by_value else _compat.registered_reducer(kind)
+            # torch's own reducers would put a storage in torch's shared memory.
+            if reducer and not kind.__module__.startswith("torch."):
                 return reducer(value)
             return NotImplemented
         if kind is not torch.Tensor or value.requires_grad:
             return _reduce_wrapped(value)
         if not value.is_cpu:
-            return reduce_tensor(value) if value.is_cuda else NotImplemented
+            return reduce_tensor(value) if value.is_cuda and not self._by_value else NotImplemented
         if value.layout is not torch.strided:
             return _reduce_sparse(value)
         if value.is_nested or value.dtype not in CODES:

@@ -5,6 +5,7 @@ import signal
 import time
 
 import pytest
+import torch
 
 import shmloader
 from tests.support import (
@@ -100,6 +101,43 @@ def test_max_restarts(tmp_path):
 
 def test_an_iterable_without_state_is_not_restarted(tmp_path):
     assert "state_dict()" in error_of(Streamed(9, hook=DieOnce(tmp_path, 5)))
+
+
+class Weights(Streamed, torch.nn.Module):
+    def __init__(self, *arguments, **options):
+        torch.nn.Module.__init__(self)
+        Streamed.__init__(self, *arguments, **options)
+
+
+class NeverMoves(StatefulStream):
+    def state_dict(self):
+        return {"position": 0, "passes": 0}
+
+
+@pytest.mark.parametrize("kind", [Weights, NeverMoves])
+def test_nor_is_one_whose_state_is_not_its_position(tmp_path, kind):
+    assert "state_dict()" in error_of(kind(9, hook=DieOnce(tmp_path, 5)))
+
+
+def test_nor_one_between_an_abandoned_epoch_and_its_next_batch(tmp_path):
+    dataset = StatefulStream(9, hook=DieOnce(tmp_path, 3))
+    loader = shmloader.DataLoader(dataset, None, num_workers=1, persistent_workers=True)
+    next(iter(loader))
+    with pytest.raises(RuntimeError, match="abandoned"):
+        list(loader)
+
+
+def test_a_replacement_gets_the_dataset_as_it_was(tmp_path):
+    class Shifted(Rows):
+        shift = 0
+
+        def __getitem__(self, index):
+            return super().__getitem__(index + self.shift)
+
+    dataset = Shifted(20, hook=DieOnce(tmp_path, 15))
+    batches = iter(shmloader.DataLoader(torch.utils.data.Subset(dataset, range(20)), num_workers=1))
+    dataset.shift, dataset.width = 100, 3
+    assert_rows(batches, 20, 1)
 
 
 def test_after_a_fatal_death_the_iterator_keeps_failing_and_the_loader_works(tmp_path):

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import shmloader
-from tests.support import Rows, assert_rows, wait_until
+from tests.support import Rows, assert_rows, run_script, wait_until
 
 
 def test_a_timeout_says_who_is_stuck_where_and_the_batch_comes_later(tmp_path):
@@ -87,3 +87,22 @@ def test_interrupts_at_any_instruction_leave_the_loader_right(interrupts, option
             except KeyboardInterrupt:
                 pass
             assert_rows(loader, 60, 2)
+
+
+def test_a_signal_handler_may_read_stats_and_close(tmp_path):
+    source = """
+        import signal, shmloader
+        def handle(*_):
+            loader.stats()
+            loader.close()
+        signal.signal(signal.SIGALRM, handle)
+        loader = shmloader.Loader(range(10**9), num_workers=1)
+        for _ in range(20):
+            batches = iter(loader)
+            signal.setitimer(signal.ITIMER_REAL, 0.03)
+            try:
+                list(batches)
+            except RuntimeError as error:
+                print(error)
+    """
+    assert run_script(tmp_path, source).count("the loader was closed") == 20

@@ -116,8 +116,10 @@ def test_close_frees_everything_and_the_loader_starts_anew():
     before = shared_mappings(), len(os.listdir("/proc/self/fd"))
     loader = shmloader.DataLoader(Rows(20), 2, num_workers=2, persistent_workers=True)
     batches = iter(loader)
-    next(batches)
+    kept = next(batches)
     loader.close()
+    assert torch.equal(kept, rows(0, 2))
+    del kept
     assert (shared_mappings(), len(os.listdir("/proc/self/fd"))) == before
     with pytest.raises(RuntimeError, match="closed"):
         list(batches)

@@ -118,6 +118,14 @@ def test_cache_says_early_that_it_will_not_fit(monkeypatch):
     assert max(loaded) > 900_000
 
 
+def test_cache_stores_samples_even_if_getitems_collates():
+    class Columns(Computed):
+        def __getitems__(self, indices):
+            return list(indices), list(indices)
+
+    assert list(shmloader.cache(Columns(600, str))) == list(map(str, range(600)))
+
+
 def test_cache_names_a_failing_sample():
     with pytest.raises(ZeroDivisionError, match=r"dataset\[7\]"):
         shmloader.cache(Computed(9, lambda index: 1 / (index - 7)), num_workers=1)
