@@ -69,7 +69,7 @@ def resume(state: Mapping[str, Any], recipe: Recipe) -> tuple[Progress, list[Tic
     progress = new_epoch(recipe, records, base_seed, after_load=True)
     progress.delivered, progress.resumed = epoch["delivered"], True
     if recipe.job.iterable and any(r.done and not r.ended and not r.dataset_state for r in records):
-        why = "has no state_dict() and load_state_dict()" if own else "state is another rank's"
+        why = "has no exact state_dict() of its own" if own else "state is another rank's"
         warn(f"shmloader replays {epoch['delivered']} batches to resume: the dataset {why}.")
     if state["world_size"] != recipe.job.world_size:
         progress.draws.start_at(epoch["sampler"]["at"])

@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 import multiprocessing
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, Literal, NoReturn, TypeVar
+from typing import Any, Literal, NoReturn, Self, TypeVar
 
 import torch
 from torch.utils.data import IterableDataset, IterDataPipe, default_collate
@@ -23,6 +23,8 @@ from ._cuda import Cuda
 from ._device import DeviceStage, Link
 from ._device_choice import resolve_device
 from ._framework import TorchFramework, TorchGenerator, distributed_rank, seed_datapipe
+from ._hugging_face import with_exact_state
+from ._lightning import LightningStates
 from ._pin import pin_stage
 
 T_co = TypeVar("T_co", covariant=True)
@@ -70,6 +72,7 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
         self.on_error = on_error
         self.memory_limit = memory_limit
         self._engine = Engine()
+        self._lightning = LightningStates()
         super().__init__(
             dataset,
             batch_size=batch_size,
@@ -109,7 +112,23 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
         if not self._engine.has_workers():
             self.check_worker_number_rationality()
         recipe = dataclasses.replace(self._recipe(), stage=self._stage())
-        return _Iterator(self._engine.iterate(recipe), self)
+        return self._lightning.iterate(
+            self._engine, recipe, lambda: _Iterator(self._engine.iterate(recipe), self)
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the latest iterator stands, random generators included. Starts no workers."""
+        return self._lightning.state_dict(self._engine, self._recipe())
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from `state_dict` at the next `iter()`. An empty dict starts afresh."""
+        if not self._lightning.keep(state_dict):
+            super().load_state_dict(state_dict)
+
+    def __copy__(self) -> Self:
+        clone = super().__copy__()
+        clone._lightning = LightningStates()
+        return clone
 
     def _stage(self) -> Stage | None:
         device = resolve_device(self.device)
@@ -125,7 +144,7 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
         rank, world_size = framework.rank_and_world_size()
         index_sampler, batched = _compat.index_sampler(self), _compat.is_batched(self)
         job = Job(
-            dataset=self.dataset,
+            dataset=with_exact_state(self.dataset, skip_errors=self.on_error == "skip"),
             iterable=isinstance(self.dataset, IterableDataset),
             batched=batched,
             batch_size=self.batch_size,

@@ -1,0 +1,127 @@
+"""Accelerate and the Hugging Face Trainer, after `enable()`."""
+
+import pytest
+import torch
+
+import shmloader
+from tests.integrations.common import assert_carried, indices, noisy, run_two_ranks
+from tests.support import Computed, assert_same, seed_everything
+
+accelerate = pytest.importorskip("accelerate")
+from shmloader.integrations.accelerate import enable  # noqa: E402
+from tests.integrations.accelerate_job import make_loader, prepared, run  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def stock_accelerate(monkeypatch):
+    """Undoes `enable()` after each test."""
+    module = accelerate.data_loader
+    for name in ("DataLoader", "DataLoaderShard", "DataLoaderDispatcher"):
+        monkeypatch.setattr(module, name, getattr(module, name))
+    arguments = dict(module._PYTORCH_DATALOADER_KWARGS)
+    yield
+    module._PYTORCH_DATALOADER_KWARGS.clear()
+    module._PYTORCH_DATALOADER_KWARGS.update(arguments)
+    accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)
+
+
+@pytest.mark.parametrize("source", ["shuffled", "iterable"])
+def test_prepare_and_skip_give_the_stock_batches(source):
+    def batches():
+        seed_everything(1)
+        loader = accelerate.Accelerator(cpu=True).prepare(make_loader(source))
+        rest = accelerate.skip_first_batches(loader, 2)
+        return [*loader, *loader, *rest], loader, rest
+
+    expected, stock, _ = batches()
+    assert not isinstance(stock, shmloader.DataLoader)
+    enable()
+    enable()
+    got, loader, rest = batches()
+    assert_same(got, expected)
+    assert_carried(loader.stats(), 12)
+    assert_carried(rest.stats(), 4)
+
+
+def test_options_survive_prepare_and_skip():
+    enable()
+    options = {"on_error": "skip", "max_restarts": 7, "memory_limit": "64MiB"}
+    dataset = Computed(6, lambda index: noisy(index + 0 // (index - 3)))
+    loader = shmloader.DataLoader(dataset, 2, num_workers=1, **options)
+    rest = accelerate.skip_first_batches(accelerate.Accelerator(cpu=True).prepare(loader), 1)
+    assert {name: getattr(rest.base_dataloader, name) for name in options} == options
+    with pytest.warns(RuntimeWarning, match="skipped sample 3"):
+        assert indices(rest) == [[2], [4, 5]]
+    assert_carried(rest.stats(), 2)
+
+
+@pytest.mark.filterwarnings("ignore:shmloader replays")
+@pytest.mark.parametrize("source", ["shuffled", "seedable", "iterable"])
+def test_save_state_and_load_state_resume_exactly(source, tmp_path):
+    enable()
+    accelerator, loader = prepared(source, 1)
+    whole = run(loader, after_step=lambda step: accelerator.save_state(tmp_path / str(step)))
+    for step in (2, 6, 11):
+        accelerator, loader = prepared(source, 2)
+        accelerator.load_state(tmp_path / str(step))
+        assert_same(run(loader), whole[step:], f"from step {step}")
+        assert_carried(loader.stats(), 18 - step)
+
+
+def test_two_processes_resume_from_rank_0s_state(tmp_path):
+    ranks = run_two_ranks("tests.integrations.accelerate_job", tmp_path)
+    for source in ranks[0]:
+        first_epoch = torch.cat([batch for rank in ranks for batch in rank[source]["runs"][0][:3]])
+        assert sorted(first_epoch[:, 0].tolist()) == list(range(12))
+        for number, rank in enumerate(ranks):
+            runs = rank[source]["runs"]
+            for step in (3, 4):
+                assert indices(runs[step]) == indices(runs[0][step:]), (source, number, step)
+            if number == 0 or source != "iterable":  # which rank 0 loads for all
+                assert_carried(rank[source]["stats"], 5)
+
+
+def train(folder, streaming, resume=None):
+    """Returns the batches, the weights, and the loaders that the Trainer drew from."""
+    transformers, datasets = pytest.importorskip("transformers"), pytest.importorskip("datasets")
+    seen, loaders = [], []
+
+    class Recorder(transformers.Trainer):
+        def training_step(self, model, inputs, *rest):
+            seen.append(inputs["input_ids"])
+            loaders.append(self.accelerator.gradient_state.active_dataloader)
+            return super().training_step(model, inputs, *rest)
+
+    rows = [[number, number + 1, number + 2] for number in range(12)]
+    dataset = datasets.Dataset.from_dict({"input_ids": rows, "labels": rows})
+    seed_everything(1)
+    config = transformers.GPT2Config(vocab_size=16, n_positions=4, n_embd=4, n_layer=1, n_head=1)
+    arguments = transformers.TrainingArguments(
+        folder,
+        use_cpu=True,
+        max_steps=10,
+        save_steps=2,
+        save_strategy="no" if resume else "steps",
+        per_device_train_batch_size=3,
+        dataloader_num_workers=2,
+        disable_tqdm=True,
+        report_to=[],
+    )
+    model = transformers.GPT2LMHeadModel(config)
+    data = dataset.to_iterable_dataset(num_shards=2) if streaming else dataset
+    trainer = Recorder(model, arguments, train_dataset=data)
+    trainer.train(resume_from_checkpoint=resume and str(folder / f"checkpoint-{resume}"))
+    return seen, model.state_dict(), loaders
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_the_trainer_trains_and_resumes(streaming, tmp_path):
+    expected, weights, _ = train(tmp_path / "stock", streaming)
+    enable()
+    # The Trainer cannot count the epochs of a stream, and so resumes only its first exactly.
+    for step in (None, 2 if streaming else 6):
+        seen, resumed_weights, loaders = train(tmp_path / "ours", streaming, step)
+        assert_same(seen, expected[step:], f"from step {step}")
+        assert_same(resumed_weights, weights)
+        for loader in loaders:
+            assert_carried(loader.stats(), 1)
