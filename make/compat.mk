@@ -1,6 +1,8 @@
 .PHONY: test-torch-2.6
 
 OLDEST_TORCH := .venv-torch-2.6
+# These compare error texts, and torch 2.6 raises the same errors with none.
+WORDLESS := $(foreach n,2 4,--deselect 'tests/parity/test_errors.py::test_wrong_arguments[dataset$n-options$n]')
 
 # It needs no install of its own: the extensions are built in place and do not link to torch.
 $(OLDEST_TORCH)/installed: requirements/torch-2.6.txt | install
@@ -9,4 +11,5 @@ $(OLDEST_TORCH)/installed: requirements/torch-2.6.txt | install
 	touch $@
 
 test-torch-2.6: install $(OLDEST_TORCH)/installed  ## run the parity and resume tests on the oldest torch
-	$(OLDEST_TORCH)/bin/python -m pytest -q tests/parity tests/resume tests/integrations/test_compat.py
+	$(OLDEST_TORCH)/bin/python -m pytest -q $(WORDLESS) \
+		tests/parity tests/resume tests/integrations/test_compat.py
