@@ -23,7 +23,7 @@ from ._cuda import Cuda
 from ._device import DeviceStage, Link
 from ._device_choice import resolve_device
 from ._framework import TorchFramework, TorchGenerator, distributed_rank, seed_datapipe
-from ._hugging_face import with_exact_state
+from ._hugging_face import without_lossy_state
 from ._lightning import LightningStates
 from ._pin import pin_stage
 
@@ -144,7 +144,7 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
         rank, world_size = framework.rank_and_world_size()
         index_sampler, batched = _compat.index_sampler(self), _compat.is_batched(self)
         job = Job(
-            dataset=with_exact_state(self.dataset, skip_errors=self.on_error == "skip"),
+            dataset=without_lossy_state(self.dataset),
             iterable=isinstance(self.dataset, IterableDataset),
             batched=batched,
             batch_size=self.batch_size,
