@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
 from .._worker.rng import snapshot_all
@@ -83,7 +83,7 @@ def epoch_sampler(index_sampler: Any) -> Any:
 
 def _setup(recipe: Recipe) -> dict[str, Any]:
     job = recipe.job
-    sized = not job.iterable and hasattr(job.dataset, "__len__")
+    sized = not job.iterable and isinstance(job.dataset, Sized)
     return {
         "iterable": job.iterable,
         "dataset length": len(job.dataset) if sized else None,

@@ -40,4 +40,5 @@ class _Stateless:
         setattr(self._dataset, name, value)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._dataset)
+        rows: Iterator[Any] = iter(self._dataset)
+        return rows

@@ -1,5 +1,7 @@
 """Accelerate and the Hugging Face Trainer, after `enable()`."""
 
+import pickle
+
 import pytest
 import torch
 
@@ -41,6 +43,14 @@ def test_prepare_and_skip_give_the_stock_batches(source):
     assert_same(got, expected)
     assert_carried(loader.stats(), 12)
     assert_carried(rest.stats(), 4)
+
+
+@pytest.mark.parametrize("source", ["shuffled", "iterable"])
+def test_a_prepared_loader_can_be_pickled(source):
+    enable()
+    loader = pickle.loads(pickle.dumps(prepared(source, 1)[1]))
+    assert sorted(torch.cat(list(loader))[:, 0].tolist()) == list(range(12))
+    assert_carried(loader.stats(), 6)
 
 
 def test_options_survive_prepare_and_skip():
