@@ -58,8 +58,9 @@ static int to_address(PyObject *number, void *result) {
 PyObject *copy_in(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer slot;
     Py_ssize_t offset, size;
+    PyObject *owner;
     void *from;
-    if (!PyArg_ParseTuple(args, "w*nO&n", &slot, &offset, to_address, &from, &size))
+    if (!PyArg_ParseTuple(args, "w*n(OO&n)", &slot, &offset, &owner, to_address, &from, &size))
         return NULL;
     int status = check_range(offset, size, slot.len);
     if (status == 0) {
@@ -81,4 +82,13 @@ PyObject *copy_out(PyObject *Py_UNUSED(module), PyObject *args) {
         memcpy(to, (char *)slot.buf + offset, (size_t)size);
     PyBuffer_Release(&slot);
     return status < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+PyObject *bytes_at(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_ssize_t size;
+    void *from;
+    if (!PyArg_ParseTuple(args, "O&n", to_address, &from, &size) ||
+        check_range(0, size, PY_SSIZE_T_MAX) < 0)
+        return NULL;
+    return PyBytes_FromStringAndSize(from, size);
 }

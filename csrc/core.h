@@ -20,7 +20,7 @@ typedef struct Mapping {
 } Mapping;
 
 extern PyType_Spec mapping_spec, lease_spec;
-extern PyTypeObject *lease_type;
+extern PyTypeObject *mapping_type, *lease_type;
 
 /* mapping.c */
 int mapping_init_module(void);
@@ -37,10 +37,39 @@ int check_range(Py_ssize_t offset, Py_ssize_t size, Py_ssize_t total);
 void copy_row(char *to, const char *from, size_t size, size_t batch_size);
 void copy_finish(size_t batch_size);
 PyObject *copy_in(PyObject *module, PyObject *args);
+PyObject *bytes_at(PyObject *module, PyObject *args);
 PyObject *copy_out(PyObject *module, PyObject *args);
 
+/* attributes.c */
+typedef enum {
+    DTYPE,
+    METADATA,
+    SHAPE,
+    NBYTES,
+    IS_CPU,
+    REQUIRES_GRAD,
+    IS_CONTIGUOUS,
+    IS_CONJ,
+    IS_NEG,
+    DATA_PTR,
+    STRIDE,
+    WRITE,
+    SOURCE,
+    ATTRIBUTES
+} Attribute;
+int attributes_init_module(void);
+PyObject *get(PyObject *object, Attribute name);
+PyObject *call(PyObject *object, Attribute name);
+bool is(PyObject *value, PyObject *expected); /* consumes `value`, which may be NULL */
+/* NULL, perhaps with an exception, unless the bytes there are all that there is to the tensor. */
+const char *tensor_elements(PyObject *tensor);
+int clear_ordinary_error(void); /* -1 if the error is an interrupt, which stays set */
+
+/* plan.c and build.c */
+PyObject *plan_plain(PyObject *module, PyObject *args);
+PyObject *build_plain(PyObject *module, PyObject *args);
+
 /* stack.c */
-int stack_init_module(void);
 PyObject *stack_arrays(PyObject *module, PyObject *args);
 PyObject *stack_tensors(PyObject *module, PyObject *args);
 

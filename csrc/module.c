@@ -1,9 +1,11 @@
 /* The module table. Each function is documented in shmloader/_core.pyi. */
 #include "core.h"
 
-PyTypeObject *lease_type;
+PyTypeObject *mapping_type, *lease_type;
 
 static PyMethodDef functions[] = {
+    {"build_plain", build_plain, METH_VARARGS, NULL},
+    {"bytes_at", bytes_at, METH_VARARGS, NULL},
     {"copy_in", copy_in, METH_VARARGS, NULL},
     {"copy_out", copy_out, METH_VARARGS, NULL},
     {"count_mappings", count_mappings, METH_NOARGS, NULL},
@@ -11,6 +13,7 @@ static PyMethodDef functions[] = {
     {"fetch_samples", fetch_samples, METH_VARARGS, NULL},
     {"keep_freed_memory", keep_freed_memory, METH_NOARGS, NULL},
     {"leave_slots", leave_slots, METH_O, NULL},
+    {"plan_plain", plan_plain, METH_VARARGS, NULL},
     {"stack_arrays", stack_arrays, METH_VARARGS, NULL},
     {"stack_tensors", stack_tensors, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
@@ -25,16 +28,15 @@ static struct PyModuleDef definition = {
 };
 
 PyMODINIT_FUNC PyInit__core(void) {
-    if (mapping_init_module() < 0 || stack_init_module() < 0)
+    if (mapping_init_module() < 0 || attributes_init_module() < 0)
         return NULL;
     lease_type = (PyTypeObject *)PyType_FromSpec(&lease_spec);
     if (!lease_type)
         return NULL;
-    PyObject *mapping_type = PyType_FromSpec(&mapping_spec);
+    mapping_type = (PyTypeObject *)PyType_FromSpec(&mapping_spec);
     PyObject *module = mapping_type ? PyModule_Create(&definition) : NULL;
-    if (module && (PyModule_AddObjectRef(module, "Mapping", mapping_type) < 0 ||
+    if (module && (PyModule_AddObjectRef(module, "Mapping", (PyObject *)mapping_type) < 0 ||
                    PyModule_AddObjectRef(module, "Lease", (PyObject *)lease_type) < 0))
         Py_CLEAR(module);
-    Py_XDECREF(mapping_type);
     return module;
 }

@@ -1,47 +1,30 @@
 /* The per-sample loop of default collation: check each sample, and copy it to its row.
  *
  * Anything irregular makes the answer False, and the caller takes a slower way that knows how to
- * convert it or what to raise. Tensors are read through their Python attributes, so that one
- * binary serves every version of torch. */
+ * convert it or what to raise. */
 #include "core.h"
 
 #include <string.h>
 
-enum { DTYPE, SHAPE, NBYTES, IS_CPU, REQUIRES_GRAD, IS_CONTIGUOUS, IS_CONJ, IS_NEG, DATA_PTR, END };
-static PyObject *names[END];
-
-int stack_init_module(void) {
-    static const char *const text[END] = {"dtype",   "shape",         "nbytes",
-                                          "is_cpu",  "requires_grad", "is_contiguous",
-                                          "is_conj", "is_neg",        "data_ptr"};
-    for (int i = 0; i < END; i++)
-        if (!(names[i] = PyUnicode_InternFromString(text[i])))
-            return -1;
-    return 0;
-}
+/* How a numpy array begins, in the binary interface of numpy 1 and 2. Asking each sample for a
+ * buffer would take ten times as long as copying a short row. */
+typedef struct {
+    PyObject ob_base;
+    char *data;
+    int dimensions;
+    Py_ssize_t *shape, *strides;
+    PyObject *base, *dtype;
+} Array;
 
 typedef struct {
     PyObject *dtype, *shape; /* of the first sample */
     size_t row_size, batch_size;
+    const Array *first; /* set once it has proved to be laid out as above */
 } Rows;
 
-typedef bool (*RowWriter)(char *to, PyObject *sample, const Rows *rows);
+typedef bool (*RowWriter)(char *to, PyObject *sample, Rows *rows);
 
-static PyObject *get(PyObject *sample, int name) {
-    return PyObject_GetAttr(sample, names[name]);
-}
-
-static PyObject *call(PyObject *sample, int name) {
-    return PyObject_CallMethodObjArgs(sample, names[name], NULL);
-}
-
-/* Both of these consume `value`, which is NULL after an error. */
-static bool is(PyObject *value, PyObject *expected) {
-    bool same = value == expected;
-    Py_XDECREF(value);
-    return same;
-}
-
+/* Consumes `value`, which is NULL after an error. */
 static bool equals(PyObject *value, PyObject *expected) {
     bool same = value && PyObject_RichCompareBool(value, expected, Py_EQ) == 1;
     Py_XDECREF(value);
@@ -57,7 +40,29 @@ static bool has_shape(const Py_buffer *view, PyObject *shape) {
     return true;
 }
 
-static bool write_array(char *to, PyObject *sample, const Rows *rows) {
+static bool is_numpy_array(PyObject *sample, const Py_buffer *view, const Rows *rows) {
+    PyObject *size = PyObject_GetAttrString((PyObject *)Py_TYPE(sample), "__basicsize__");
+    bool large_enough = size && PyLong_AsSsize_t(size) >= (Py_ssize_t)sizeof(Array);
+    Py_XDECREF(size);
+    const Array *array = (const Array *)sample;
+    return large_enough && array->data == view->buf && array->dimensions == view->ndim &&
+           array->dtype == rows->dtype;
+}
+
+static bool is_laid_out_alike(const Array *array, const Array *first) {
+    if (array->dtype != first->dtype || array->dimensions != first->dimensions)
+        return false;
+    for (int i = 0; i < first->dimensions; i++)
+        if (array->shape[i] != first->shape[i] || array->strides[i] != first->strides[i])
+            return false;
+    return true;
+}
+
+static bool write_array(char *to, PyObject *sample, Rows *rows) {
+    if (rows->first && is_laid_out_alike((const Array *)sample, rows->first)) {
+        copy_row(to, ((const Array *)sample)->data, rows->row_size, rows->batch_size);
+        return true;
+    }
     Py_buffer view;
     if (!equals(get(sample, DTYPE), rows->dtype) ||
         PyObject_GetBuffer(sample, &view, PyBUF_C_CONTIGUOUS) < 0)
@@ -65,19 +70,16 @@ static bool write_array(char *to, PyObject *sample, const Rows *rows) {
     bool fits = (size_t)view.len == rows->row_size && has_shape(&view, rows->shape);
     if (fits)
         copy_row(to, view.buf, rows->row_size, rows->batch_size);
+    if (fits && !rows->first && is_numpy_array(sample, &view, rows))
+        rows->first = (const Array *)sample;
     PyBuffer_Release(&view);
-    return fits;
+    return fits && !PyErr_Occurred();
 }
 
-static bool write_tensor(char *to, PyObject *sample, const Rows *rows) {
-    if (!is(get(sample, DTYPE), rows->dtype) || !equals(get(sample, SHAPE), rows->shape) ||
-        !is(get(sample, IS_CPU), Py_True) || !is(get(sample, REQUIRES_GRAD), Py_False) ||
-        !is(call(sample, IS_CONTIGUOUS), Py_True) || !is(call(sample, IS_CONJ), Py_False) ||
-        !is(call(sample, IS_NEG), Py_False))
+static bool write_tensor(char *to, PyObject *sample, Rows *rows) {
+    if (!is(get(sample, DTYPE), rows->dtype) || !equals(get(sample, SHAPE), rows->shape))
         return false;
-    PyObject *number = call(sample, DATA_PTR);
-    const char *from = number ? PyLong_AsVoidPtr(number) : NULL;
-    Py_XDECREF(number);
+    const char *from = tensor_elements(sample);
     if (from)
         copy_row(to, from, rows->row_size, rows->batch_size);
     return from != NULL;
@@ -100,7 +102,7 @@ static int write_rows(Py_buffer *slot, Py_ssize_t offset, PyObject *samples, Row
     if (check_range(offset, row_size * count, slot->len) < 0)
         return -1;
 
-    Rows rows = {get(first, DTYPE), NULL, (size_t)row_size, (size_t)(row_size * count)};
+    Rows rows = {get(first, DTYPE), NULL, (size_t)row_size, (size_t)(row_size * count), NULL};
     rows.shape = rows.dtype ? get(first, SHAPE) : NULL;
     bool regular = rows.shape && PyTuple_Check(rows.shape);
     for (Py_ssize_t i = 0; regular && i < count; i++) {
@@ -111,13 +113,7 @@ static int write_rows(Py_buffer *slot, Py_ssize_t offset, PyObject *samples, Row
     copy_finish(rows.batch_size);
     Py_XDECREF(rows.dtype);
     Py_XDECREF(rows.shape);
-    if (PyErr_Occurred()) {
-        if (!PyErr_ExceptionMatches(PyExc_Exception))
-            return -1;
-        PyErr_Clear();
-        return 0;
-    }
-    return regular;
+    return PyErr_Occurred() ? clear_ordinary_error() : regular;
 }
 
 static PyObject *stack(PyObject *args, RowWriter write) {

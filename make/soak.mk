@@ -3,7 +3,7 @@
 
 SANITIZED := build/sanitized
 SANITIZERS := -g -fsanitize=address,undefined -fno-sanitize-recover=all
-SANITIZED_TESTS := tests/unit/test_core.py tests/unit/test_shared_list.py \
+SANITIZED_TESTS := tests/unit/test_core.py tests/unit/test_plain.py tests/unit/test_shared_list.py \
 	tests/parity/test_values.py tests/timeseries/test_windows.py
 
 soak: sanitize test-images-sanitized

@@ -42,11 +42,29 @@ def count_mappings() -> int:
 def leave_slots(kept: tuple[Mapping, ...], /) -> None:
     """In a forked child: make leased slots copy-on-write, and unmap the rest except `kept`."""
 
-def copy_in(slot: Any, offset: int, address: int, size: int, /) -> None:
-    """Copy into the buffer `slot`. The caller vouches for `size` bytes at `address`."""
+def copy_in(slot: Any, offset: int, source: tuple[Any, int, int], /) -> None:
+    """Copy into the buffer `slot`. `source` is an owner, and the address and size of its bytes."""
 
 def copy_out(slot: Any, offset: int, address: int, size: int, /) -> None:
     """Copy out of the buffer `slot`. The caller vouches for `size` bytes at `address`."""
+
+def bytes_at(address: int, size: int, /) -> bytes:
+    """The caller vouches for them."""
+
+def plan_plain(
+    batch: Any,
+    writes: list[Any],
+    array: type,
+    tensor: type | None,
+    pending: type,
+    codes: dict[Any, int],
+    copy_in: Any,
+    /,
+) -> tuple[Any, int, int, int] | None:
+    """The skeleton, size, and counts of small and large leaves; None unless the batch is plain."""
+
+def build_plain(skeleton: Any, slot: Any, lease: bool, array: type, kinds: Any, /) -> Any:
+    """The batch again: views of `slot` where `lease` allows and it pays, else copies."""
 
 def stack_arrays(slot: Any, offset: int, samples: Sequence[Any], /) -> bool:
     """Write arrays end to end. False unless all are contiguous, of one type, dtype and shape."""

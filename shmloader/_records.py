@@ -43,7 +43,9 @@ class Encoder:
     def __init__(self) -> None:
         self._file = io.BytesIO()
         self._plain = _PlainPickler(self._file, pickle.HIGHEST_PROTOCOL)
-        self._codec = active_framework().codec(by_value=True)
+        framework = active_framework()
+        self._codec = framework.codec(by_value=True)
+        self._with_torch = type(framework) is not Framework
 
     def encode(self, item: Any, name: str) -> Record:
         self._file.seek(0)
@@ -54,7 +56,9 @@ class Encoder:
             return self._file.getvalue(), None
         except (_NotPlain, RecursionError):
             layout, arrays = self._codec.dumps(item, name)
-        return _TAG + pickle.dumps((layout, len(arrays))), np.frombuffer(arrays, np.uint8)
+        return _TAG + pickle.dumps((layout, len(arrays), self._with_torch)), np.frombuffer(
+            arrays, np.uint8
+        )
 
 
 class Builder:
@@ -91,11 +95,10 @@ def read(data: SharedBytes, offset: int) -> Any:
     view = data.view
     if view[offset] != _TAG[0]:
         return pickle.loads(view[offset:])
-    (skeleton, tables), size = pickle.loads(view[offset + 9 :])
+    layout, size, with_torch = pickle.loads(view[offset + 9 :])
     start = offset + 8 + int.from_bytes(view[offset + 1 : offset + 9], "little")
     start += -start % _alignment(size)
-    has_tensors = any(tables[1:])
-    layout, codec = (skeleton, tables if has_tensors else tables[:1]), _codec(has_tensors)
+    codec = _codec(with_torch)
     if size >= _MAP_FROM_BYTES and _core.count_mappings() < _MAX_MAPPINGS:
         # Private to this one item, so that writing to it changes nothing else.
         return codec.decode(layout, _core.Mapping(data.fd, size, "copy", start), lease=True)
@@ -107,5 +110,5 @@ def _alignment(size: int) -> int:
 
 
 @functools.cache
-def _codec(has_tensors: bool) -> Codec:
-    return (torch_framework() if has_tensors else Framework()).codec()
+def _codec(with_torch: bool) -> Codec:
+    return (torch_framework() if with_torch else Framework()).codec()

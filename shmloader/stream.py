@@ -11,6 +11,7 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
+from ._engine.courier import TimedOut
 from ._worker.dataset_state import keeps_state
 from ._worker.info import worker_info
 from .loader import Loader, _is_count
@@ -125,7 +126,7 @@ class Stream(Generic[T]):
         except Exception as error:
             # A generator that raised has ended, and going on would drop its shard in silence.
             # After a timeout or a warning, though, the batch is still to come.
-            if not isinstance(error, Warning) and not str(error).startswith("DataLoader timed out"):
+            if not isinstance(error, Warning | TimedOut):
                 self._start_over()
             raise
         if mark is not None and self._fingerprints is not None:

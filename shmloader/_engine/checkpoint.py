@@ -18,15 +18,14 @@ _PLAIN = {int, str}
 
 
 def capture(recipe: Recipe, progress: Progress | None) -> dict[str, Any]:
-    if progress and progress.torn:
-        raise RuntimeError("the loader was interrupted within a step, and has no exact state")
+    rng = progress.rng_before_step if progress and progress.before_step else None
     return {
         "format": FORMAT,
         "version": VERSION,
         "setup": _setup(recipe),
         "rank": recipe.job.rank,
         "world_size": recipe.job.world_size,
-        "rng": snapshot_all(recipe.generators),
+        "rng": list(rng or snapshot_all(recipe.generators)),
         "epoch": _capture_epoch(progress) if progress else None,
     }
 
@@ -70,6 +69,7 @@ def worker_record(stored: Mapping[str, Any]) -> WorkerRecord:
         dataset_state=None if state is None else pickle.dumps(state),
         done=stored["done"],
         ended=stored["ended"],
+        abandoned=stored["abandoned"],
     )
 
 
@@ -97,22 +97,20 @@ def _setup(recipe: Recipe) -> dict[str, Any]:
 
 
 def _capture_epoch(progress: Progress) -> dict[str, Any]:
-    draws, pending = progress.draws, list(progress.schedule.pending)
-    if progress.fetcher:
-        progress.workers[0].dataset_state = progress.fetcher.dataset_state()
-    sampler = pending[0].sampler_state if pending else draws.sampler_state
+    draws, position = progress.draws, progress.position()
+    pending = position.pending
+    sampler = pending[0].sampler_state if pending else position.sampler_state
     return {
-        "finished": progress.finished,
-        "delivered": progress.delivered,
+        "finished": progress.finished and not progress.before_step,
+        "delivered": position.delivered,
         "fresh": progress.fresh,
         "base_seed": progress.base_seed,
         "opening_rng": list(draws.opening_rng),
-        "first_draw_rng": draws.first_draw_rng and list(draws.first_draw_rng),
-        "first": draws.first,
-        "drawn": draws.count,
-        "exhausted": draws.exhausted,
-        "cursor": progress.schedule.cursor,
-        "active": list(progress.schedule.active),
+        "random_draws": [[at, list(rng)] for at, rng in draws.random_draws if at < position.drawn],
+        "checksum": position.checksum,
+        "drawn": position.drawn,
+        "exhausted": position.exhausted,
+        "cursor": position.cursor,
         "pending": [[ticket.position, ticket.worker, _plain(ticket.indices)] for ticket in pending],
         "sampler": sampler and {"at": sampler[0], "state": pickle.loads(sampler[1])},
         "sampler_epoch": progress.sampler_epoch,
@@ -123,8 +121,9 @@ def _capture_epoch(progress: Progress) -> dict[str, Any]:
                 "dataset": record.dataset_state and pickle.loads(record.dataset_state),
                 "done": record.done,
                 "ended": record.ended,
+                "abandoned": record.abandoned,
             }
-            for record in progress.workers
+            for record in position.workers
         ],
     }
 

@@ -20,6 +20,10 @@ from .stats import Counters
 _IDLE_SECONDS = 0.05  # how often an idle stage may let go of slots that it has finished with
 
 
+class TimedOut(RuntimeError):
+    """The batch is late, and may still come."""
+
+
 class Courier:
     def __init__(self, crew: Crew, counters: Counters, timeout: float) -> None:
         self._crew, self._counters, self._timeout = crew, counters, timeout
@@ -51,7 +55,7 @@ class Courier:
                     left = deadline - now
                     if left <= 0:
                         stuck = crew.describe_stuck(waiting())
-                        raise RuntimeError(f"DataLoader timed out after {timeout} seconds. {stuck}")
+                        raise TimedOut(f"DataLoader timed out after {timeout} seconds. {stuck}")
                 self._wait(left)
         except BaseException:
             crew.suspect = True

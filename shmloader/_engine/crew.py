@@ -262,7 +262,8 @@ class Crew:
         for message, body in lane.process.channel.receive():
             kind = message[0]
             if kind == messages.REPLY:
-                ticket = lane.receive(Reply._make(message[1:]), body)
+                reply = tuple.__new__(Reply, message)
+                ticket = lane.receive(reply, body)
                 self.replies += 1
                 self._unanswered[ticket.epoch] -= 1
                 if ticket.abandoned:

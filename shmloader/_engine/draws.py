@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
+from .._wire.messages import RngState
 from .._worker.dataset_state import keeps_state
 from .._worker.fetch import plain_index
 from .._worker.rng import snapshot_all
@@ -15,6 +16,10 @@ from .schedule import Ticket
 
 # A sampler's state is kept before each draw, or before every n-th if it has n of these.
 _STATE_BYTES_PER_DRAW = 1024
+# Each takes up to 10 KB of a checkpoint.
+MAX_RANDOM_DRAWS = 128
+# Their samplers use the global generators in an epoch's first draw alone.
+_KNOWN_PACKAGES = ("torch.utils.data.", "shmloader.")
 
 
 def stateful_sampler(index_sampler: Any) -> Any:
@@ -27,12 +32,19 @@ def stateful_sampler(index_sampler: Any) -> Any:
     return None
 
 
-def fingerprint(indices: Any) -> int:
+def _is_known(sampler: Any) -> bool:
+    inner = getattr(sampler, "sampler", None)
+    known = type(sampler).__module__.startswith(_KNOWN_PACKAGES) or type(sampler) in (list, range)
+    return known and (inner is None or _is_known(inner))
+
+
+def _fingerprint(indices: Any, so_far: int) -> int:
     listed = indices if isinstance(indices, list | tuple) else [indices]
-    plain = [plain_index(index) for index in listed]
-    # Other objects' text may hold their addresses, which differ between runs.
-    kept = [p for p, index in zip(plain, listed, strict=True) if type(p) is int or p is index]
-    return zlib.crc32(repr(kept).encode())
+    if set(map(type, listed)) != {int}:
+        # Other objects' text may hold their addresses, which differ between runs.
+        pairs = ((plain_index(index), index) for index in listed)
+        listed = [plain for plain, index in pairs if type(plain) is int or plain is index]
+    return zlib.crc32(repr(list(listed)).encode(), so_far)
 
 
 class Draws:
@@ -46,13 +58,17 @@ class Draws:
         self._next_state_at = 0
         if hasattr(self._sampler, "_begin_pass"):
             self._sampler._begin_pass()  # or its state would still be an abandoned pass's
-        self.note_sampler_state()
+        self._note_sampler_state()
         self.opening_rng = snapshot_all(recipe.generators)
-        self.first_draw_rng: list[bytes] | None = None
-        self.first: int | None = None  # a fingerprint of the first draw
+        # The trainer draws between the sampler's draws, so a replay needs the generators as they
+        # were before each draw that used them.
+        self.random_draws: list[tuple[int, RngState]] = []
+        self.checksum = 0  # of the draws that were watched: the first, or all
+        self._watch_all = self._sampler is None and not _is_known(recipe.index_sampler)
         opening = recipe.open_epoch(fresh)
         self.base_seed, self.shared_seed = opening.base_seed, opening.shared_seed
         self._indices: Iterator[Any] | None = opening.indices
+        self._iterable = recipe.job.iterable
         # After loading the state of a finished pass, some samplers first yield its empty rest.
         self._retry_if_empty = retry_if_empty and self._sampler is not None
 
@@ -65,38 +81,55 @@ class Draws:
             self._next_state_at = count + 1
 
     def next(self) -> Ticket | None:
+        count, state = self.count, self.sampler_state
         if self.exhausted or self._indices is None:
             return None
-        if self._recipe.job.iterable:
-            self.count += 1
-            return Ticket(self.count - 1, None, None)
-        if self.count == 0:
-            self.first_draw_rng = snapshot_all(self._recipe.generators)
-        state = self.sampler_state
         try:
-            indices = next(self._indices)
+            if self._iterable:
+                indices: Any = None
+            elif count and not self._watch_all:
+                indices = next(self._indices)
+            else:
+                indices = self._watched_draw(self._indices)
         except StopIteration:
-            if self._retry_if_empty:
+            if self._retry_if_empty and not count:
                 self._retry_if_empty = False
                 self._indices = iter(self._recipe.index_sampler)
                 return self.next()
             self.exhausted = True
-            self.note_sampler_state()
+            self._note_sampler_state()
             return None
         if type(indices) is list:
             indices = indices.copy()  # some samplers refill one list
-        if self.count == 0:
-            self.first = fingerprint(indices)
-            self._retry_if_empty = False
-        self.count += 1
+        self.count = count + 1
         if self._sampler is not None:
             inner = self._sampler is not self._recipe.index_sampler
             # A short batch has run the sampler out, and its state may be the next epoch's by now.
             self.exhausted = inner and len(indices) < self._recipe.index_sampler.batch_size
-            self.note_sampler_state()
-        return Ticket(self.count - 1, indices, state)
+            self._note_sampler_state()
+        return Ticket(count, indices, state)
 
-    def note_sampler_state(self) -> None:
+    def close(self) -> None:
+        """Let go of the sampler's iterator, which may hold a whole permutation."""
+        self._indices = None
+
+    def _watched_draw(self, source: Iterator[Any]) -> Any:
+        recipe = self._recipe
+        if len(self.random_draws) >= MAX_RANDOM_DRAWS:
+            indices = next(source)
+        else:
+            before = snapshot_all(recipe.generators)
+            indices = next(source)
+            after = snapshot_all(recipe.generators)
+            # Nothing else draws from the loader's own generators within an epoch.
+            first = recipe.own_generators if self.count else 0
+            if after[first:] != before[first:]:
+                used = (None if new == old else old for old, new in zip(before, after, strict=True))
+                self.random_draws.append((self.count, tuple(used)))
+        self.checksum = _fingerprint(indices, self.checksum)
+        return indices
+
+    def _note_sampler_state(self) -> None:
         if self._sampler is None or (self.count < self._next_state_at and not self.exhausted):
             return
         try:
@@ -107,7 +140,3 @@ class Draws:
             return
         self.sampler_state = self.count, state
         self._next_state_at = self.count + len(state) // _STATE_BYTES_PER_DRAW
-
-    def close(self) -> None:
-        """Let go of the sampler's iterator, which may hold a whole permutation."""
-        self._indices = None

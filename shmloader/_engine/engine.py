@@ -13,7 +13,7 @@ from .._memory.limits import memory_ceiling
 from .._memory.pool import Pool
 from .._worker.job import Start
 from .._worker.rng import restore_all
-from . import checkpoint, resume
+from . import checkpoint, resume, rewinding
 from .courier import Courier
 from .crew import Crew
 from .in_process import InProcessIterator
@@ -35,7 +35,9 @@ class Engine:
         self._crews: weakref.WeakSet[Crew] = weakref.WeakSet()
         self._progress: Progress | None = None
         self._loaded: dict[str, Any] | None = None
+        self._loaded_at = 0
         self._sampler_was_loaded = False
+        self._dataset_awaits_state = False  # without workers: the one in the last record
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled or deep-copied loader starts with no workers and no history."""
@@ -46,12 +48,12 @@ class Engine:
         with self._opening:
             state = self._loaded
             if state is None:
-                iterator = self._start(self._next_epoch(recipe), [])
+                iterator = self._start(self._next_epoch(recipe), [], None)
             else:
                 checkpoint.check(state, recipe)
                 self.release_workers()
-                progress, tickets = resume.resume(state, recipe)
-                iterator = self._start(progress, tickets, state)
+                self._dataset_awaits_state = True
+                iterator = self._start(*resume.resume(state, recipe, self._loaded_at))
                 self._loaded = None
             return iterator
 
@@ -65,11 +67,12 @@ class Engine:
         self._forget_parents()
         if isinstance(state, Mapping) and not state:
             self._loaded = self._progress = None
+            self._dataset_awaits_state = False
             return
         checkpoint.check(state, recipe)
         loaded = copy.deepcopy(dict(state))
         resume.load_sampler(copy.deepcopy(loaded), recipe)
-        self._loaded = loaded
+        self._loaded, self._loaded_at = loaded, rewinding.now()
 
     def stats(self) -> dict[str, Any]:
         self._forget_parents()
@@ -113,23 +116,23 @@ class Engine:
             waiter.wait_until(lambda: all(ticket.reply for ticket in left), lambda: left)
             left = []
         if crew and not crew.error and not left:
-            records = [WorkerRecord(w.rng, w.rng, w.dataset_state) for w in crew.lanes]
+            records = [
+                WorkerRecord(w.rng, w.rng, w.dataset_state, abandoned=w.mid_pass)
+                for w in crew.lanes
+            ]
             return resume.new_epoch(recipe, records, crew.base_seed, after_load=after_load)
         if crew:
             crew.close("its workers were stuck or interrupted, and have been replaced")
             self._persistent = None
         last = self._progress
-        if last and not recipe.job.num_workers and last.workers[0].ended and not last.fetcher:
-            # The dataset has not yet been given the state with which it finished the stored epoch.
-            records = [resume.carried_over(last.workers[0])]
-            return resume.new_epoch(recipe, records, after_load=after_load)
+        if last and not recipe.job.num_workers and not last.recipe.job.num_workers:
+            return resume.new_epoch(recipe, [last.workers[0].next_epoch()], after_load=after_load)
         return resume.new_epoch(recipe, after_load=after_load)
 
     def _start(
-        self, progress: Progress, tickets: list[Ticket], state: Mapping[str, Any] | None = None
+        self, progress: Progress, tickets: list[Ticket], rng: list[bytes] | None
     ) -> EpochIterator:
         recipe = progress.recipe
-        rng = state["rng"] if state and progress.resumed and resume.is_own(state, recipe) else None
         self._sampler_was_loaded = progress.resumed and progress.draws.exhausted
         iterator: EpochIterator
         if recipe.job.num_workers:
@@ -137,7 +140,9 @@ class Engine:
             handle = self._persistent or self._hire(progress)
             iterator = WorkerIterator(progress, self._counters, handle, tickets)
         else:
-            iterator = InProcessIterator(progress, self._counters)
+            load_state = self._dataset_awaits_state
+            iterator = InProcessIterator(progress, self._counters, load_state=load_state)
+            self._dataset_awaits_state &= progress.workers[0].ended
             restore_all(recipe.generators, rng)
         self._progress = progress
         return iterator
@@ -154,6 +159,8 @@ class Engine:
         ]
         handle = CrewHandle(Crew(recipe, self._pool, self._counters, starts))
         self._crews.add(handle.crew)
+        for lane, record in zip(handle.crew.lanes, progress.workers, strict=True):
+            lane.mid_pass = record.next_epoch().abandoned
         if recipe.persistent:
             self._persistent = handle
         return handle

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Callable
 from functools import partial
 from time import perf_counter
 from typing import Any, NoReturn
 
-from .._wire import messages
 from .._wire.failure import Failure
-from .._wire.messages import Begin
+from .._wire.messages import BATCH, EXHAUSTED, FAILED, Begin, Reply
 from .courier import Courier, StagingCourier
 from .crew import Crew
 from .lane import Lane
@@ -56,7 +54,7 @@ class EpochIterator:
             while self._held is NOTHING:
                 if progress.finished:
                     raise StopIteration
-                if progress.torn:
+                if progress.before_step:
                     raise RuntimeError(
                         "this iterator was interrupted while it handed over a batch, and cannot "
                         "go on. The loader is unharmed: iterate over it again."
@@ -95,9 +93,9 @@ class WorkerIterator(EpochIterator):
         else:
             self._courier = Courier(crew, counters, recipe.timeout)
         self._open = True
+        self._iterable = recipe.job.iterable
         self._find_ready = partial(schedule.next_ready, self._courier.is_ready)
         for ticket in resumed:
-            self._pack(ticket)
             self._submit(ticket, ticket.worker)
         self._fill()
 
@@ -129,25 +127,20 @@ class WorkerIterator(EpochIterator):
         return Begin(epoch, shared_seed, record.done, record.ended, record.start_rng)
 
     def _fill(self) -> None:
-        while self._schedule.has_room() and (ticket := self._draw()):
+        while self._schedule.has_room() and (ticket := self._progress.draws.next()):
             self._submit(ticket)
 
     def _submit(self, ticket: Ticket, worker: int | None = None) -> None:
+        self._pack(ticket)
         self._schedule.add(ticket, worker)
         self._crew.submit(ticket)
         self._courier.expect(ticket)
-
-    def _draw(self) -> Ticket | None:
-        ticket = self._progress.draws.next()
-        if ticket:
-            self._pack(ticket)
-        return ticket
 
     def _pack(self, ticket: Ticket) -> None:
         ticket.epoch, indices = self._epoch, ticket.indices
         kind = type(indices)
         if (kind is list and set(map(type, indices)) == _INTS) or kind is int or indices is None:
-            ticket.packed = pickle.dumps(indices, pickle.HIGHEST_PROTOCOL)
+            ticket.packed = indices
         else:
             ticket.packed = self._crew.codec.dumps(indices, "sampler's output")
 
@@ -160,25 +153,25 @@ class WorkerIterator(EpochIterator):
                 self._closing()()
                 return NOTHING
         ticket = self._find_ready() or self._courier.wait_until(self._find_ready, self._awaited)
-        while crew.notices:
-            self._warnings.append(crew.notices.popleft())
         reply = ticket.reply
         assert reply is not None
+        outcome = reply.outcome
 
-        progress.torn = True
-        ended = reply.outcome == messages.EXHAUSTED
-        if ended:
+        progress.before_step = progress.position_now()
+        if outcome == EXHAUSTED:
             schedule.active[ticket.worker] = False
         try:
-            successor = self._draw() if True in schedule.active else None
+            if successor := progress.draws.next() if True in schedule.active else None:
+                self._pack(successor)
         except Exception:
-            progress.torn = False  # the sampler's own error; the batch waits for the next call
+            progress.before_step = None  # the sampler's error; the batch waits for the next call
             raise
         batch, error = NOTHING, None
         try:
-            if reply.outcome == messages.BATCH:
+            if outcome == BATCH:
                 batch = self._courier.collect(ticket)
-            elif reply.outcome == messages.FAILED:
+                progress.delivered += 1
+            elif outcome == FAILED:
                 error = Failure(*reply.payload).rebuild()
         except Exception as caught:
             error = caught
@@ -188,23 +181,33 @@ class WorkerIterator(EpochIterator):
         crew.release(ticket, successor)
         if successor:
             self._courier.expect(successor)
-
-        record = progress.workers[ticket.worker]
-        record.rng, record.dataset_state = ticket.rng, reply.dataset_state
-        record.done += 1
-        record.ended = ended or reply.ended
-        progress.delivered += batch is not NOTHING
         self._counters.add_work(reply.seconds)
-        if reply.skipped:
-            notice = progress.note_skipped(self._counters, reply.skipped, all=batch is NOTHING)
-            self._warnings.append(notice)
-        progress.torn = False
+        rng_moved = ticket.rng is not progress.workers[ticket.worker].rng
+        if rng_moved or self._iterable or reply.skipped or crew.notices:
+            self._record(ticket, reply)
+        progress.before_step = None
         if error:
             try:
                 raise error
             finally:
                 error = None  # or the traceback's frame would keep this iterator's workers alive
         return batch
+
+    def _record(self, ticket: Ticket, reply: Reply) -> None:
+        progress, record = self._progress, self._progress.workers[ticket.worker]
+        progress.update(
+            ticket.worker,
+            rng=ticket.rng,
+            dataset_state=reply.dataset_state,
+            done=record.done + self._iterable,
+            ended=reply.ended or reply.outcome == EXHAUSTED,
+        )
+        while self._crew.notices:
+            self._warnings.append(self._crew.notices.popleft())
+        if reply.skipped:
+            nothing_left = reply.outcome != BATCH
+            notice = progress.note_skipped(self._counters, reply.skipped, all=nothing_left)
+            self._warnings.append(notice)
 
     def _awaited(self) -> list[Ticket]:
         pending = list(self._schedule.pending)

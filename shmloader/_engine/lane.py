@@ -56,7 +56,8 @@ class Lane:
     def send(self, ticket: Ticket, grant: Grant) -> None:
         ticket.grant = grant
         self.sent.append(ticket)
-        self.tidy()
+        if self.ring.retired or self.ring.to_unmap:
+            self.tidy()
         slot = grant.slot.id if grant.slot else None
         self.process.send(
             (messages.TASK, ticket.number, ticket.epoch, slot, grant.allowance, ticket.packed)

@@ -3,23 +3,40 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._wire.messages import RngState
-from .._worker.fetch import MAX_FAILURES_IN_A_ROW, Fetcher
+from .._worker.fetch import MAX_FAILURES_IN_A_ROW
 from .draws import Draws
 from .recipe import Recipe
-from .schedule import Schedule
+from .schedule import Schedule, Ticket
 from .stats import Counters
 
 
-@dataclass(slots=True)
-class WorkerRecord:
+class WorkerRecord(NamedTuple):
     rng: RngState | None = None
     start_rng: RngState | None = None  # as the epoch began
     dataset_state: bytes | None = None
-    done: int = 0
+    done: int = 0  # tasks, counted for an iterable dataset alone
     ended: bool = False
+    abandoned: bool = False  # `dataset_state` is from the middle of an earlier epoch
+
+    def next_epoch(self) -> WorkerRecord:
+        abandoned = not self.ended if self.done else self.abandoned
+        return WorkerRecord(self.rng, self.rng, self.dataset_state, abandoned=abandoned)
+
+
+class Position(NamedTuple):
+    """All of an epoch that changes from step to step."""
+
+    delivered: int
+    workers: tuple[WorkerRecord, ...]
+    pending: tuple[Ticket, ...]
+    cursor: int
+    drawn: int
+    exhausted: bool
+    sampler_state: tuple[int, bytes] | None
+    checksum: int
 
 
 @dataclass(slots=True)
@@ -27,17 +44,41 @@ class Progress:
     recipe: Recipe
     draws: Draws
     schedule: Schedule
-    workers: list[WorkerRecord]  # without workers, one that stands for this process
+    workers: tuple[WorkerRecord, ...]  # without workers, one that stands for this process
     fresh: bool
     base_seed: int
     sampler_epoch: int | None
     delivered: int = 0
     finished: bool = False
     resumed: bool = False  # taken up in its middle, from a stored state
-    torn: bool = False  # interrupted half-way through a step
-    fetcher: Fetcher | None = None  # without workers; asked for its state only on demand
+    # Set while a step is under way, and left so by an interrupt. A signal or exception handler
+    # that takes a checkpoint gets the position from before the step.
+    before_step: tuple[Any, ...] | None = None
+    rng_before_step: list[bytes] | None = None  # without workers, the step draws from them
     failures_in_a_row: int = 0
     last_skip: dict[str, Any] | None = None
+
+    def position_now(self) -> tuple[Any, ...]:
+        """The fields of a Position, as a plain tuple for speed."""
+        draws, schedule = self.draws, self.schedule
+        return (
+            self.delivered,
+            self.workers,
+            tuple(schedule.pending),
+            schedule.cursor,
+            draws.count,
+            draws.exhausted,
+            draws.sampler_state,
+            draws.checksum,
+        )
+
+    def position(self) -> Position:
+        return Position._make(self.before_step or self.position_now())
+
+    def update(self, worker: int, **changes: Any) -> None:
+        records = list(self.workers)
+        records[worker] = records[worker]._replace(**changes)
+        self.workers = tuple(records)
 
     def note_skipped(self, counters: Counters, skipped: list[dict[str, Any]], *, all: bool) -> str:
         self.failures_in_a_row = self.failures_in_a_row + len(skipped) if all else 0

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._worker.rng import restore_all
+from .._worker.dataset_state import is_hugging_face_stream
+from .._worker.rng import restore_all, snapshot_all
+from . import rewinding
 from .checkpoint import epoch_sampler, worker_record
-from .draws import Draws, stateful_sampler
+from .draws import MAX_RANDOM_DRAWS, Draws, stateful_sampler
 from .progress import Progress, WorkerRecord
 from .recipe import Recipe
 from .schedule import Schedule, Ticket
@@ -36,29 +38,44 @@ def new_epoch(
     fresh = base_seed is None
     draws = Draws(recipe, fresh=fresh, retry_if_empty=after_load)
     count = max(1, recipe.job.num_workers)
-    records = records or [WorkerRecord() for _ in range(count)]
+    workers = tuple(records or [WorkerRecord()] * count)
     schedule = Schedule(count, recipe.prefetch, in_order=recipe.in_order)
     seed = draws.base_seed if base_seed is None else base_seed
     assert seed is not None
     sampler = epoch_sampler(recipe.index_sampler)
     return Progress(
-        recipe, draws, schedule, records, fresh, seed, None if sampler is None else sampler.epoch
+        recipe, draws, schedule, workers, fresh, seed, None if sampler is None else sampler.epoch
     )
 
 
-def carried_over(record: WorkerRecord) -> WorkerRecord:
-    return WorkerRecord(record.rng, record.rng, record.dataset_state)
+def resume(
+    state: Mapping[str, Any], recipe: Recipe, loaded_at: int
+) -> tuple[Progress, list[Ticket], list[bytes] | None]:
+    """The epoch to run, its tasks that were drawn but not delivered, and the state to give the
+    generators once everything has been replayed."""
+    under_way, own = _is_under_way(state, recipe), _is_own(state, recipe)
+    rng = list(state["rng"]) if own else None
+    if rng and not rewinding.claim(state, loaded_at, within_epoch=under_way):
+        first_global = recipe.own_generators
+        rng[first_global:] = snapshot_all(recipe.generators[first_global:])
+    if under_way:
+        progress, tickets = _within_epoch(state, recipe, own=own)
+    else:
+        restore_all(recipe.generators, rng)
+        progress, tickets, rng = _after_epoch(state["epoch"] if own else None, recipe), [], None
+    in_doubt = any(r.abandoned and r.dataset_state and not r.done for r in progress.workers)
+    if in_doubt and not is_hugging_face_stream(recipe.job.dataset):
+        warn(
+            "shmloader takes the dataset up where an earlier epoch was abandoned. If its __iter__ "
+            "would have started from the beginning, this epoch lacks the samples before that."
+        )
+    return progress, tickets, rng
 
 
-def resume(state: Mapping[str, Any], recipe: Recipe) -> tuple[Progress, list[Ticket]]:
-    """The epoch to run, and the tasks that were drawn for it but not delivered.
-
-    The caller restores `state["rng"]` afterwards if `is_own` and the epoch is `resumed`.
-    """
-    epoch, own = state["epoch"], is_own(state, recipe)
-    if epoch is None or not _is_under_way(state, recipe):
-        return _after_finished(state, recipe), []
-
+def _within_epoch(
+    state: Mapping[str, Any], recipe: Recipe, *, own: bool
+) -> tuple[Progress, list[Ticket]]:
+    epoch = state["epoch"]
     records = [worker_record(stored) for stored in epoch["workers"]]
     if own:
         restore_all(recipe.generators, epoch["opening_rng"])
@@ -76,13 +93,10 @@ def resume(state: Mapping[str, Any], recipe: Recipe) -> tuple[Progress, list[Tic
         progress.draws.exhausted = epoch["exhausted"] and not epoch["pending"]
         return progress, []
     progress.schedule.cursor = epoch["cursor"]
-    if own:
-        progress.schedule.active = list(epoch["active"])
-        restore_all(recipe.generators, epoch["first_draw_rng"])
-    return progress, _replay_sampler(epoch, progress.draws, own=own)
+    return progress, _replay_sampler(epoch, progress, own=own)
 
 
-def is_own(state: Mapping[str, Any], recipe: Recipe) -> bool:
+def _is_own(state: Mapping[str, Any], recipe: Recipe) -> bool:
     return (state["rank"], state["world_size"]) == (recipe.job.rank, recipe.job.world_size)
 
 
@@ -104,47 +118,52 @@ def _is_under_way(state: Mapping[str, Any], recipe: Recipe) -> bool:
     return False
 
 
-def _after_finished(state: Mapping[str, Any], recipe: Recipe) -> Progress:
-    epoch = state["epoch"]
-    if not is_own(state, recipe):
-        return new_epoch(recipe, after_load=True)
-    restore_all(recipe.generators, state["rng"])
+def _after_epoch(epoch: Mapping[str, Any] | None, recipe: Recipe) -> Progress:
     if epoch is None or (recipe.job.num_workers and not recipe.persistent):
         return new_epoch(recipe, after_load=True)
-    records = [carried_over(worker_record(stored)) for stored in epoch["workers"]]
+    records = [worker_record(stored).next_epoch() for stored in epoch["workers"]]
     base_seed = epoch["base_seed"] if recipe.persistent else None
     return new_epoch(recipe, records, base_seed, after_load=True)
 
 
-def _replay_sampler(epoch: Mapping[str, Any], draws: Draws, *, own: bool) -> list[Ticket]:
+def _replay_sampler(epoch: Mapping[str, Any], progress: Progress, *, own: bool) -> list[Ticket]:
     """Draw indices, without loading them, up to where the stored run had drawn."""
-    if epoch["sampler"]:
-        draws.start_at(epoch["sampler"]["at"])
+    draws, start = progress.draws, epoch["sampler"]["at"] if epoch["sampler"] else 0
+    draws.start_at(start)
+    random_draws = dict(epoch["random_draws"]) if own else {}
     pending = {position: (worker, indices) for position, worker, indices in epoch["pending"]}
     tickets = []
     while draws.count < epoch["drawn"]:
+        restore_all(progress.recipe.generators, random_draws.get(draws.count))
         ticket = draws.next()
         if ticket is None:
             raise ValueError(
                 f"this state does not fit the loader: its sampler had yielded {epoch['drawn']} "
                 f"batches, and now ends after {draws.count}"
             )
-        if own and ticket.position == 0 and draws.first != epoch["first"]:
-            raise ValueError(
-                "this state does not fit the loader: the sampler now gives another order. Check "
-                "`shuffle` and the sampler's seed. A sampler with randomness of its own needs "
-                "state_dict() and load_state_dict() to be resumed."
-            )
         if ticket.position in pending:
             ticket.worker, indices = pending[ticket.position]
             if own and indices is not None:
-                # They differ if the sampler draws from a generator that the trainer uses too.
+                # They differ if the sampler's use of the global generators could not be replayed.
                 ticket.indices = indices
             tickets.append(ticket)
     if epoch["exhausted"] and not draws.exhausted:
-        if not epoch["sampler"] or epoch["sampler"]["at"] < epoch["drawn"]:
+        if start < epoch["drawn"] or not epoch["sampler"]:
             draws.next()  # a sampler may do something as it ends
         draws.exhausted = True
-    if draws.first is None and own:
-        draws.first, draws.first_draw_rng = epoch["first"], epoch["first_draw_rng"]
+    if own and not start and draws.checksum != epoch["checksum"]:
+        _report_other_order(gave_up=len(random_draws) >= MAX_RANDOM_DRAWS)
     return tickets
+
+
+def _report_other_order(*, gave_up: bool) -> None:
+    advice = "needs state_dict() and load_state_dict() to be resumed exactly"
+    if not gave_up:
+        raise ValueError(
+            "this state does not fit the loader: the sampler now gives another order. Check "
+            f"`shuffle` and the sampler's seed. A sampler with randomness of its own {advice}."
+        )
+    warn(
+        "shmloader could not replay the sampler's order, so this epoch may repeat and miss samples."
+        f" A sampler that uses global generators in over {MAX_RANDOM_DRAWS} draws {advice}."
+    )

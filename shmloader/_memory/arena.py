@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+# These three stand in csrc/plain.h too.
 # Enough for any vector unit, for JAX to alias, and for full-speed copies to a GPU.
 ALIGNMENT = 256
 # Up to here a private copy takes no longer than making a view, and a kept label pins no slot.
@@ -15,10 +16,12 @@ Writer = Callable[[Any, int, Any], object]  # buffer, offset, what to write
 
 
 class Arena:
+    __slots__ = ("large_leaves", "size", "small_leaves", "writes")
+
     def __init__(self) -> None:
         self.size = 0
         self.small_leaves = self.large_leaves = 0
-        self._writes: list[tuple[Writer, int, Any]] = []
+        self.writes: list[tuple[Writer, int, Any]] = []
 
     def place(self, size: int, write: Writer, value: Any) -> int:
         """Set `size` bytes aside for `value`, and return their offset."""
@@ -29,9 +32,9 @@ class Arena:
             offset = -(-self.size // ALIGNMENT) * ALIGNMENT
             self.large_leaves += 1
         self.size = offset + size
-        self._writes.append((write, offset, value))
+        self.writes.append((write, offset, value))
         return offset
 
     def write_to(self, buffer: Any) -> None:
-        for write, offset, value in self._writes:
+        for write, offset, value in self.writes:
             write(buffer, offset, value)

@@ -96,7 +96,7 @@ class Pool:
         reserved = max(0, min(wanted, self._room()))
         self._reserve(ring, reserved)
         allowance = _UNLIMITED if urgent and not self.strict else reserved
-        return Grant(ring.assign(), allowance, reserved)
+        return tuple.__new__(Grant, (ring.assign(), allowance, reserved))
 
     def cancel(self, ring: Ring, grant: Grant) -> None:
         """The task ended without a batch in shared memory."""

@@ -90,9 +90,10 @@ class Ring:
 
     def reclaim(self) -> None:
         """Free the slots whose last view has died."""
-        leased, self.leased = self.leased, []
-        for slot in leased:
-            self.release(slot)
+        for slot in self.leased[:]:
+            if not slot.memory.leases:
+                self.leased.remove(slot)
+                self.release(slot)
 
     def retire(self, slot: Slot) -> None:
         """Give up a slot that is in neither `free` nor `leased`."""

@@ -23,7 +23,7 @@ class Irregular(Exception):
 class Pending:
     """A contiguous leaf that does not exist yet: `write(buffer, offset, source)` makes it."""
 
-    __slots__ = ("dtype", "shape", "size", "source", "write")
+    __slots__ = ("dtype", "nbytes", "shape", "source", "write")
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class Pending:
     ) -> None:
         self.dtype = dtype
         self.shape = shape
-        self.size = size
+        self.nbytes = size
         self.write = write
         self.source = source
 
@@ -56,7 +56,7 @@ class ArrayLeaves:
         table = []
         for leaf in leaves:
             if type(leaf) is Pending:
-                size, order = leaf.size, "C"
+                size, order = leaf.nbytes, "C"
                 offset = arena.place(size, leaf.write, leaf.source)
             else:
                 size, order = leaf.nbytes, _order(leaf)

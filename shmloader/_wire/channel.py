@@ -42,6 +42,13 @@ class Channel:
         if fd is not None:
             rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [fd]))
             data = data[self.socket.sendmsg([data], [rights], _SEND_FLAGS) :]
+        elif not self.outbox and not len(body):
+            try:
+                data = data[self.socket.send(data, _SEND_FLAGS) :]
+                if not data:
+                    return
+            except BlockingIOError:
+                pass
         if data:
             self.outbox.append(data)
         if len(body):
@@ -95,6 +102,10 @@ class Channel:
         if not data:
             raise EOFError
         inbox = self._inbox
+        if not inbox and len(data) > _HEADER.size:
+            size, body_size = _HEADER.unpack_from(data)
+            if len(data) == _HEADER.size + size and not body_size:
+                return [(pickle.loads(data[_HEADER.size :]), None)]
         inbox += data
         frames: list[Frame] = []
         while len(inbox) >= _HEADER.size:

@@ -7,12 +7,18 @@ import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
+from .. import _core
 from .._memory.arena import COPY_BELOW, Arena
+from .arrays import Pending
+from .plain import PlainTypes
 
 _MAX_PATH = 12  # steps of a path that are worth showing
 
-# The skeleton, or its offset and size in the slot; then one table per kind of leaf.
-Layout = tuple[bytes | tuple[int, int], list[list[Any]]]
+# The pickled skeleton, or its offset and size in the slot; then one table per kind of leaf.
+# For a plain batch, the skeleton of csrc/plain.h and None.
+Layout = tuple[Any, list[list[Any]] | None]
 
 
 class LeafKind(Protocol):
@@ -70,11 +76,17 @@ class _Unpickler(pickle.Unpickler):
 
 
 class Codec:
-    def __init__(self, *kinds: LeafKind) -> None:
+    def __init__(self, plain: PlainTypes, *kinds: LeafKind) -> None:
         self._kinds = kinds
+        self._plain_rules = np.ndarray, plain.tensor, Pending, plain.codes, _core.copy_in
+        self._plain_kinds = plain.kinds
 
     def encode(self, batch: Any, name: str = "batch") -> tuple[Layout, Arena]:
         """Plan the batch's bytes. Nothing is copied before `arena.write_to`."""
+        arena = Arena()
+        if plan := _core.plan_plain(batch, arena.writes, *self._plain_rules):
+            skeleton, arena.size, arena.small_leaves, arena.large_leaves = plan
+            return (skeleton, None), arena
         try:
             skeleton, leaves = self._split(batch)
         except Exception as error:
@@ -93,6 +105,8 @@ class Codec:
 
     def decode(self, layout: Layout, buffer: Any, lease: bool) -> Any:
         skeleton, tables = layout
+        if tables is None:
+            return _core.build_plain(skeleton, buffer, lease, np.ndarray, self._plain_kinds)
         if not isinstance(skeleton, bytes):
             offset, size = skeleton
             skeleton = bytes(memoryview(buffer)[offset : offset + size])

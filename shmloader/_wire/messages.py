@@ -10,14 +10,14 @@ RngState = tuple[bytes | None, ...]
 # To a worker, as (kind, *fields).
 JOB = 0  # the pickled job follows as the body; forked workers already have it
 BEGIN = 1  # the fields of Begin
-TASK = 2  # number, epoch, slot id or None, allowance, pickled indices
+TASK = 2  # number, epoch, slot id or None, allowance, indices (a tuple if they were encoded)
 END = 3  # epoch
 UNMAP = 4  # slot ids
 STOP = 5
 
 # To the trainer, as (kind, *fields).
 HELLO = 6  # whether the descriptor of the marker comes with it
-REPLY = 7  # the fields of Reply
+REPLY = 7  # a Reply
 CANNOT_START = 8  # the fields of a Failure
 
 # How a task ended.
@@ -43,6 +43,7 @@ class Begin(NamedTuple):
 
 
 class Reply(NamedTuple):
+    kind: int
     outcome: int
     payload: Any  # a batch's layout, or a failure's fields
     size: int

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._wire.arrays import ArrayLeaves
 from .._wire.codec import Codec
+from .._wire.plain import ARRAYS
 from .info import WorkerInfo
 from .rng import Generator, NumpyGenerator, PythonGenerator
 
@@ -23,7 +24,7 @@ class Framework:
 
     def codec(self, *, by_value: bool = False) -> Codec:
         """`by_value` rules out handles that only one other process can open, and only once."""
-        return Codec(ArrayLeaves())
+        return Codec(ARRAYS, ArrayLeaves())
 
     def generators(self) -> list[Generator]:
         """The global generators that a dataset may draw from."""

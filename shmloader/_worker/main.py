@@ -34,6 +34,10 @@ def run_worker(
     channel = Channel(end, blocking=True)
     _watch_trainer(trainer, end)
     _core.keep_freed_memory()
+    with contextlib.suppress(AttributeError, OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            # The same share of the processor, but a new task no longer pre-empts the trainer.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     with contextlib.suppress(EOFError, BrokenPipeError):  # the trainer has stopped listening
         _serve(job, start, channel)
 

@@ -7,7 +7,6 @@ the same bytes. A snapshot's format does not depend on the way it was taken; che
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import json
 import random
@@ -17,6 +16,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from .. import _core
 from .._wire.messages import RngState
 
 _WORDS = 624  # of a Mersenne Twister
@@ -32,20 +32,16 @@ class Generator(Protocol):
     def restore(self, snapshot: bytes) -> None: ...
 
 
-def _window(address: int, size: int) -> Any:
-    return (ctypes.c_char * size).from_address(address)
-
-
 class PythonGenerator:
     def __init__(self, source: Any = None, *, direct: bool | None = None) -> None:
         self._source = source or random.random.__self__  # type: ignore[attr-defined]
-        self._memory = None
+        self._address = None
         if _python_is_readable() if direct is None else direct:
-            self._memory = _window(id(self._source) + object.__basicsize__, _PYTHON.size)
+            self._address = id(self._source) + object.__basicsize__
 
     def snapshot(self) -> bytes:
-        if self._memory is not None:
-            state: bytes = self._memory.raw
+        if self._address is not None:
+            state = _core.bytes_at(self._address, _PYTHON.size)
         else:
             *words, position = self._source.getstate()[1]
             state = _PYTHON.pack(position, *words)
@@ -78,10 +74,10 @@ class NumpyGenerator:
         offset = _numpy_variate_offset() if direct else None
         if offset is not None and type(bits) is np.random.MT19937:
             self._bits = bits
-            self._words, self._cache = _numpy_windows(self._source, offset)
+            self._words, self._cache = _numpy_addresses(self._source, offset)
 
     def snapshot(self) -> bytes:
-        # np.random.set_bit_generator may have swapped the memory that the windows show.
+        # np.random.set_bit_generator may have swapped the memory at these addresses.
         if self._bits is not None and self._source._bit_generator is self._bits:
             return _read_numpy(self._words, self._cache)
         state = self._source.get_state(legacy=False)
@@ -101,14 +97,14 @@ class NumpyGenerator:
         self._source.set_state(("MT19937", key, position, int(bool(rest)), variate))
 
 
-def _numpy_windows(source: Any, offset: int) -> tuple[Any, Any]:
-    words = _window(source._bit_generator.ctypes.state_address, _NUMPY.size)
-    return words, _window(id(source) + offset - 8, 16)  # int has_gauss, padding, double gauss
+def _numpy_addresses(source: Any, offset: int) -> tuple[int, int]:
+    return source._bit_generator.ctypes.state_address, id(source) + offset - 8
 
 
-def _read_numpy(words: Any, cache: Any) -> bytes:
-    state: bytes = words.raw
-    return state + bytes(cache.raw[8:]) if cache[0] != b"\0" else state
+def _read_numpy(words: int, cache: int) -> bytes:
+    state = _core.bytes_at(words, _NUMPY.size)
+    cached = _core.bytes_at(cache, 16)  # int has_gauss, padding, double gauss
+    return state + cached[8:] if cached[0] else state
 
 
 @functools.cache
@@ -117,12 +113,12 @@ def _numpy_variate_offset() -> int | None:
     trial: Any = np.random.RandomState(1)
     trial.standard_normal()
     official = NumpyGenerator(trial, direct=False)
-    memory = _window(id(trial), type(trial).__basicsize__).raw
+    memory = _core.bytes_at(id(trial), type(trial).__basicsize__)
     offset: int = memory.find(official.snapshot()[_NUMPY.size :])
     if offset < 8 or not hasattr(trial, "_bit_generator"):
         return None
     for _ in range(2):  # with a variate in the cache, and without
-        if _read_numpy(*_numpy_windows(trial, offset)) != official.snapshot():
+        if _read_numpy(*_numpy_addresses(trial, offset)) != official.snapshot():
             return None
         trial.standard_normal()
     return offset

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 from typing import Any
 
 from .._memory.limits import note_address_limit
@@ -126,9 +125,9 @@ class Server:
         self._marker[MARK_TASK] = NO_TASK
 
     def _unpack(self, packed: Any) -> Any:
+        if type(packed) is not tuple:
+            return packed
         try:
-            if type(packed) is bytes:
-                return pickle.loads(packed)
             layout, arrays = packed
             return self._codec.decode(layout, arrays, lease=False)
         except Exception as error:

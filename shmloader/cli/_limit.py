@@ -83,7 +83,7 @@ class _CollateInPlace:
 
     def _write(self, part: Any, offset: int) -> int:
         if isinstance(part, Pending):
-            end = offset + part.size
+            end = offset + part.nbytes
             if end > len(self._buffer):
                 self._buffer = bytearray(end)
             part.write(self._buffer, offset, part.source)

@@ -11,37 +11,35 @@ from torch.utils.data import default_collate
 
 from .. import _core
 from .._wire.arrays import Irregular, Pending
+from .._wire.plain import DTYPE_NAMES
 from .._worker.collate import Collator
 from . import _compat
 from ._tensors import CODES, PendingTensor
 
-_TORCH_DTYPES = {
-    np.dtype(name): getattr(torch, name)
-    for name in (
-        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-        *("float16", "float32", "float64", "complex64", "complex128"),
-    )
-}
+_TORCH_DTYPES = {np.dtype(name): getattr(torch, name) for name in DTYPE_NAMES}
 
 
 class TorchCollator(Collator):
     tuple_type = list
     _standard: dict[Any, Any] | None = None
+    _added: tuple[type, ...] = ()  # the types that have a collation function of the user's
 
     def eager(self, samples: Any) -> Any:
         return default_collate(samples)
 
     def is_standard(self) -> bool:
-        """Users extend collation by changing torch's table, at any time."""
+        """Users and libraries extend collation by changing torch's table, at any time."""
         table = _compat.collate_fn_map
         if table != self._standard:
-            if not all(
-                f is _stack_privately or _compat.is_stock_collator(f) for f in table.values()
-            ):
+            added = tuple(
+                kind
+                for kind, function in table.items()
+                if function is not _stack_privately and not _compat.is_stock_collator(function)
+            )
+            basics: Any = torch.empty(0, device="cpu"), np.empty(0), {}, [], (), 0, 0.0, False
+            if not _is_complete(table) or any(isinstance(value, added) for value in basics):
                 return False
-            if not _is_complete(table):
-                return False
-            self._standard = dict(table)
+            self._standard, self._added = dict(table), added
         return True
 
     def pending(
@@ -55,6 +53,8 @@ class TorchCollator(Collator):
 
     def defer(self, samples: Sequence[Any]) -> Any:
         first = samples[0]
+        if self._added and isinstance(first, self._added):
+            return self.eager(samples)
         if type(first) is torch.Tensor and _is_ordinary(first):
             shape, size = (len(samples), *first.shape), len(samples) * first.nbytes
             if size:

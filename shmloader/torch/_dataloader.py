@@ -7,6 +7,7 @@ import multiprocessing
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, Literal, NoReturn, Self, TypeVar
 
 import torch
@@ -67,7 +68,10 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
     ) -> None:
         check_options(max_restarts, on_error, memory_limit)
         # Public and named like the arguments, because Lightning rebuilds loaders from them.
-        self.device = resolve_device(device)
+        # A subclass may have a `device` for its own ends, so only the argument makes it count.
+        self._uses_device = device is not None
+        if device is not None or not hasattr(self, "device"):
+            self.device = resolve_device(device)
         self.max_restarts = max_restarts
         self.on_error = on_error
         self.memory_limit = memory_limit
@@ -95,7 +99,8 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
 
     @property
     def _iterator(self) -> Any:
-        return None
+        """Scripts commonly call `loader._iterator._shutdown_workers()`."""
+        return SimpleNamespace(_shutdown_workers=self.close) if self._engine.has_workers() else None
 
     @_iterator.setter
     def _iterator(self, value: Any) -> None:
@@ -131,7 +136,7 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
         return clone
 
     def _stage(self) -> Stage | None:
-        device = resolve_device(self.device)
+        device = resolve_device(self.device) if self._uses_device else None
         if device is not None and device.type == "cuda":
             cuda, link = Cuda(device), self._engine.attachment
             if not isinstance(link, Link) or link.cuda.device != cuda.device:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
@@ -12,6 +11,7 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import IterDataPipe, MapDataPipe, Subset, graph_settings
 
+from .. import _core
 from .._wire.arrays import ArrayLeaves
 from .._wire.codec import Codec
 from .._worker.framework import Framework, Gather, rank_from_environment
@@ -19,7 +19,7 @@ from .._worker.info import WorkerInfo
 from .._worker.rng import Generator
 from . import _compat
 from ._collate import keep_collation_private
-from ._tensors import TensorLeaves
+from ._tensors import PLAIN, TensorLeaves
 
 
 class TorchGenerator:
@@ -28,7 +28,7 @@ class TorchGenerator:
 
     def snapshot(self) -> bytes:
         state = self._source.get_state()
-        return ctypes.string_at(state.data_ptr(), state.nbytes)
+        return _core.bytes_at(state.data_ptr(), state.nbytes)
 
     def restore(self, snapshot: bytes) -> None:
         self._source.set_state(torch.frombuffer(bytearray(snapshot), dtype=torch.uint8))
@@ -73,7 +73,7 @@ class TorchFramework(Framework):
         self._distributed = distributed_rank()
 
     def codec(self, *, by_value: bool = False) -> Codec:
-        return Codec(ArrayLeaves(), TensorLeaves(by_value=by_value))
+        return Codec(PLAIN, ArrayLeaves(), TensorLeaves(by_value=by_value))
 
     def generators(self) -> list[Generator]:
         return [*super().generators(), TorchGenerator(torch.default_generator)]

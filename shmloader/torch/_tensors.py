@@ -16,6 +16,7 @@ from torch.multiprocessing.reductions import reduce_tensor
 from .. import _core
 from .._memory.arena import COPY_BELOW, Arena
 from .._wire.arrays import Pending
+from .._wire.plain import ARRAYS, DTYPE_NAMES
 from . import _compat
 
 _CPU = torch.device("cpu")
@@ -29,6 +30,9 @@ _COLUMN_COMPRESSED = (torch.sparse_csc, torch.sparse_bsc)
 # A row of the table: dtype code, shape, strides or None if contiguous, offset, size in bytes.
 # A size of _ALIAS means: the offset is (row of the shared block, elements into it).
 _ALIAS = -1
+PLAIN = ARRAYS.with_tensors(
+    torch.Tensor, [getattr(torch, n) for n in DTYPE_NAMES], torch.from_numpy
+)
 
 
 class PendingTensor(Pending):
@@ -66,8 +70,8 @@ class TensorLeaves:
         spans = []
         for row, leaf in enumerate(leaves):
             if type(leaf) is PendingTensor:
-                offset = arena.place(leaf.size, leaf.write, leaf.source)
-                table[row] = (CODES[leaf.dtype], leaf.shape, None, offset, leaf.size)
+                offset = arena.place(leaf.nbytes, leaf.write, leaf.source)
+                table[row] = (CODES[leaf.dtype], leaf.shape, None, offset, leaf.nbytes)
             elif size := _span(leaf):
                 spans.append((leaf.data_ptr(), size, row))
             else:
@@ -128,7 +132,7 @@ def _overlapping(spans: list[tuple[int, int, int]]) -> Iterator[tuple[int, int, 
 def _place(tensor: torch.Tensor, arena: Arena) -> tuple[Any, ...]:
     code, shape, size = CODES[tensor.dtype], tuple(tensor.shape), _span(tensor)
     if size <= tensor.nbytes:
-        offset = arena.place(size, _write_span, (tensor, tensor.data_ptr(), size))
+        offset = arena.place(size, _core.copy_in, (tensor, tensor.data_ptr(), size))
         return code, shape, tensor.stride(), offset, size
     # It has gaps: close them, and keep the order of its dimensions.
     strides = torch.empty_like(tensor, device="meta").stride()
@@ -148,13 +152,10 @@ def _share_block(
     for row, view in zip(rows, views, strict=True):
         place = len(table), (view.data_ptr() - start) // view.element_size()
         table[row] = (CODES[view.dtype], tuple(view.shape), view.stride(), place, _ALIAS)
-    table.append((_BYTE, (size,), None, arena.place(size, _write_span, (views, start, size)), size))
+    table.append(
+        (_BYTE, (size,), None, arena.place(size, _core.copy_in, (views, start, size)), size)
+    )
     return True
-
-
-def _write_span(buffer: Any, offset: int, source: tuple[Any, int, int]) -> None:
-    _owner, address, size = source
-    _core.copy_in(buffer, offset, address, size)
 
 
 def _write_gathered(buffer: Any, offset: int, source: tuple[torch.Tensor, Any]) -> None:

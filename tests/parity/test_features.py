@@ -5,6 +5,8 @@ import inspect
 import pickle
 import time
 import warnings
+from collections import namedtuple
+from numbers import Number
 
 import numpy as np
 import pytest
@@ -24,6 +26,7 @@ from tests.support import (
     assert_same,
     seed_everything,
     wait_until,
+    workers_of,
 )
 
 
@@ -179,9 +182,59 @@ def test_prefetching_stops_at_the_prefetch_factor(tmp_path):
     assert len(list(tmp_path.iterdir())) == 7
 
 
-def test_a_changed_collation_table_is_obeyed(monkeypatch):
-    monkeypatch.setitem(default_collate_fn_map, int, lambda batch, collate_fn_map: sum(batch))
-    assert_like_torch(lambda: [{"n": n} for n in range(6)], batch_size=3, num_workers=1)
+Pair = namedtuple("Pair", "left right")
+
+
+@pytest.mark.parametrize("kind", [int, Number, np.float32, Pair, tuple, object])
+def test_a_changed_collation_table_is_obeyed(monkeypatch, kind):
+    def samples():
+        return [{"n": n, "x": np.float32(n), "pair": Pair(n, n == 0)} for n in range(6)]
+
+    monkeypatch.setitem(default_collate_fn_map, kind, lambda batch, collate_fn_map: repr(batch))
+    assert_like_torch(samples, batch_size=3, num_workers=1)
+
+
+def test_an_unrelated_entry_in_that_table_leaves_the_fast_way_on(monkeypatch):
+    """Merely importing tensordict adds some."""
+    monkeypatch.setitem(default_collate_fn_map, Pair, lambda batch, collate_fn_map: batch)
+    monkeypatch.setattr(torch, "stack", None)
+    (batch,) = shmloader.DataLoader([torch.ones(2)] * 3, 3, num_workers=1)
+    assert batch.tolist() == [[1, 1]] * 3
+
+
+def test_the_private_call_that_scripts_use_to_stop_workers():
+    loader = shmloader.DataLoader(Rows(4), 2, num_workers=2, persistent_workers=True)
+    assert loader._iterator is None
+    before = set(workers_of())
+    assert_rows(loader, 2, 2)
+    assert len(set(workers_of()) - before) == 2
+    loader._iterator._shutdown_workers()
+    assert not set(workers_of()) - before
+
+
+def test_a_subclass_may_have_a_device_of_its_own():
+    class Mine(shmloader.DataLoader):
+        def __init__(self, dataset):
+            super().__init__(dataset, 2, num_workers=1)
+            self.device = "my accelerator"
+
+    assert_rows(Mine(Rows(4)), 2, 2)
+
+
+def test_an_abandoned_generator_is_closed_without_workers():
+    closed = []
+
+    class Closes(data.IterableDataset):
+        def __iter__(self):
+            try:
+                yield from range(9)
+            finally:
+                closed.append(True)
+
+    loader = shmloader.DataLoader(Closes())
+    for _ in loader:
+        break
+    assert closed
 
 
 def test_attributes_set_after_construction_take_effect():

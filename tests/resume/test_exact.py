@@ -49,6 +49,15 @@ class DrawsAsItGoes(data.Sampler):
         return (int(torch.randint(11, ())) for _ in range(11))
 
 
+class ShufflesEachShard(data.Sampler):
+    """Its first draws use no generator, and later ones do now and then."""
+
+    def __iter__(self):
+        yield from range(3)
+        for shard in ([3, 4, 5, 6], [7, 8, 9, 10]):
+            yield from random.sample(shard, 4)
+
+
 class StaysAtItsEnd(Streamed):
     """Like Hugging Face's: a loaded state applies to one pass, and the end does not reset it."""
 
@@ -87,6 +96,7 @@ SOURCES = {
     "sharded": lambda: (eleven(), {"sampler": shmloader.ShardedSampler(11, rank=1, world_size=2)}),
     "stateful sampler": lambda: (eleven(), {"sampler": CountingSampler()}),
     "lazy sampler": lambda: (eleven(), {"sampler": DrawsAsItGoes()}),
+    "shard by shard": lambda: (eleven(), {"sampler": ShufflesEachShard()}),
     "iterable": lambda: (Streamed(4), {}),
     "stateful iterable": lambda: (StatefulStream(4), {}),
     "stays at its end": lambda: (StaysAtItsEnd(4), {}),

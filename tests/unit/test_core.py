@@ -83,7 +83,7 @@ def test_ranges_are_checked(offset, size):
     scratch = np.ones(SIZE, "u1")
     calls = [
         lambda: mapping.lease(offset, size),
-        lambda: _core.copy_in(mapping, offset, scratch.ctypes.data, size),
+        lambda: _core.copy_in(mapping, offset, (scratch, scratch.ctypes.data, size)),
         lambda: _core.copy_out(mapping, offset, scratch.ctypes.data, size),
     ]
     for call in calls:
@@ -111,7 +111,7 @@ def test_a_mapping_never_reaches_past_its_object(offset, size):
 @given(st.lists(junk, max_size=5))
 def test_wrong_arguments_raise(arguments):
     names = "Mapping Lease copy_in copy_out stack_arrays stack_tensors fetch_samples leave_slots"
-    for name in [*names.split(), "exit_with_trainer"]:
+    for name in [*names.split(), "exit_with_trainer", "bytes_at", "plan_plain", "build_plain"]:
         with pytest.raises((TypeError, ValueError, OverflowError)):
             getattr(_core, name)(*arguments)
 
