@@ -38,11 +38,11 @@ $(VENV)/.created:
 	touch $@
 
 $(VENV)/.built: $(VENV)/.created pyproject.toml setup.py requirements/test.txt $(filter csrc/%,$(C_FILES))
-	$(PYTHON) -m pip install -q -r requirements/test.txt -e '.[dev]'
+	$(PYTHON) -m pip install -q --no-compile -r requirements/test.txt -e '.[dev]'
 	touch $@
 
 $(VENV)/.test-requirements: $(VENV)/.built $(TEST_REQUIREMENTS)
-	$(PYTHON) -m pip install -q $(addprefix -r ,$(TEST_REQUIREMENTS))
+	$(PYTHON) -m pip install -q --no-compile $(addprefix -r ,$(TEST_REQUIREMENTS))
 	touch $@
 
 -include make/*.mk

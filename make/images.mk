@@ -10,7 +10,7 @@ KERNELS_CHECK := tests/vision/kernels_check.c $(IMAGE_KERNELS) -lm
 
 $(IMAGE_PEERS)/installed: requirements/bench-images.txt | install
 	$(PYTHON) -m venv $(IMAGE_PEERS)
-	$(IMAGE_PEERS)/bin/pip install -q -r $<
+	$(IMAGE_PEERS)/bin/pip install -q --no-compile -r $<
 	touch $@
 
 bench: install $(IMAGE_PEERS)/installed  ## time image loading against torch and the peers, and draw the chart

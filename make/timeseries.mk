@@ -3,7 +3,7 @@
 # They need no install of their own: the extensions are built in place, for any Python from 3.11.
 .venv-mxnet/installed .venv-frameworks/installed: .venv-%/installed: requirements/%.txt | install
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install -q -r $< pillow posix_ipc psutil rich
+	$(@D)/bin/pip install -q --no-compile -r $< pillow posix_ipc psutil rich
 	touch $@
 
 test-frameworks: install .venv-mxnet/installed .venv-frameworks/installed  ## test with MXNet, JAX, Keras and TensorFlow
@@ -12,5 +12,5 @@ test-frameworks: install .venv-mxnet/installed .venv-frameworks/installed  ## te
 	KERAS_BACKEND=tensorflow .venv-frameworks/bin/python -m pytest -q tests/frameworks/test_keras.py
 
 bench-timeseries: install  ## time Windows against slicing, and parallelize against GluonTS
-	$(PYTHON) -m pip install -q -r requirements/test-timeseries.txt
+	$(PYTHON) -m pip install -q --no-compile -r requirements/test-timeseries.txt
 	$(PYTHON) -m bench.timeseries

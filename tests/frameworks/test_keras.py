@@ -7,6 +7,7 @@ import pytest
 import shmloader
 from shmloader.integrations.keras import as_dataset
 from shmloader.timeseries import Windows
+from tests.docs.manual import run_block
 from tests.frameworks.common import WIDTH, loader, shard_of_batches, stream
 
 SERVER = {"multiprocessing_context": "forkserver"}
@@ -68,3 +69,12 @@ def test_a_forecaster_learns_from_windows():
 def test_a_stream_needs_a_length():
     with pytest.raises(TypeError, match="batches_per_epoch"):
         as_dataset(shmloader.Stream(shard_of_batches, num_workers=1))
+
+
+def test_the_manuals_code():
+    model = first_column_model()
+    with loader(**SERVER) as training, loader(**SERVER) as validation:
+        run_block(
+            "frameworks.md", "as_dataset", model=model, loader=training, validation=validation
+        )
+    assert model.history.history["val_labels"] == [sum(range(96))] * 10

@@ -16,6 +16,7 @@ import shmloader
 from shmloader.integrations.mxnet import to_mxnet
 from shmloader.timeseries import Windows
 from shmloader.timeseries.gluonts import parallelize
+from tests.docs.manual import run_block
 from tests.frameworks.common import check_shared_and_kept, loader, stream
 
 ROOT = Path(__file__).parents[2]
@@ -110,3 +111,8 @@ def test_the_open_files_example():
     assert output[1].startswith("multiprocessing: FAILED")
     assert "shm_open failed" in output[1]
     assert output[2].startswith("shmloader: finished 60 steps")
+
+
+def test_the_manuals_code():
+    last = run_block("frameworks.md", "to_mxnet", loader=loader())["future"]
+    assert last.asnumpy().tolist() == list(range(88, 96))
