@@ -17,6 +17,7 @@ int attributes_init_module(void) {
         [IS_NEG] = "is_neg",
         [DATA_PTR] = "data_ptr",
         [STRIDE] = "stride",
+        [COPY] = "copy",
         [WRITE] = "write",
         [SOURCE] = "source",
     };

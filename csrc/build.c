@@ -12,19 +12,12 @@ typedef struct {
     PyObject *array_type, *kinds;
 } Source;
 
-/* The object that owns the leaf's elements, and where in it they start. */
-static PyObject *take_elements(const Source *source, const Leaf *leaf, Py_ssize_t *start) {
-    Py_ssize_t offset = (Py_ssize_t)leaf->offset, size = (Py_ssize_t)leaf->size;
-    *start = 0;
-    if (check_range(offset, size, source->bytes.len) < 0)
-        return NULL;
-    if (source->mapping && size >= COPY_BELOW)
-        return lease_new(source->mapping, offset, size);
+static PyObject *aligned_copy(const char *from, Py_ssize_t size, Py_ssize_t *start) {
     PyObject *copy = PyByteArray_FromStringAndSize(NULL, size + PRIVATE_ALIGNMENT);
     if (copy) {
         char *memory = PyByteArray_AsString(copy);
         *start = (Py_ssize_t)(-(uintptr_t)memory % PRIVATE_ALIGNMENT);
-        memcpy(memory + *start, (const char *)source->bytes.buf + offset, (size_t)size);
+        memcpy(memory + *start, from, (size_t)size);
     }
     return copy;
 }
@@ -39,9 +32,33 @@ static PyObject *shape_of(const Leaf *leaf, Py_ssize_t dimensions) {
     return shape;
 }
 
+/* Takes over `owner`. numpy checks that the shape fits it. */
+static PyObject *array_on(const Source *source, PyObject *owner, Py_ssize_t start, PyObject *shape,
+                          PyObject *dtype) {
+    return PyObject_CallFunction(source->array_type, "OONn", shape, dtype, owner, start);
+}
+
+static PyObject *build_array(const Source *source, const Leaf *leaf, PyObject *shape,
+                             PyObject *dtype, bool for_tensor) {
+    Py_ssize_t offset = (Py_ssize_t)leaf->offset, size = (Py_ssize_t)leaf->size, start = 0;
+    if (check_range(offset, size, source->bytes.len) < 0)
+        return NULL;
+    if (source->mapping && size >= COPY_BELOW)
+        return array_on(source, lease_new(source->mapping, offset, size), 0, shape, dtype);
+    if (for_tensor) {
+        PyObject *copy = aligned_copy((const char *)source->bytes.buf + offset, size, &start);
+        return array_on(source, copy, start, shape, dtype);
+    }
+    /* An array that owns its memory can be resized, like one from pickle. */
+    PyObject *view = array_on(source, Py_XNewRef(source->bytes.obj), offset, shape, dtype);
+    PyObject *copy = view ? call(view, COPY) : NULL;
+    Py_XDECREF(view);
+    return copy;
+}
+
 static PyObject *build_leaf(const Source *source, PyObject *description) {
     Leaf leaf;
-    Py_ssize_t used = PyByteArray_Size(description), start;
+    Py_ssize_t used = PyByteArray_Size(description);
     if (used < LEAF_HEAD || used > (Py_ssize_t)sizeof leaf)
         return PyErr_Format(PyExc_ValueError, "%zd bytes do not describe an array", used);
     memcpy(&leaf, PyByteArray_AsString(description), (size_t)used);
@@ -49,12 +66,10 @@ static PyObject *build_leaf(const Source *source, PyObject *description) {
     PyObject *kind = PyTuple_GetItem(source->kinds, (Py_ssize_t)leaf.code);
     PyObject *dtype = kind ? PyTuple_GetItem(kind, 0) : NULL;
     PyObject *wrap = dtype ? PyTuple_GetItem(kind, 1) : NULL;
-    PyObject *owner = wrap ? take_elements(source, &leaf, &start) : NULL;
-    if (!owner)
-        return NULL;
-    PyObject *shape = shape_of(&leaf, (used - LEAF_HEAD) / (Py_ssize_t)sizeof(int64_t));
-    /* numpy checks that the shape fits the buffer. */
-    PyObject *array = PyObject_CallFunction(source->array_type, "NONn", shape, dtype, owner, start);
+    Py_ssize_t dimensions = (used - LEAF_HEAD) / (Py_ssize_t)sizeof(int64_t);
+    PyObject *shape = wrap ? shape_of(&leaf, dimensions) : NULL;
+    PyObject *array = shape ? build_array(source, &leaf, shape, dtype, wrap != Py_None) : NULL;
+    Py_XDECREF(shape);
     if (!array || wrap == Py_None)
         return array;
     PyObject *tensor = PyObject_CallFunctionObjArgs(wrap, array, NULL);

@@ -53,6 +53,7 @@ typedef enum {
     IS_NEG,
     DATA_PTR,
     STRIDE,
+    COPY,
     WRITE,
     SOURCE,
     ATTRIBUTES

@@ -100,13 +100,14 @@ def _capture_epoch(progress: Progress) -> dict[str, Any]:
     draws, position = progress.draws, progress.position()
     pending = position.pending
     sampler = pending[0].sampler_state if pending else position.sampler_state
+    replayed = range(sampler[0] if sampler else 0, position.drawn)
     return {
         "finished": progress.finished and not progress.before_step,
         "delivered": position.delivered,
         "fresh": progress.fresh,
         "base_seed": progress.base_seed,
         "opening_rng": list(draws.opening_rng),
-        "random_draws": [[at, list(rng)] for at, rng in draws.random_draws if at < position.drawn],
+        "random_draws": [[at, list(rng)] for at, rng in draws.random_draws if at in replayed],
         "checksum": position.checksum,
         "drawn": position.drawn,
         "exhausted": position.exhausted,

@@ -9,7 +9,6 @@ from typing import Any
 
 from .._wire.messages import RngState
 from .._worker.dataset_state import keeps_state
-from .._worker.fetch import plain_index
 from .._worker.rng import snapshot_all
 from .recipe import Recipe
 from .schedule import Ticket
@@ -38,13 +37,22 @@ def _is_known(sampler: Any) -> bool:
     return known and (inner is None or _is_known(inner))
 
 
-def _fingerprint(indices: Any, so_far: int) -> int:
-    listed = indices if isinstance(indices, list | tuple) else [indices]
-    if set(map(type, listed)) != {int}:
-        # Other objects' text may hold their addresses, which differ between runs.
-        pairs = ((plain_index(index), index) for index in listed)
-        listed = [plain for plain, index in pairs if type(plain) is int or plain is index]
-    return zlib.crc32(repr(list(listed)).encode(), so_far)
+def fingerprint(indices: Any, so_far: int = 0) -> int:
+    try:
+        return zlib.crc32(repr(_numbers_in(indices)).encode(), so_far)
+    except Exception:  # plain iteration must not fail over this
+        return so_far
+
+
+def _numbers_in(indices: Any) -> Any:
+    """Other objects are left out: their text may hold addresses, which differ between runs."""
+    if hasattr(indices, "tolist"):
+        indices = indices.tolist()
+    if not isinstance(indices, list | tuple):
+        return indices if type(indices) in (int, float, str, range, slice) else None
+    if set(map(type, indices)) == {int}:
+        return list(indices)
+    return [_numbers_in(index) for index in indices]
 
 
 class Draws:
@@ -64,7 +72,7 @@ class Draws:
         # were before each draw that used them.
         self.random_draws: list[tuple[int, RngState]] = []
         self.checksum = 0  # of the draws that were watched: the first, or all
-        self._watch_all = self._sampler is None and not _is_known(recipe.index_sampler)
+        self._watch_all = not _is_known(recipe.index_sampler)
         opening = recipe.open_epoch(fresh)
         self.base_seed, self.shared_seed = opening.base_seed, opening.shared_seed
         self._indices: Iterator[Any] | None = opening.indices
@@ -115,19 +123,27 @@ class Draws:
 
     def _watched_draw(self, source: Iterator[Any]) -> Any:
         recipe = self._recipe
-        if len(self.random_draws) >= MAX_RANDOM_DRAWS:
+        if self._sampler is None and len(self.random_draws) >= MAX_RANDOM_DRAWS:
             indices = next(source)
         else:
             before = snapshot_all(recipe.generators)
             indices = next(source)
             after = snapshot_all(recipe.generators)
-            # Nothing else draws from the loader's own generators within an epoch.
-            first = recipe.own_generators if self.count else 0
+            # A replay from the epoch's start gets the loader's own generators right by itself.
+            first = recipe.own_generators if self.count and self._sampler is None else 0
             if after[first:] != before[first:]:
                 used = (None if new == old else old for old, new in zip(before, after, strict=True))
-                self.random_draws.append((self.count, tuple(used)))
-        self.checksum = _fingerprint(indices, self.checksum)
+                self._note_random_draw(tuple(used))
+        self.checksum = fingerprint(indices, self.checksum)
         return indices
+
+    def _note_random_draw(self, before: RngState) -> None:
+        self.random_draws.append((self.count, before))
+        if self._sampler is not None:
+            # A replay starts at the sampler's last state before the tasks in flight.
+            self._next_state_at = min(self._next_state_at, self.count + MAX_RANDOM_DRAWS // 2)
+            in_flight = self._recipe.prefetch * self._recipe.job.num_workers
+            del self.random_draws[: -MAX_RANDOM_DRAWS - in_flight]
 
     def _note_sampler_state(self) -> None:
         if self._sampler is None or (self.count < self._next_state_at and not self.exhausted):

@@ -53,7 +53,8 @@ class Engine:
                 checkpoint.check(state, recipe)
                 self.release_workers()
                 self._dataset_awaits_state = True
-                iterator = self._start(*resume.resume(state, recipe, self._loaded_at))
+                with resume.undone_on_failure(recipe):
+                    iterator = self._start(*resume.resume(state, recipe, self._loaded_at))
                 self._loaded = None
             return iterator
 

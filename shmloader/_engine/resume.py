@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from .._worker.dataset_state import is_hugging_face_stream
 from .._worker.rng import restore_all, snapshot_all
 from . import rewinding
 from .checkpoint import epoch_sampler, worker_record
-from .draws import MAX_RANDOM_DRAWS, Draws, stateful_sampler
+from .draws import MAX_RANDOM_DRAWS, Draws, fingerprint, stateful_sampler
 from .progress import Progress, WorkerRecord
 from .recipe import Recipe
 from .schedule import Schedule, Ticket
@@ -25,6 +27,22 @@ def load_sampler(state: Mapping[str, Any], recipe: Recipe) -> None:
         stateful_sampler(recipe.index_sampler).load_state_dict(epoch["sampler"]["state"])
     elif epoch["sampler_epoch"] is not None and (sampler := epoch_sampler(recipe.index_sampler)):
         sampler.set_epoch(epoch["sampler_epoch"])
+
+
+@contextmanager
+def undone_on_failure(recipe: Recipe) -> Iterator[None]:
+    """A replay moves the sampler and the generators, and `iter()` may be tried again."""
+    sampler, rng = stateful_sampler(recipe.index_sampler), snapshot_all(recipe.generators)
+    state = None
+    with suppress(Exception):  # then it is replayed from its start anyway
+        state = copy.deepcopy(sampler.state_dict())
+    try:
+        yield
+    except BaseException:
+        restore_all(recipe.generators, rng)
+        if state is not None:
+            sampler.load_state_dict(state)
+        raise
 
 
 def new_epoch(
@@ -54,10 +72,7 @@ def resume(
     """The epoch to run, its tasks that were drawn but not delivered, and the state to give the
     generators once everything has been replayed."""
     under_way, own = _is_under_way(state, recipe), _is_own(state, recipe)
-    rng = list(state["rng"]) if own else None
-    if rng and not rewinding.claim(state, loaded_at, within_epoch=under_way):
-        first_global = recipe.own_generators
-        rng[first_global:] = snapshot_all(recipe.generators[first_global:])
+    rng = rewinding.claim(state, recipe.generators, loaded_at) if own else None
     if under_way:
         progress, tickets = _within_epoch(state, recipe, own=own)
     else:
@@ -132,7 +147,7 @@ def _replay_sampler(epoch: Mapping[str, Any], progress: Progress, *, own: bool) 
     draws.start_at(start)
     random_draws = dict(epoch["random_draws"]) if own else {}
     pending = {position: (worker, indices) for position, worker, indices in epoch["pending"]}
-    tickets = []
+    tickets, strayed = [], False
     while draws.count < epoch["drawn"]:
         restore_all(progress.recipe.generators, random_draws.get(draws.count))
         ticket = draws.next()
@@ -144,8 +159,11 @@ def _replay_sampler(epoch: Mapping[str, Any], progress: Progress, *, own: bool) 
         if ticket.position in pending:
             ticket.worker, indices = pending[ticket.position]
             if own and indices is not None:
-                # They differ if the sampler's use of the global generators could not be replayed.
-                ticket.indices = indices
+                if epoch["sampler"]:
+                    # Its own state now counts these as drawn, so they are the ones to load.
+                    strayed |= fingerprint(ticket.indices) != fingerprint(indices)
+                else:
+                    ticket.indices = indices  # right even if its order could not be replayed
             tickets.append(ticket)
     if epoch["exhausted"] and not draws.exhausted:
         if start < epoch["drawn"] or not epoch["sampler"]:
@@ -153,11 +171,16 @@ def _replay_sampler(epoch: Mapping[str, Any], progress: Progress, *, own: bool) 
         draws.exhausted = True
     if own and not start and draws.checksum != epoch["checksum"]:
         _report_other_order(gave_up=len(random_draws) >= MAX_RANDOM_DRAWS)
+    elif strayed:
+        warn(
+            "shmloader's sampler goes on in another order than before, so this epoch may repeat "
+            "and miss samples. Its state_dict() must hold any generator of its own."
+        )
     return tickets
 
 
 def _report_other_order(*, gave_up: bool) -> None:
-    advice = "needs state_dict() and load_state_dict() to be resumed exactly"
+    advice = "needs state_dict() and load_state_dict() that determine its order"
     if not gave_up:
         raise ValueError(
             "this state does not fit the loader: the sampler now gives another order. Check "

@@ -1,37 +1,35 @@
-"""Decides which of several resumed loaders sets the trainer's global generators.
+"""Decides which of several resumed loaders sets a generator that they share.
 
-A checkpoint often holds a training and a validation loader, with one state of those generators.
-If the second set them again when its turn came, it would undo an epoch's worth of draws.
+A checkpoint often holds a training and a validation loader, with one state of the global
+generators. If the second set them again when its turn came, it would undo an epoch's draws.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-
-class _Rewind(NamedTuple):
-    moment: int
-    within_epoch: bool
-    loader: Any
-
+from .._worker.rng import Generator
 
 _clock = itertools.count()
-_last: _Rewind | None = None
+# By the id of a generator: when it was last set, and by which loader's state.
+_rewinds: dict[int, tuple[int, Any]] = {}
 
 
 def now() -> int:
     return next(_clock)
 
 
-def claim(state: Mapping[str, Any], loaded_at: int, *, within_epoch: bool) -> bool:
-    """Whether the loader that was given `state` at that moment is to set the generators."""
-    global _last
+def claim(state: Mapping[str, Any], generators: Sequence[Generator], loaded_at: int) -> list[bytes]:
+    """What to set the generators to: their stored states, less those that another has set."""
     loader = dict(state["setup"]), state["epoch"] and state["epoch"]["base_seed"]
-    another_has = _last and _last.moment > loaded_at and _last.loader != loader
-    # Only an epoch that is under way has a better claim than the one that came first.
-    if _last and another_has and (_last.within_epoch or not within_epoch):
-        return False
-    _last = _Rewind(now(), within_epoch, loader)
-    return True
+    snapshots = []
+    for generator, stored in zip(generators, state["rng"], strict=False):
+        moment, by = _rewinds.get(id(generator.source), (-1, None))
+        if moment > loaded_at and by != loader:
+            snapshots.append(generator.snapshot())
+        else:
+            snapshots.append(stored)
+            _rewinds[id(generator.source)] = now(), loader
+    return snapshots

@@ -27,6 +27,8 @@ _OTHER_ALGORITHM = b"json"
 
 
 class Generator(Protocol):
+    source: Any  # the library's own object
+
     def snapshot(self) -> bytes: ...
 
     def restore(self, snapshot: bytes) -> None: ...
@@ -34,24 +36,24 @@ class Generator(Protocol):
 
 class PythonGenerator:
     def __init__(self, source: Any = None, *, direct: bool | None = None) -> None:
-        self._source = source or random.random.__self__  # type: ignore[attr-defined]
+        self.source = source or random.random.__self__  # type: ignore[attr-defined]
         self._address = None
         if _python_is_readable() if direct is None else direct:
-            self._address = id(self._source) + object.__basicsize__
+            self._address = id(self.source) + object.__basicsize__
 
     def snapshot(self) -> bytes:
         if self._address is not None:
             state = _core.bytes_at(self._address, _PYTHON.size)
         else:
-            *words, position = self._source.getstate()[1]
+            *words, position = self.source.getstate()[1]
             state = _PYTHON.pack(position, *words)
-        variate = self._source.gauss_next
+        variate = self.source.gauss_next
         return state if variate is None else state + _VARIATE.pack(variate)
 
     def restore(self, snapshot: bytes) -> None:
         position, *words = _PYTHON.unpack_from(snapshot)
         rest = snapshot[_PYTHON.size :]
-        self._source.setstate((3, (*words, position), _VARIATE.unpack(rest)[0] if rest else None))
+        self.source.setstate((3, (*words, position), _VARIATE.unpack(rest)[0] if rest else None))
 
 
 @functools.cache
@@ -68,19 +70,19 @@ class NumpyGenerator:
     """A `RandomState`; by default the one behind `np.random`."""
 
     def __init__(self, source: Any = None, *, direct: bool = True) -> None:
-        self._source = source or np.random.get_state.__self__  # type: ignore[attr-defined]
+        self.source = source or np.random.get_state.__self__  # type: ignore[attr-defined]
         self._bits = None
-        bits = getattr(self._source, "_bit_generator", None)
+        bits = getattr(self.source, "_bit_generator", None)
         offset = _numpy_variate_offset() if direct else None
         if offset is not None and type(bits) is np.random.MT19937:
             self._bits = bits
-            self._words, self._cache = _numpy_addresses(self._source, offset)
+            self._words, self._cache = _numpy_addresses(self.source, offset)
 
     def snapshot(self) -> bytes:
         # np.random.set_bit_generator may have swapped the memory at these addresses.
-        if self._bits is not None and self._source._bit_generator is self._bits:
+        if self._bits is not None and self.source._bit_generator is self._bits:
             return _read_numpy(self._words, self._cache)
-        state = self._source.get_state(legacy=False)
+        state = self.source.get_state(legacy=False)
         if state["bit_generator"] != "MT19937":
             return _OTHER_ALGORITHM + json.dumps(state, default=np.ndarray.tolist).encode()
         words = _NUMPY.pack(*state["state"]["key"].tolist(), state["state"]["pos"])
@@ -88,13 +90,13 @@ class NumpyGenerator:
 
     def restore(self, snapshot: bytes) -> None:
         if len(snapshot) not in (_NUMPY.size, _NUMPY.size + _VARIATE.size):
-            self._source.set_state(json.loads(snapshot[len(_OTHER_ALGORITHM) :]))
+            self.source.set_state(json.loads(snapshot[len(_OTHER_ALGORITHM) :]))
             return
         *words, position = _NUMPY.unpack_from(snapshot)
         rest = snapshot[_NUMPY.size :]
         variate = _VARIATE.unpack(rest)[0] if rest else 0.0
         key = np.array(words, np.uint32)
-        self._source.set_state(("MT19937", key, position, int(bool(rest)), variate))
+        self.source.set_state(("MT19937", key, position, int(bool(rest)), variate))
 
 
 def _numpy_addresses(source: Any, offset: int) -> tuple[int, int]:

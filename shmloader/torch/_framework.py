@@ -24,14 +24,14 @@ from ._tensors import PLAIN, TensorLeaves
 
 class TorchGenerator:
     def __init__(self, source: torch.Generator) -> None:
-        self._source = source
+        self.source = source
 
     def snapshot(self) -> bytes:
-        state = self._source.get_state()
+        state = self.source.get_state()
         return _core.bytes_at(state.data_ptr(), state.nbytes)
 
     def restore(self, snapshot: bytes) -> None:
-        self._source.set_state(torch.frombuffer(bytearray(snapshot), dtype=torch.uint8))
+        self.source.set_state(torch.frombuffer(bytearray(snapshot), dtype=torch.uint8))
 
 
 def distributed_rank() -> tuple[int, int] | None:

@@ -5,11 +5,14 @@ import os
 import random
 import signal
 
+import numpy as np
 import pytest
+import torch
 from torch.utils import data
 
 import shmloader
-from tests.support import Augmented, StatefulStream, assert_same, draws, seed_everything
+from tests.resume.test_exact import PicksFromWhatIsLeft
+from tests.support import Augmented, Computed, StatefulStream, assert_same, draws, seed_everything
 
 
 class Interrupting(data.BatchSampler):
@@ -76,6 +79,85 @@ def test_a_second_resumed_loader_does_not_rewind_the_generators_again(workers):
     training.load_state_dict(states[0])
     validation.load_state_dict(states[1])
     assert_same(run(training, validation, training), expected)
+
+
+@pytest.mark.parametrize("shared_generator", [False, True])
+def test_nor_does_one_that_was_cut_short(shared_generator):
+    def make():
+        generator = torch.Generator().manual_seed(0) if shared_generator else None
+        return [
+            shmloader.DataLoader(range(24), 4, mix, generator=generator) for mix in (True, False)
+        ]
+
+    training, validation = make()
+    list(training), next(iter(validation))
+    states = [training.state_dict(), validation.state_dict()]
+    expected = [list(training), list(training)]
+
+    training, validation = make()
+    training.load_state_dict(states[0])
+    validation.load_state_dict(states[1])
+    first, _, second = list(training), list(validation), list(training)
+    assert_same([first, second], expected)
+
+
+def test_an_iter_that_was_interrupted_can_be_tried_again(monkeypatch):
+    def make():
+        sampler = shmloader.ShardedSampler(100)
+        return shmloader.DataLoader(range(100), 4, sampler=sampler, num_workers=2)
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    loader, resumed = make(), make()
+    seen = list(itertools.islice(loader, 5))
+    resumed.load_state_dict(loader.state_dict())
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "fork", interrupt)
+        iter(resumed)
+    assert_same([*seen, *resumed], list(make()))
+
+
+@pytest.mark.parametrize("stop", [70, 250])
+def test_a_large_state_and_many_random_draws_resume_exactly(stop):
+    def make():
+        sampler = PicksFromWhatIsLeft(300, ballast=500_000)
+        return shmloader.DataLoader(range(300), None, sampler=sampler, num_workers=1)
+
+    def run(batches):
+        return [(index, random.random()) for index in batches]
+
+    loader, resumed = make(), make()
+    batches = iter(loader)
+    run(itertools.islice(batches, stop))
+    resumed.load_state_dict(loader.state_dict())
+    assert run(batches) == run(resumed)
+
+
+def test_a_state_that_omits_the_samplers_own_generator_warns_and_loses_nothing():
+    def make():
+        sampler = PicksFromWhatIsLeft(100)
+        sampler.pick = random.SystemRandom().randrange
+        return shmloader.DataLoader(range(100), 4, sampler=sampler, num_workers=2)
+
+    loader, resumed = make(), make()
+    seen = list(itertools.islice(loader, 5))
+    resumed.load_state_dict(loader.state_dict())
+    with pytest.warns(RuntimeWarning, match="another order"):
+        assert sorted(torch.cat([*seen, *resumed]).tolist()) == list(range(100))
+
+
+@pytest.mark.parametrize("form", [list, np.array, torch.tensor, lambda row: [(i, 7) for i in row]])
+def test_another_order_is_noticed_in_any_form_of_index(form):
+    class Secret(data.Sampler):
+        def __iter__(self):
+            return map(form, np.random.default_rng().permutation(100).reshape(25, 4))
+
+    loader = shmloader.DataLoader(Computed(100, lambda _: 0), batch_sampler=Secret())
+    next(iter(loader))
+    loader.load_state_dict(loader.state_dict())
+    with pytest.raises(ValueError, match="another order"):
+        iter(loader)
 
 
 def test_a_sampler_with_too_many_random_draws_to_replay_warns():

@@ -58,6 +58,27 @@ class ShufflesEachShard(data.Sampler):
             yield from random.sample(shard, 4)
 
 
+class PicksFromWhatIsLeft(data.Sampler):
+    """Its state says which samples are left, and a global generator says their order."""
+
+    def __init__(self, length=11, ballast=0):
+        self.length, self.left, self.ballast = length, [], "x" * ballast
+
+    def __iter__(self):
+        self.left = self.left or list(range(self.length))
+        while self.left:
+            yield self.left.pop(self.pick(len(self.left)))
+
+    def pick(self, count):
+        return random.randrange(count)
+
+    def state_dict(self):
+        return {"left": list(self.left), "ballast": self.ballast}
+
+    def load_state_dict(self, state):
+        self.left = list(state["left"])
+
+
 class StaysAtItsEnd(Streamed):
     """Like Hugging Face's: a loaded state applies to one pass, and the end does not reset it."""
 
@@ -97,6 +118,7 @@ SOURCES = {
     "stateful sampler": lambda: (eleven(), {"sampler": CountingSampler()}),
     "lazy sampler": lambda: (eleven(), {"sampler": DrawsAsItGoes()}),
     "shard by shard": lambda: (eleven(), {"sampler": ShufflesEachShard()}),
+    "stateful and lazy": lambda: (eleven(), {"sampler": PicksFromWhatIsLeft()}),
     "iterable": lambda: (Streamed(4), {}),
     "stateful iterable": lambda: (StatefulStream(4), {}),
     "stays at its end": lambda: (StaysAtItsEnd(4), {}),

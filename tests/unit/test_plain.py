@@ -96,6 +96,10 @@ def test_what_needs_more_care_goes_to_the_general_codec(batch):
     assert_same(CODEC.decode(layout, buffer, lease=False), batch)
 
 
+def test_a_copied_array_owns_its_memory():
+    assert CODEC.decode(*CODEC.dumps(np.ones(2), "batch"), lease=True).flags.owndata
+
+
 def test_a_dtype_keeps_its_metadata():
     array = np.ones(2, np.dtype("i4", metadata={"enum": {"on": 1}}))
     got = CODEC.decode(*CODEC.dumps(array, "batch"), lease=False)
@@ -115,7 +119,7 @@ def test_no_description_of_a_leaf_reads_outside_the_slot(fields):
     _, offset, size, *shape = fields
     assert 0 <= offset <= offset + size <= 64
     assert list(leaf.shape) == shape
-    assert leaf.nbytes <= size
+    assert offset + leaf.nbytes <= 64
     assert not np.asarray(leaf).any()
 
 
