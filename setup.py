@@ -27,7 +27,7 @@ def extension(name: str, folder: str) -> Extension:
     return Extension(
         name,
         sources=sorted(glob(f"{folder}/*.c")),
-        depends=sorted(glob(f"{folder}/*.h")),
+        depends=sorted({*glob("csrc/*.h"), *glob(f"{folder}/*.h")}),
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         extra_compile_args=["-std=c11", "-O3", "-Wall", "-Wextra", "-fvisibility=hidden"],
         py_limited_api=True,

@@ -23,7 +23,7 @@ import shmloader
 from shmloader.timeseries import Windows
 
 CONTEXT, HORIZON, CHANNELS, BATCH = 336, 96, 8, 256
-ROUNDS, ROUND_SECONDS = 5, 0.6
+ROUNDS, ROUND_SECONDS = 15, 0.6
 # Taken before the clock starts, so that batches prefetched during other rounds do not count.
 DRAINED = 16
 

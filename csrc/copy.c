@@ -1,16 +1,9 @@
 /* Copies into and out of a slot. */
 #include "core.h"
+#include "streaming.h"
 
-#include <string.h>
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
-/* A batch this large leaves the cache before the trainer reads it. Streaming stores then save
- * reading every line of the slot just to overwrite it. memcpy cannot know: it sees one row. */
+/* A batch this large leaves the cache before the trainer reads it. */
 #define STREAM_BATCH_BYTES ((size_t)4 << 20)
-#define STREAM_ROW_BYTES 1024 /* below this, the partial lines at a row's ends cost more */
-#define CACHE_LINE 64
 
 int check_range(Py_ssize_t offset, Py_ssize_t size, Py_ssize_t total) {
     if (offset >= 0 && size >= 0 && offset <= total && size <= total - offset)
@@ -21,30 +14,15 @@ int check_range(Py_ssize_t offset, Py_ssize_t size, Py_ssize_t total) {
 }
 
 void copy_row(char *to, const char *from, size_t size, size_t batch_size) {
-#ifdef __SSE2__
-    if (batch_size >= STREAM_BATCH_BYTES && size >= STREAM_ROW_BYTES) {
-        size_t head = -(uintptr_t)to % CACHE_LINE;
-        memcpy(to, from, head);
-        to += head, from += head, size -= head;
-        for (; size >= CACHE_LINE; to += CACHE_LINE, from += CACHE_LINE, size -= CACHE_LINE)
-            for (int i = 0; i < 4; i++)
-                _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i *)from + i));
-    }
-#else
-    (void)batch_size;
-#endif
-    if (size)
+    if (batch_size >= STREAM_BATCH_BYTES)
+        stream_bytes(to, from, size);
+    else if (size)
         memcpy(to, from, size);
 }
 
-/* Streaming stores are weakly ordered; they must land before the reply is sent. */
 void copy_finish(size_t batch_size) {
-#ifdef __SSE2__
     if (batch_size >= STREAM_BATCH_BYTES)
-        _mm_sfence();
-#else
-    (void)batch_size;
-#endif
+        finish_streaming();
 }
 
 static int to_address(PyObject *number, void *result) {

@@ -5,10 +5,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "../streaming.h"
 #include "steps.h"
-
-/* In a shorter run, the partial cache lines at its ends cost more than streaming saves. */
-#define MIN_STREAMED_BYTES 1024
 
 /* An unbroken stretch of one series. One more piece follows the last, holding the window count. */
 typedef struct {
@@ -74,7 +72,7 @@ static bool copy_rows(const Gather *job, char *out, int64_t first, int64_t rows)
     if (strides[0] == channels * step) {
         if (!job->verbatim || step != job->source.itemsize)
             return job->convert(out, in, rows * channels, step, job->limit);
-        if (job->cold && rows * row_bytes >= MIN_STREAMED_BYTES)
+        if (job->cold)
             stream_bytes(out, in, rows * row_bytes);
         else
             memcpy(out, in, rows * row_bytes);

@@ -4,9 +4,6 @@
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
 
 #define ALWAYS(value) 1
 #define IN_FLOAT_RANGE(value) (fabsf(value) <= FLT_MAX)
@@ -75,23 +72,4 @@ Type type_of(const char *format, ptrdiff_t itemsize) {
     if (strchr("BHILQ", *format))
         return U8 + width;
     return *format == 'f' ? F32 : *format == 'd' ? F64 : *format == '?' ? BOOL : UNSUPPORTED;
-}
-
-void stream_bytes(char *out, const char *in, size_t size) {
-    size_t done = 0;
-#ifdef __SSE2__
-    /* Only whole cache lines are streamed. */
-    done = -(uintptr_t)out % 64 < size ? -(uintptr_t)out % 64 : size;
-    memcpy(out, in, done);
-    for (; done + 64 <= size; done += 64)
-        for (size_t at = done; at < done + 64; at += 16)
-            _mm_stream_si128((void *)(out + at), _mm_loadu_si128((const void *)(in + at)));
-#endif
-    memcpy(out + done, in + done, size - done);
-}
-
-void finish_streaming(void) {
-#ifdef __SSE2__
-    _mm_sfence();
-#endif
 }

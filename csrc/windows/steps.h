@@ -18,8 +18,4 @@ Type type_of(const char *format, ptrdiff_t itemsize);
 /* The kernel from one type to F32, F64 or BOOL (a mask); NULL for any other pair. */
 Convert converter(Type from, Type to);
 
-/* memcpy that writes past the cache. Call `finish_streaming` before another process reads. */
-void stream_bytes(char *out, const char *in, size_t size);
-void finish_streaming(void);
-
 #endif
