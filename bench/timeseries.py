@@ -1,17 +1,18 @@
 """The time-series figures: `python -m bench.timeseries [gluonts] [windows] [scale]`.
 
-Rates are medians of interleaved rounds, with a consumer that does nothing.
+Rates and ratios are medians of interleaved rounds, with a consumer that does nothing.
 """
 
 from __future__ import annotations
 
 import argparse
-import itertools
+import multiprocessing
 import statistics
 import tempfile
 import time
 import tracemalloc
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -33,24 +34,53 @@ def epochs(loader: Iterable[Any]) -> Iterator[Any]:
         yield from loader
 
 
-def race(loaders: dict[str, Iterable[Any]], drained: int = DRAINED) -> dict[str, float]:
-    """Batches a second."""
+def batches_a_second(stream: Iterator[Any]) -> float:
+    for _ in range(DRAINED):
+        next(stream)
+    count, started = 0, time.perf_counter()
+    while (seconds := time.perf_counter() - started) < ROUND_SECONDS:
+        next(stream)
+        count += 1
+    return count / seconds
+
+
+def in_two_processes(stream: Iterator[Any]) -> float:
+    """The limit: the same work on both cores, with nothing sent."""
+    context = multiprocessing.get_context("fork")
+    rates, ready = context.SimpleQueue(), context.Barrier(2)
+
+    def work() -> None:
+        torch.set_num_threads(1)
+        batches_a_second(stream)  # a new process first copies the pages that it touches
+        ready.wait()
+        rates.put(batches_a_second(stream))
+
+    processes = [context.Process(target=work) for _ in range(2)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+        if process.exitcode:
+            raise RuntimeError("a measuring process failed")
+    return sum(rates.get() for _ in processes)
+
+
+def race(loaders: dict[str, Iterable[Any]], doubled: str | None = None) -> dict[str, list[float]]:
+    """Batches a second, by round. The loader named `doubled` also runs in two processes."""
     streams = {name: epochs(loader) for name, loader in loaders.items()}
-    rates: dict[str, list[float]] = {name: [] for name in loaders}
-    for _, (name, stream) in itertools.product(range(ROUNDS), streams.items()):
-        for _ in range(drained):
-            next(stream)
-        count, started = 0, time.perf_counter()
-        while (seconds := time.perf_counter() - started) < ROUND_SECONDS:
-            next(stream)
-            count += 1
-        rates[name].append(count / seconds)
-    return {name: statistics.median(found) for name, found in rates.items()}
+    rates: dict[str, list[float]] = defaultdict(list)
+    for _ in range(ROUNDS):
+        for name, stream in streams.items():
+            rates[name].append(batches_a_second(stream))
+        if doubled:
+            rates["two processes, no transport"].append(in_two_processes(streams[doubled]))
+    return rates
 
 
-def report(rates: dict[str, float], baseline: str) -> None:
-    for name, rate in rates.items():
-        print(f"  {name:38} {rate:9,.1f} batches/s {rate / rates[baseline]:7.2f}x")
+def report(rates: dict[str, list[float]], baseline: str) -> None:
+    for name, found in rates.items():
+        ratio = statistics.median(a / b for a, b in zip(found, rates[baseline], strict=True))
+        print(f"  {name:38} {statistics.median(found):9,.1f} batches/s {ratio:7.2f}x")
 
 
 def gluonts() -> None:
@@ -72,7 +102,8 @@ def gluonts() -> None:
     for workers in 1, 2:
         loader = parallelize(stock, workers).create_training_data_loader(series, module)
         loaders[f"parallelize, num_workers={workers}"] = loader
-    report(race(loaders), "GluonTS, cache_data=True")
+    baseline = "GluonTS, cache_data=True"
+    report(race(loaders, doubled=baseline), baseline)
 
 
 class Slices(torch.utils.data.Dataset[Any]):
@@ -103,7 +134,8 @@ def windows(steps: int = 200_000) -> None:
                 dataset, BATCH, shuffle=True, num_workers=workers, persistent_workers=workers > 0
             )
     rates = race(loaders)
-    report(rates, max((name for name in rates if name.startswith("torch")), key=rates.__getitem__))
+    stock = [name for name in rates if name.startswith("torch")]
+    report(rates, max(stock, key=lambda name: statistics.median(rates[name])))
 
 
 def scale() -> None:
