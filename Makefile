@@ -4,6 +4,10 @@ BASE_PYTHON ?= python3
 PYTHON := $(VENV)/bin/python
 C_FILES := $(shell find csrc tests -name '*.[ch]')
 TEST_REQUIREMENTS := $(wildcard requirements/test*.txt)
+# These import whole frameworks, which would make every fork in the other tests slow.
+HEAVY_TESTS := tests/docs tests/integrations tests/timeseries
+# Packages are compiled as they are first imported, which is far less work than compiling all.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test install install-test lint format clean
 
@@ -11,7 +15,8 @@ demo: install
 	$(PYTHON) -m shmloader bench
 
 test: install-test lint
-	$(PYTHON) -m pytest -q -n 2
+	$(PYTHON) -m pytest -q -n 2 $(addprefix --ignore=,$(HEAVY_TESTS))
+	$(PYTHON) -m pytest -q -n 2 --disable-warnings $(HEAVY_TESTS)
 
 install: $(VENV)/.built
 install-test: $(VENV)/.built $(VENV)/.test-requirements
