@@ -106,7 +106,7 @@ def _on_switching(stock: Row, ours: Row) -> str:
 
 def _setting(best: Row, has_torch: bool) -> str:
     if not best["workers"]:
-        return "num_workers=0 is best here: workers cost more than they save."
+        return "num_workers=0 is best here: workers gain little or nothing."
     arguments = f"num_workers={best['workers']}, persistent_workers=True"
     if best["loader"] == "torch":
         return f"Keep torch's DataLoader, with {arguments}."

@@ -39,7 +39,7 @@ def test_any_dev_shm_will_do(tmp_path, shm, limit, memory):
 
 
 def test_without_any_linux_only_call(tmp_path):
-    limit = "del os.memfd_create, os.pidfd_open, os.posix_fallocate"
+    limit = "del os.memfd_create, os.pidfd_open, os.posix_fallocate, os.SCHED_BATCH"
     assert run_script(tmp_path, EPOCH.format(limit=limit)) == "posix_shm"
 
 
