@@ -156,7 +156,7 @@ def _unchanged(sample: Any) -> Any:
 
 
 def _seeded(seed: int) -> np.random.RandomState:
-    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
+    if not _is_count(seed, 0):
         raise ValueError(f"seed must be a non-negative integer or None, not {seed!r}")
     return np.random.RandomState(np.random.MT19937(seed))
 

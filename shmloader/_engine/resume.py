@@ -34,8 +34,9 @@ def undone_on_failure(recipe: Recipe) -> Iterator[None]:
     """A replay moves the sampler and the generators, and `iter()` may be tried again."""
     sampler, rng = stateful_sampler(recipe.index_sampler), snapshot_all(recipe.generators)
     state = None
-    with suppress(Exception):  # then it is replayed from its start anyway
-        state = copy.deepcopy(sampler.state_dict())
+    if sampler is not None:
+        with suppress(Exception):  # then it is replayed from its start anyway
+            state = copy.deepcopy(sampler.state_dict())
     try:
         yield
     except BaseException:

@@ -106,26 +106,28 @@ def note_address_limit(error: BaseException) -> None:
         )
 
 
-def _limited_groups(root: Path) -> Iterator[tuple[int, Path]]:
-    for file in _limit_files(root):
-        with contextlib.suppress(OSError, ValueError):  # absent, or "max"
-            if (limit := int(file.read_text())) < _NO_V1_LIMIT:
-                yield limit, file.parent
-
-
-def _limit_files(root: Path) -> Iterator[Path]:
+def cgroup_folders(controller: str, root: Path) -> Iterator[tuple[int, Path]]:
+    """This process's control groups and their ancestors, each after its version, 1 or 2."""
     try:
-        lines = (root / "proc/self/cgroup").read_text().splitlines()
+        lines = (root / "proc/self/cgroup").read_text(errors="replace").strip().splitlines()
     except OSError:
         return
     for line in lines:
         _, controllers, path = line.split(":", 2)
         if not controllers:
-            mount, name = root / "sys/fs/cgroup", "memory.max"
-        elif "memory" in controllers.split(","):
-            mount, name = root / "sys/fs/cgroup/memory", "memory.limit_in_bytes"
+            version, mount = 2, root / "sys/fs/cgroup"
+        elif controller in controllers.split(","):
+            version, mount = 1, root / "sys/fs/cgroup" / controller
         else:
             continue
         # A container often sees its own group at the mount's root, whatever the path says.
         group = Path(path.lstrip("/"))
-        yield from (mount / folder / name for folder in (group, *group.parents))
+        yield from ((version, mount / folder) for folder in (group, *group.parents))
+
+
+def _limited_groups(root: Path) -> Iterator[tuple[int, Path]]:
+    for version, folder in cgroup_folders("memory", root):
+        file = folder / ("memory.max" if version == 2 else "memory.limit_in_bytes")
+        with contextlib.suppress(OSError, ValueError):  # absent, or "max"
+            if (limit := int(file.read_text())) < _NO_V1_LIMIT:
+                yield limit, folder

@@ -96,7 +96,7 @@ def _no_openmp_threads() -> Iterator[None]:
     if not has_torch():
         yield
         return
-    from shmloader.torch import bench as torch_bench
+    from shmloader.torch import _bench as torch_bench
 
     torch_bench.use_one_thread()
     yield

@@ -73,7 +73,7 @@ def _tokens(batch_size: int) -> Workload:
     sequences = [convert(generator.integers(1, 50_000, size=length)) for length in lengths]
     pad: Callable[..., Any] = _pad_tokens
     if has_torch():
-        from shmloader.torch import bench
+        from shmloader.torch import _bench as bench
 
         pad = bench.pad_tokens
     description = (
@@ -98,7 +98,7 @@ def _shuffled(name: str, description: str, dataset: Any, batch_size: int, **more
 def _converter() -> Callable[[NDArray[Any]], Any]:
     if not has_torch():
         return np.asarray
-    from shmloader.torch import bench
+    from shmloader.torch import _bench as bench
 
     return bench.tensor
 

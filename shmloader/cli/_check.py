@@ -114,7 +114,7 @@ def _first_leaves(
 def _contents(value: Any) -> tuple[str, Any] | None:
     """The details and the bytes of a value that has no parts."""
     if has_torch():
-        from shmloader.torch import bench
+        from shmloader.torch import _bench as bench
 
         if contents := bench.tensor_contents(value):
             return contents

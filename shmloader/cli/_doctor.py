@@ -151,7 +151,7 @@ def check_gpus(devices: Path = Path("/dev")) -> Finding:
     present = len(list(devices.glob("nvidia[0-9]*")))
     if not machine.has_torch():
         return Finding(plural(present, "NVIDIA device") if present else "none")
-    from shmloader.torch import bench
+    from shmloader.torch import _bench as bench
 
     if names := bench.gpus():
         return Finding(", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names)))

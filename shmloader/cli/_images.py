@@ -112,7 +112,7 @@ def _native_dataset(root: Path, files: list[tuple[str, int]], transform: Any) ->
 def _torchvision_transform() -> Any:
     if not has_torchvision():
         return None
-    from shmloader.torch import bench
+    from shmloader.torch import _bench as bench
 
     try:
         return bench.training_transform(_SIZE, _MEAN, _STD)

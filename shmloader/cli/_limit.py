@@ -58,7 +58,7 @@ def _without_transport(workload: Workload) -> Workload:
     arguments = {key: value for key, value in workload.arguments.items() if key != "pin_memory"}
     collator, default = Collator(), default_collate
     if workload.uses_torch:
-        from shmloader.torch import bench
+        from shmloader.torch import _bench as bench
 
         collator, default = bench.default_collation()
     batched = arguments.get("batch_size") or "batch_sampler" in arguments

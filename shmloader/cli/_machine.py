@@ -9,10 +9,8 @@ from importlib import metadata, util
 from pathlib import Path
 
 from shmloader import __version__
+from shmloader._memory.limits import cgroup_folders
 from shmloader.cli._results import Machine
-
-_CGROUPS = Path("/sys/fs/cgroup")
-_MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def has_torch() -> bool:
@@ -45,21 +43,16 @@ def usable_cores() -> int:
     return visible_cores() if quota is None else min(visible_cores(), math.ceil(quota))
 
 
-def cpu_quota(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> float | None:
+def cpu_quota(root: Path = Path("/")) -> float | None:
     """The tightest CPU quota, in cores, of this process's cgroup and those above it."""
     quotas = []
-    for line in read_text(membership).splitlines():
-        _, controllers, group = line.split(":", 2)
-        for ancestor in (Path(group), *Path(group).parents):
-            if not controllers:
-                fields = read_text(Path(f"{root}{ancestor}/cpu.max")).split()
-            elif "cpu" in controllers.split(","):
-                stem = f"{root}/cpu{ancestor}/cpu.cfs"
-                fields = [read_text(Path(f"{stem}_{part}_us")) for part in ("quota", "period")]
-            else:
-                continue
-            if len(fields) == 2 and all(field.isdecimal() for field in fields):
-                quotas.append(int(fields[0]) / int(fields[1]))
+    for version, folder in cgroup_folders("cpu", root):
+        if version == 2:
+            fields = read_text(folder / "cpu.max").split()
+        else:
+            fields = [read_text(folder / f"cpu.cfs_{part}_us") for part in ("quota", "period")]
+        if len(fields) == 2 and all(field.isdecimal() for field in fields):
+            quotas.append(int(fields[0]) / int(fields[1]))
     return min(quotas, default=None)
 
 

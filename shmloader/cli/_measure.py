@@ -126,7 +126,7 @@ def measure_short_epoch(workload: Workload, kind: Kind, workers: int) -> Figures
 def _become_trainer() -> None:
     warnings.simplefilter("ignore")  # the check of the batches has shown them once
     if has_torch():
-        from shmloader.torch import bench
+        from shmloader.torch import _bench as bench
 
         bench.use_usual_threads()
 

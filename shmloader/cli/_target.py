@@ -85,7 +85,7 @@ def _is_loader(source: object) -> bool:
         return True
     if not has_torch():
         return False
-    from shmloader.torch import bench
+    from shmloader.torch import _bench as bench
 
     return bench.is_loader(source)
 
@@ -93,7 +93,7 @@ def _is_loader(source: object) -> bool:
 def _is_torch_iterable(dataset: object) -> bool:
     if not has_torch():
         return False
-    from shmloader.torch import bench
+    from shmloader.torch import _bench as bench
 
     return bench.is_iterable_dataset(dataset)
 

@@ -128,7 +128,7 @@ class Epochs:
 def loader_class(kind: Kind, uses_torch: bool) -> Callable[..., Any]:
     if not uses_torch:
         return shmloader.Loader
-    from shmloader.torch import bench
+    from shmloader.torch import _bench as bench
 
     return bench.stock_loader() if kind == "torch" else shmloader.DataLoader
 
@@ -137,6 +137,6 @@ def seed_everything(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     if has_torch():
-        from shmloader.torch import bench
+        from shmloader.torch import _bench as bench
 
         bench.seed(seed)

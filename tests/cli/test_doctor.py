@@ -69,10 +69,11 @@ def test_a_gpu_that_torch_cannot_use_is_a_warning(tmp_path, monkeypatch):
 def test_the_cpu_quota_is_the_tightest_of_either_cgroup_version(
     tmp_path, membership, files, expected
 ):
-    for name, content in {**files, "membership": membership}.items():
+    mounted = {f"sys/fs/cgroup/{name}": content for name, content in files.items()}
+    for name, content in {**mounted, "proc/self/cgroup": membership}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content + "\n")
-    assert _machine.cpu_quota(tmp_path, tmp_path / "membership") == expected
+    assert _machine.cpu_quota(tmp_path) == expected
 
 
 def test_a_quota_below_the_visible_cores_is_a_warning(monkeypatch):

@@ -12,8 +12,6 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from shmloader.torch._collate import TorchCollator
 
-__all__: list[str] = []
-
 _usual_threads = torch.get_num_threads()
 
 
