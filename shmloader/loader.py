@@ -14,10 +14,10 @@ from ._engine.base import LoaderBase
 from ._engine.engine import Engine
 from ._engine.recipe import Opening, Recipe, check_options
 from ._frameworks import active_framework
+from ._random.rng import NumpyGenerator
 from ._sampling import BatchSampler, RandomSampler, SequentialSampler, draw_seed
 from ._worker.collate import Collator, default_collate
 from ._worker.job import Job
-from ._worker.rng import NumpyGenerator
 
 __all__ = ["Loader"]
 

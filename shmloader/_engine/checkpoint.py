@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Mapping, Sized
 from typing import Any
 
-from .._worker.rng import snapshot_all
+from .._random.rng import snapshot_all
 from .draws import stateful_sampler
 from .progress import Progress, WorkerRecord
 from .recipe import Recipe

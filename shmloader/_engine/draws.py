@@ -7,9 +7,9 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
+from .._random.rng import snapshot_all
 from .._wire.messages import RngState
 from .._worker.dataset_state import keeps_state
-from .._worker.rng import snapshot_all
 from .recipe import Recipe
 from .schedule import Ticket
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from .._memory.limits import memory_ceiling
 from .._memory.pool import Pool
+from .._random.rng import restore_all
 from .._worker.job import Start
-from .._worker.rng import restore_all
 from . import checkpoint, resume, rewinding
 from .courier import Courier
 from .crew import Crew

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._random.rng import restore_all, snapshot_all
 from .._wire.messages import MARKER_BYTES
 from .._worker.fetch import AllSkipped, Exhausted, Fetcher, IterableFetcher, MapFetcher
 from .._worker.produce import Producer
-from .._worker.rng import restore_all, snapshot_all
 from .iterator import NOTHING, EpochIterator
 from .progress import Progress
 from .stats import Counters

@@ -11,11 +11,11 @@ from .. import _core
 from .._memory.limits import format_size, name_the_limit
 from .._memory.pool import Grant, Pool
 from .._memory.ring import Slot
+from .._random.rng import merge
 from .._wire import messages
 from .._wire.messages import MARK_POSITION, MARK_TASK, MARKER_BYTES, NO_SAMPLE, Begin, Reply
 from .._worker.fetch import name_sample
 from .._worker.job import Job, Start
-from .._worker.rng import merge
 from .process import WorkerProcess, forks
 from .schedule import Ticket
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Protocol
 
 from .._memory.limits import parse_size
 from .._memory.ring import Slot
+from .._random.rng import Generator
 from .._worker.job import Job
-from .._worker.rng import Generator
 
 
 class Opening(NamedTuple):

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from .._random.rng import restore_all, snapshot_all
 from .._worker.dataset_state import is_hugging_face_stream
-from .._worker.rng import restore_all, snapshot_all
 from . import rewinding
 from .checkpoint import epoch_sampler, worker_record
 from .draws import MAX_RANDOM_DRAWS, Draws, fingerprint, stateful_sampler

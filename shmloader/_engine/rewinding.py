@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._worker.rng import Generator
+from .._random.rng import Generator
 
 _clock = itertools.count()
 # By the id of a generator: when it was last set, and by which loader's state.

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from .._random.rng import Generator, NumpyGenerator, PythonGenerator
 from .._wire.arrays import ArrayLeaves
 from .._wire.codec import Codec
 from .._wire.plain import ARRAYS
 from .info import WorkerInfo
-from .rng import Generator, NumpyGenerator, PythonGenerator
 
 Gather = Callable[[Any], list[Any]]  # every rank's value, in the order of ranks
 

@@ -7,11 +7,11 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
+from .._random.rng import restore_all, snapshot_all
 from .._wire.messages import MARK_POSITION, NO_SAMPLE
 from .fetch import Exhausted, Fetcher
 from .job import Job
 from .misfit import explain_misfit
-from .rng import restore_all, snapshot_all
 
 _DECLINED = object()
 

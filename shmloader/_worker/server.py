@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._memory.limits import note_address_limit
+from .._random.rng import Tracker, merge, restore_all, snapshot_all
 from .._wire import messages
 from .._wire.channel import Channel
 from .._wire.failure import Failure
@@ -13,7 +14,6 @@ from . import info
 from .fetch import AllSkipped, Exhausted, Fetcher, IterableFetcher, MapFetcher
 from .job import Job, Start
 from .produce import Producer
-from .rng import Tracker, merge, restore_all, snapshot_all
 from .slots import SlotWriter
 
 _NO_TIME = (0.0, 0.0, 0.0)

@@ -12,11 +12,11 @@ import torch.distributed as dist
 from torch.utils.data import IterDataPipe, MapDataPipe, Subset, graph_settings
 
 from .. import _core
+from .._random.rng import Generator
 from .._wire.arrays import ArrayLeaves
 from .._wire.codec import Codec
 from .._worker.framework import Framework, Gather, rank_from_environment
 from .._worker.info import WorkerInfo
-from .._worker.rng import Generator
 from . import _compat
 from ._collate import keep_collation_private
 from ._tensors import PLAIN, TensorLeaves

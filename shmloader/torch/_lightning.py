@@ -18,8 +18,8 @@ from .._engine.checkpoint import epoch_sampler
 from .._engine.engine import Engine
 from .._engine.recipe import Recipe
 from .._engine.stats import warn
+from .._random.rng import restore_all, snapshot_all
 from .._worker.dataset_state import keeps_state
-from .._worker.rng import restore_all, snapshot_all
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 _RNG_AFTER_READING_AHEAD = "rng_after_reading_ahead"

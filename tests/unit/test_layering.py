@@ -9,6 +9,7 @@ from tests.support import ROOT
 LAYERS = [
     {"_core"},
     {"_memory"},
+    {"_random"},
     {"_wire"},
     {"_worker"},
     {"_engine"},

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shmloader._worker import rng
+from shmloader._random import rng
 
 
 def test_the_fast_way_is_available_here():

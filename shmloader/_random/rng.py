@@ -17,7 +17,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from .. import _core
-from .._wire.messages import RngState
+
+RngState = tuple[bytes | None, ...]  # a snapshot for each generator; None if it has not moved
 
 _WORDS = 624  # of a Mersenne Twister
 _PYTHON = struct.Struct(f"<i{_WORDS}I")  # position, words; a cached normal variate may follow
