@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ._warnings import DataWarning
 from ._worker.info import worker_info
 from .caching import cache
 from .loader import Loader
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 # DataLoader is left out, so that `from shmloader import *` does not need torch.
 __all__ = [
+    "DataWarning",
     "Loader",
     "ShardedSampler",
     "SharedList",

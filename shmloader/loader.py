@@ -13,6 +13,7 @@ import numpy as np
 from ._engine.base import LoaderBase
 from ._engine.engine import Engine
 from ._engine.recipe import Opening, Recipe, check_options
+from ._fast_paths import Native, resolve_native
 from ._frameworks import active_framework
 from ._random.rng import NumpyGenerator
 from ._sampling import BatchSampler, RandomSampler, SequentialSampler, draw_seed
@@ -26,7 +27,7 @@ class Loader(LoaderBase):
     """Loads batches of numpy arrays in worker processes. The arguments are those of torch's loader.
 
     `seed` fixes the order and the workers' seeds; without it, both are drawn from `np.random`.
-    `max_restarts`, `on_error` and `memory_limit` are as in `shmloader.DataLoader`.
+    `max_restarts`, `on_error`, `memory_limit` and `native` are as in `shmloader.DataLoader`.
     """
 
     def __init__(
@@ -50,8 +51,10 @@ class Loader(LoaderBase):
         max_restarts: int = 3,
         on_error: Literal["raise", "skip"] = "raise",
         memory_limit: int | str | None = None,
+        native: Native = True,
     ) -> None:
         check_options(max_restarts, on_error, memory_limit)
+        resolve_native(native)
         self._iterable = _is_iterable_style(dataset)
         if self._iterable and (shuffle or sampler is not None or batch_sampler is not None):
             raise ValueError("an iterable dataset takes no shuffle, sampler or batch_sampler")
@@ -88,6 +91,7 @@ class Loader(LoaderBase):
         self.max_restarts = max_restarts
         self.on_error = on_error
         self.memory_limit = memory_limit
+        self.native = native
         self._engine = Engine()
 
     def __iter__(self) -> Iterator[Any]:
@@ -134,6 +138,7 @@ class Loader(LoaderBase):
             num_workers=workers,
             rank=rank,
             world_size=world_size,
+            native=resolve_native(self.native),
         )
         own = [] if random is None else [NumpyGenerator(random)]
         return Recipe(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .. import _fast_paths
 from .._random.rng import restore_all, snapshot_all
 from .._wire.messages import MARKER_BYTES
 from .._worker.fetch import AllSkipped, Exhausted, Fetcher, IterableFetcher, MapFetcher
@@ -51,6 +52,7 @@ class InProcessIterator(EpochIterator):
     def _load(self, fetcher: Fetcher, indices: Any) -> Any:
         progress, stage = self._progress, self._progress.recipe.stage
         batch, exhausted = NOTHING, False
+        _fast_paths.take()  # what this thread counted outside the loader
         try:
             batch = self._producer.produce(fetcher, indices)
         except Exhausted:
@@ -62,7 +64,7 @@ class InProcessIterator(EpochIterator):
         finally:
             if progress.recipe.job.iterable:
                 self._record(fetcher, ended=exhausted or fetcher.ended)
-            self._counters.add_work(self._producer.seconds)
+            self._counters.add_work(self._producer.seconds, _fast_paths.take())
             if skipped := fetcher.skipped:
                 notice = progress.note_skipped(self._counters, skipped, all=batch is NOTHING)
                 self._warnings.append(notice)

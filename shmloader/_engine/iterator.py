@@ -181,7 +181,7 @@ class WorkerIterator(EpochIterator):
         crew.release(ticket, successor)
         if successor:
             self._courier.expect(successor)
-        self._counters.add_work(reply.seconds)
+        self._counters.add_work(reply.seconds, reply.fast_paths)
         rng_moved = ticket.rng is not progress.workers[ticket.worker].rng
         if rng_moved or self._iterable or reply.skipped or crew.notices:
             self._record(ticket, reply)

@@ -6,6 +6,7 @@ import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
+from .. import _fast_paths
 from .._memory.pool import Pool
 
 # Memory must stay flat however much is skipped; `skipped_count` goes on counting.
@@ -26,8 +27,12 @@ class Counters:
     skipped_count: int = 0
     skipped: list[dict[str, Any]] = field(default_factory=list)
     memory: set[str] = field(default_factory=set)
+    fast_paths: _fast_paths.Counts = field(default_factory=dict)
 
-    def add_work(self, seconds: tuple[float, float, float]) -> None:
+    def add_work(
+        self, seconds: tuple[float, float, float], counts: _fast_paths.Counts | None
+    ) -> None:
+        _fast_paths.add(self.fast_paths, counts)
         self.dataset_seconds += seconds[0]
         self.collate_seconds += seconds[1]
         self.copy_seconds += seconds[2]
@@ -46,6 +51,7 @@ class Counters:
             "worker_busy_seconds": self.dataset_seconds + self.collate_seconds + self.copy_seconds,
             "skipped": [dict(entry) for entry in self.skipped],
             "memory": "+".join(sorted(self.memory)) or "none",
+            "fast_paths": _fast_paths.report(self.fast_paths.copy()),
             "slots": sum(len(ring.slots) for ring in pool.rings),
             "slots_created": pool.created,
             "slots_reused": pool.reused,

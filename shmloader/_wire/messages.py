@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from .._fast_paths import Counts
+
 # One entry per global generator; None where it is still as seeding and worker_init_fn left it.
 RngState = tuple[bytes | None, ...]
 
@@ -55,3 +57,4 @@ class Reply(NamedTuple):
     ended: bool
     skipped: list[dict[str, Any]]
     seconds: tuple[float, float, float]  # in the dataset, in collation, in copying
+    fast_paths: Counts | None

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._fast_paths import Native
 from .._wire.messages import RngState
 from .collate import Collator
 from .framework import Framework
@@ -29,6 +30,7 @@ class Job:
     num_workers: int
     rank: int
     world_size: int
+    native: Native = True  # whether, and how exactly, the dataset's own work is sped up
     # For a replacement worker: a dataset, its attributes' earlier values, and the names added.
     changes_to_undo: tuple[tuple[Any, dict[str, Any], list[str]], ...] = ()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .. import _fast_paths
 from .._memory.limits import note_address_limit
 from .._random.rng import Tracker, merge, restore_all, snapshot_all
 from .._wire import messages
@@ -47,6 +48,7 @@ class Server:
         restore_all(self._generators, start.rng)
         self._tracker = Tracker(self._generators)
         self._inherited_state = start.dataset_state
+        _fast_paths.take()  # a forked worker inherits the trainer's counts
         self._shared_seed = start.shared_seed
         # An epoch's fetcher; or why it has none; or None when it has nothing more to give.
         self._epochs: dict[int, Fetcher | tuple[Any, ...] | None] = {}
@@ -119,6 +121,7 @@ class Server:
             slots.created,
             changes,
             *rest,
+            _fast_paths.take(),
         )
         self._channel.send(reply, slots.body, slots.fd)
         slots.finish()

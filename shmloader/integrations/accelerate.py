@@ -17,7 +17,7 @@ from ..torch._dataloader import DataLoader
 __all__ = ["enable"]
 
 # `device` is left out: Accelerate places batches itself, and has an argument of that name.
-_OPTIONS = ("max_restarts", "on_error", "memory_limit")
+_OPTIONS = ("max_restarts", "on_error", "memory_limit", "native")
 _EPOCH, _SHUFFLE = "accelerate_epoch", "accelerate_shuffle"
 
 

@@ -17,6 +17,7 @@ from .._engine.base import LoaderBase
 from .._engine.engine import Engine
 from .._engine.iterator import EpochIterator
 from .._engine.recipe import Opening, Recipe, Stage, check_options
+from .._fast_paths import Native, resolve_native
 from .._worker.job import Job
 from . import _compat
 from ._collate import TorchCollator
@@ -39,6 +40,8 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
         max_restarts: how many dead workers are replaced in one epoch.
         on_error: "skip" drops a sample that raises, warns, and lists it in `stats()`.
         memory_limit: a cap on shared memory, in bytes or as text such as "2GiB".
+        native: speeds up the dataset's own work: True exactly, "close" within one level a step,
+            False not at all. SHMLOADER_NATIVE=0 in the environment overrides it with False.
     """
 
     def __init__(
@@ -65,8 +68,10 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
         max_restarts: int = 3,
         on_error: Literal["raise", "skip"] = "raise",
         memory_limit: int | str | None = None,
+        native: Native = True,
     ) -> None:
         check_options(max_restarts, on_error, memory_limit)
+        resolve_native(native)
         # Public and named like the arguments, because Lightning rebuilds loaders from them.
         # A subclass may have a `device` for its own ends, so only the argument makes it count.
         self._uses_device = device is not None
@@ -75,6 +80,7 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
         self.max_restarts = max_restarts
         self.on_error = on_error
         self.memory_limit = memory_limit
+        self.native = native
         self._engine = Engine()
         self._lightning = LightningStates()
         super().__init__(
@@ -163,6 +169,7 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
             num_workers=self.num_workers,
             rank=rank,
             world_size=world_size,
+            native=resolve_native(self.native),
         )
         own = [TorchGenerator(source) for source in _own_generators(self.generator, index_sampler)]
         return Recipe(

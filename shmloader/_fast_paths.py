@@ -1,0 +1,78 @@
+"""Counts how often each fast path ran, and why it declined, for `stats()` and `explain()`.
+
+Each thread counts for itself, so loaders on several threads need no lock and do not mix.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from enum import StrEnum
+from typing import Any, Literal
+
+# (step, "") counts runs, and (step, reason) counts refusals. Only built-in types, to pickle fast.
+Counts = dict[tuple[str, str], int]
+Native = bool | Literal["close"]
+
+
+class _ThreadCounts(threading.local):
+    """What the current thread has counted since it last called `take`."""
+
+    def __init__(self) -> None:
+        self.counts: Counts = {}
+
+
+_thread = _ThreadCounts()
+
+
+def ran(step: str, count: int = 1) -> None:
+    counts, key = _thread.counts, (step, "")
+    counts[key] = counts.get(key, 0) + count
+
+
+def declined(step: str, reason: StrEnum, count: int = 1) -> None:
+    """`reason`'s value is a plain phrase, which users read."""
+    counts, key = _thread.counts, (step, str(reason))
+    counts[key] = counts.get(key, 0) + count
+
+
+def take() -> Counts | None:
+    """Return the current thread's counts and clear them. None if there are none."""
+    counts = _thread.counts
+    if not counts:
+        return None
+    _thread.counts = {}
+    return counts
+
+
+def add(total: Counts, counts: Counts | None) -> None:
+    if counts:
+        for key, count in counts.items():
+            total[key] = total.get(key, 0) + count
+
+
+def report(total: Counts) -> dict[str, dict[str, Any]]:
+    """`{step: {"ran": n, "declined": {reason: n}}}`"""
+    steps: dict[str, dict[str, Any]] = {}
+    for (step, reason), count in total.items():
+        entry = steps.setdefault(step, {"ran": 0, "declined": {}})
+        if reason:
+            entry["declined"][reason] = count
+        else:
+            entry["ran"] = count
+    return steps
+
+
+def resolve_native(native: object) -> Native:
+    """Check a loader's `native` argument, and apply SHMLOADER_NATIVE=0 to it."""
+    mode: Native
+    if isinstance(native, bool):
+        mode = native
+    elif isinstance(native, str) and native == "close":
+        mode = "close"
+    else:
+        raise ValueError(f'native must be True, "close" or False, not {native!r}')
+    switch = os.environ.get("SHMLOADER_NATIVE", "")
+    if switch not in ("", "0", "1"):
+        raise ValueError(f"SHMLOADER_NATIVE must be 0 or 1, not {switch!r}")
+    return False if switch == "0" else mode
