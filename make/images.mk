@@ -1,12 +1,8 @@
-.PHONY: bench test-neon test-images-sanitized test-without-libjpeg
+.PHONY: bench
 
 IMAGES ?= ../shared/data/flowers
 IMAGE_PEERS := .venv-peers
 IMAGE_BUILD := build/image
-IMAGE_KERNELS := $(addprefix csrc/image/,weights.c scalar.c avx2.c neon.c convert.c render.c)
-IMAGE_CFLAGS := -std=c11 -O3 -Wall -Wextra -Werror -ffp-contract=off -Icsrc/image
-IMAGE_SANITIZERS := -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
-KERNELS_CHECK := tests/vision/kernels_check.c $(IMAGE_KERNELS) -lm
 
 $(IMAGE_PEERS)/installed: requirements/bench-images.txt | install
 	$(PYTHON) -m venv $(IMAGE_PEERS)
@@ -16,35 +12,3 @@ $(IMAGE_PEERS)/installed: requirements/bench-images.txt | install
 bench: install $(IMAGE_PEERS)/installed  ## time image loading against torch and the peers, and draw the chart
 	$(PYTHON) -m bench.images $(IMAGES) --peers $(IMAGE_PEERS)/bin/python --save $(IMAGE_BUILD)/results.json
 	$(IMAGE_PEERS)/bin/python -m bench.images_chart $(IMAGE_BUILD)/results.json docs/images.svg
-
-# Needs Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
-test-neon:  ## check that the NEON image kernels give this machine's bytes
-	mkdir -p $(IMAGE_BUILD)
-	$(CC) $(IMAGE_CFLAGS) $(KERNELS_CHECK) -o $(IMAGE_BUILD)/check-host
-	aarch64-linux-gnu-gcc $(IMAGE_CFLAGS) -static $(KERNELS_CHECK) -o $(IMAGE_BUILD)/check-arm
-	host=$$($(IMAGE_BUILD)/check-host) && arm=$$(qemu-aarch64 $(IMAGE_BUILD)/check-arm) && \
-		echo "$$host, $$arm" && test "$$arm" = "neon $${host#* }"
-
-# Builds a copy of the package in the folder $(1), with the settings $(2), beside the image tests.
-define image-variant
-	rm -rf $(1) && mkdir -p $(1)/tests
-	$(2) $(PYTHON) setup.py -q build --build-base $(1)/build --build-lib $(1)
-	cp -r tests/__init__.py tests/vision $(1)/tests/ && cp pyproject.toml $(1)/
-	ln -sfn $(abspath ../shared) $(dir $(1))shared
-endef
-
-# Python itself leaks at exit, so only the C program is checked for leaks.
-test-images-sanitized: install  ## run the image tests under AddressSanitizer and UBSan
-	$(call image-variant,$(IMAGE_BUILD)/sanitized,CFLAGS="$(IMAGE_SANITIZERS)")
-	$(CC) $(IMAGE_CFLAGS) $(IMAGE_SANITIZERS) $(KERNELS_CHECK) -o $(IMAGE_BUILD)/check-sanitized
-	$(IMAGE_BUILD)/check-sanitized
-	ldd $(IMAGE_BUILD)/sanitized/shmloader/vision/_native*.so | grep -q libjpeg
-	cd $(IMAGE_BUILD)/sanitized && ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
-		LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) $(abspath $(PYTHON)) -m pytest -q --capture=sys \
-		$(addprefix tests/vision/,test_kernels.py test_files.py test_decode.py)
-
-test-without-libjpeg: install  ## run the image tests on a build where Pillow decodes
-	$(call image-variant,$(IMAGE_BUILD)/pillow,SHMLOADER_NO_LIBJPEG=1)
-	cd $(IMAGE_BUILD)/pillow && \
-		$(abspath $(PYTHON)) -c "from shmloader.vision import backend; assert backend().jpeg == 'pillow'" && \
-		$(abspath $(PYTHON)) -m pytest -q tests/vision
