@@ -1,5 +1,5 @@
-# Long runs and sanitizers; see docs/reliability.md. The GPU's tests; see docs/gpus.md.
-.PHONY: soak sanitize test-gpu
+# Long runs and sanitizers; see docs/reliability.md.
+.PHONY: soak sanitize
 
 SANITIZED := build/sanitized
 SANITIZERS := -g -fsanitize=address,undefined -fno-sanitize-recover=all
@@ -20,8 +20,3 @@ sanitize: install-test
 	cd $(SANITIZED) && ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		$(abspath $(PYTHON)) -m pytest -q --capture=sys $(SANITIZED_TESTS)
-
-test-gpu: install
-	$(PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch sees no CUDA device')"
-	$(PYTHON) -m pytest -q -m gpu tests/device
-	$(PYTHON) -m bench.gpu
