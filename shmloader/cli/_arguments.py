@@ -4,41 +4,42 @@ from __future__ import annotations
 
 import argparse
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from shmloader import __version__
-from shmloader.cli._text import printable
+from shmloader._analysis.text import printable
 
 BUILT_IN = ("large", "small", "tokens", "images")
 
 
 class _Parser(argparse.ArgumentParser):
+    """Reports a mistake in one line, without the usage."""
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {printable(message)} (see --help)\n")
 
 
+class _Command(NamedTuple):
+    """A command's help, its options, and the module of `_commands` whose `run` carries it out."""
+
+    summary: str
+    description: str
+    add_arguments: Callable[[argparse.ArgumentParser], None] = lambda parser: None
+
+
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = _Parser(prog="shmloader", description="Measure data loading and check this machine.")
+    parser = _Parser(prog="shmloader", description="Speed up, measure and check data loading.")
     parser.add_argument("--version", action="version", version=f"shmloader {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    bench = commands.add_parser(
-        "bench",
-        help="compare shmloader with torch's DataLoader and recommend settings",
-        description="Check that shmloader and torch's DataLoader give the same batches, time "
-        "them side by side, and recommend settings.",
-        allow_abbrev=False,
-    )
-    _add_bench_arguments(bench)
-    commands.add_parser(
-        "doctor",
-        help="check this machine's limits and run a self-test",
-        description="Check this machine's limits, run a self-test, and say how to mend problems.",
-    )
+    for name, (summary, description, add_arguments) in _COMMANDS.items():
+        add_arguments(
+            commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
+        )
     arguments = parser.parse_args(argv)
     if arguments.command == "bench" and arguments.target is not None and arguments.workloads:
-        bench.error("give a target or --workloads, not both")
+        commands.choices["bench"].error("give a target or --workloads, not both")
     return arguments
 
 
@@ -113,3 +114,17 @@ def _workloads(text: str) -> list[str]:
         if name not in BUILT_IN:
             raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(BUILT_IN)}")
     return names
+
+
+_COMMANDS = {
+    "bench": _Command(
+        "compare shmloader with torch's DataLoader and recommend settings",
+        "Check that shmloader and torch's DataLoader give the same batches, time them side by "
+        "side, and recommend settings.",
+        _add_bench_arguments,
+    ),
+    "doctor": _Command(
+        "check this machine's limits and run a self-test",
+        "Check this machine's limits, run a self-test, and say how to mend problems.",
+    ),
+}

@@ -1,9 +1,9 @@
 import pytest
 
-from shmloader.cli._advice import advise
-from shmloader.cli._bench import worker_counts
-from shmloader.cli._measure import Timing, waiting_share
-from shmloader.cli._rounds import median_figures
+from shmloader.cli._commands.bench import worker_counts
+from shmloader.cli._measuring.measure import Timing, waiting_share
+from shmloader.cli._measuring.recommend import advise
+from shmloader.cli._measuring.rounds import median_figures
 
 
 def row(loader, workers, rate, rounds=None, **figures):

@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 from shmloader._worker.collate import Collator, default_collate
-from shmloader.cli._limit import _CollateInPlace
+from shmloader.cli._measuring.limit import _CollateInPlace
 from tests.cli.command import (
     QUICK,
     ROOT,

@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import Image
 
-from shmloader.cli._check import first_difference, leaves
+from shmloader.cli._measuring.check import first_difference, leaves
 
 
 @dataclass(slots=True)

@@ -3,7 +3,8 @@ import subprocess
 
 import pytest
 
-from shmloader.cli import _doctor, _machine, _self_test
+from shmloader.cli._commands import doctor, self_test
+from shmloader.cli._measuring import machine
 from tests.cli.command import shmloader
 
 
@@ -42,18 +43,18 @@ def test_a_small_dev_shm_comes_with_the_remedy_and_loading_still_works():
 
 
 def test_wrong_values_fail_the_self_test_and_the_command(monkeypatch, capsys):
-    right = _self_test._Counting.__getitem__
-    monkeypatch.setattr(_self_test._Counting, "__getitem__", lambda self, i: right(self, i % 100))
-    assert _doctor.doctor() == 1
+    right = self_test._Counting.__getitem__
+    monkeypatch.setattr(self_test._Counting, "__getitem__", lambda self, i: right(self, i % 100))
+    assert doctor.doctor() == 1
     assert line_of(capsys.readouterr().out, "self-test").startswith("FAILED")
 
 
 def test_a_gpu_that_torch_cannot_use_is_a_warning(tmp_path, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    assert _doctor.check_gpus(tmp_path) == ("none", "", "ok")
+    assert doctor.check_gpus(tmp_path) == ("none", "", "ok")
     (tmp_path / "nvidia0").touch()
     (tmp_path / "nvidiactl").touch()
-    assert _doctor.check_gpus(tmp_path).fact == "1 NVIDIA device, but torch can use none"
+    assert doctor.check_gpus(tmp_path).fact == "1 NVIDIA device, but torch can use none"
 
 
 @pytest.mark.parametrize(
@@ -73,10 +74,10 @@ def test_the_cpu_quota_is_the_tightest_of_either_cgroup_version(
     for name, content in {**mounted, "proc/self/cgroup": membership}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content + "\n")
-    assert _machine.cpu_quota(tmp_path) == expected
+    assert machine.cpu_quota(tmp_path) == expected
 
 
 def test_a_quota_below_the_visible_cores_is_a_warning(monkeypatch):
-    monkeypatch.setattr(_machine, "visible_cores", lambda: 64)
-    monkeypatch.setattr(_machine, "cpu_quota", lambda: 3.5)
-    assert "num_workers=4 at most" in _doctor.check_cores().remedy
+    monkeypatch.setattr(machine, "visible_cores", lambda: 64)
+    monkeypatch.setattr(machine, "cpu_quota", lambda: 3.5)
+    assert "num_workers=4 at most" in doctor.check_cores().remedy

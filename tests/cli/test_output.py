@@ -7,9 +7,9 @@ from html.parser import HTMLParser
 import pytest
 from rich.console import Console
 
-from shmloader.cli import _text
-from shmloader.cli._html import render_report
-from shmloader.cli._terminal import print_workload
+from shmloader._analysis import text
+from shmloader.cli._reports.html import render_report
+from shmloader.cli._reports.terminal import print_workload
 from tests.cli.command import rows_of, stored_results
 
 AWKWARD = '<img src=x> & "[bold]" :smile: \x1b[2J \udcff'
@@ -88,12 +88,12 @@ def test_the_widest_row_fits_80_columns():
 @pytest.mark.parametrize(
     ("show", "value", "expected"),
     [
-        (_text.duration, 0.0000234, "23.4 us"),
-        (_text.duration, 0.00099999, "1.00 ms"),
-        (_text.duration, 75, "75.0 s"),
-        (_text.size, 0, "0 B"),
-        (_text.size, 999_900, "1.00 MB"),
-        (_text.number, 1234567.8, "1,234,568"),
+        (text.duration, 0.0000234, "23.4 us"),
+        (text.duration, 0.00099999, "1.00 ms"),
+        (text.duration, 75, "75.0 s"),
+        (text.size, 0, "0 B"),
+        (text.size, 999_900, "1.00 MB"),
+        (text.number, 1234567.8, "1,234,568"),
     ],
 )
 def test_units(show, value, expected):

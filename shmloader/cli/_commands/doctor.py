@@ -5,6 +5,7 @@ from __future__ import annotations
 import resource
 import shutil
 import sys
+from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -13,12 +14,13 @@ from rich.table import Table
 from rich.text import Text
 
 from shmloader import vision
+from shmloader._analysis.text import plural, printable, size
 from shmloader._memory.limits import cgroup_memory_limit, memory_ceiling
-from shmloader.cli import _machine as machine
-from shmloader.cli._isolate import MeasurementError, isolated
-from shmloader.cli._self_test import self_test
-from shmloader.cli._terminal import open_console
-from shmloader.cli._text import one_line, plural, printable, size
+from shmloader.cli._commands.self_test import self_test
+from shmloader.cli._errors import one_line, until_interrupted
+from shmloader.cli._measuring import machine
+from shmloader.cli._measuring.isolate import MeasurementError, isolated
+from shmloader.cli._reports.terminal import open_console
 
 # Four workers, each with a few ImageNet batches of 64 in flight, need about this much.
 _ENOUGH_SHARED_BYTES = 1 << 29
@@ -32,6 +34,10 @@ class Finding(NamedTuple):
     fact: str
     remedy: str = ""
     status: Literal["ok", "warning", "FAILED"] = "ok"
+
+
+def run(arguments: Namespace) -> int:
+    return until_interrupted(doctor)
 
 
 def doctor() -> int:

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shmloader.cli._machine import has_torch
-from shmloader.cli._resources import open_files, resources_in_use
+from shmloader.cli._measuring.machine import has_torch
+from shmloader.cli._measuring.resources import open_files, resources_in_use
+from shmloader.cli._measuring.workload import Epochs, Workload
 from shmloader.cli._results import Figures, Kind, Settings, WorkerTime
-from shmloader.cli._workload import Epochs, Workload
 
 SHORT_EPOCH_BATCHES = 8
 # A timed epoch is at least this many times the batches in flight, or its start would dominate.

@@ -12,21 +12,25 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TextIO
 
-from shmloader.cli import _terminal as terminal
 from shmloader.cli._arguments import BUILT_IN
-from shmloader.cli._built_in import built_in_workload
-from shmloader.cli._html import render_report
-from shmloader.cli._isolate import MeasurementError, isolated
-from shmloader.cli._machine import describe_machine, has_torch, usable_cores
-from shmloader.cli._measure import SHORT_EPOCH_BATCHES
+from shmloader.cli._errors import CommandError, one_line, until_interrupted
+from shmloader.cli._measuring.built_in import built_in_workload
+from shmloader.cli._measuring.isolate import MeasurementError, isolated
+from shmloader.cli._measuring.machine import describe_machine, has_torch, usable_cores
+from shmloader.cli._measuring.measure import SHORT_EPOCH_BATCHES
+from shmloader.cli._measuring.rounds import run_workload
+from shmloader.cli._measuring.target import check_target, target_workload
+from shmloader.cli._measuring.workload import loader_class
+from shmloader.cli._reports import terminal
+from shmloader.cli._reports.html import render_report
 from shmloader.cli._results import VERSION, Results, Settings, WorkloadResult
-from shmloader.cli._rounds import run_workload
-from shmloader.cli._target import check_target, target_workload
-from shmloader.cli._text import CommandError, one_line
-from shmloader.cli._workload import loader_class
 
 _BUILT_IN_WORKERS = 2
 _MOST_WORKERS_SWEPT = 32
+
+
+def run(arguments: Namespace) -> int:
+    return until_interrupted(lambda: bench(arguments))
 
 
 def bench(arguments: Namespace) -> int:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import html
 
-from shmloader.cli import _columns as columns
+from shmloader._analysis.text import number, percent, printable
+from shmloader.cli._reports import columns
 from shmloader.cli._results import STAGES, Kind, Row, measured, rate
-from shmloader.cli._text import number, percent, printable
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 _LOADER_COLOURS: dict[Kind, str] = {

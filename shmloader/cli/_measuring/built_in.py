@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shmloader._memory.limits import memory_ceiling
-from shmloader.cli._images import generate_images, image_workload
-from shmloader.cli._machine import has_torch
-from shmloader.cli._workload import Shuffled, Workload
+from shmloader.cli._measuring.images import generate_images, image_workload
+from shmloader.cli._measuring.machine import has_torch
+from shmloader.cli._measuring.workload import Shuffled, Workload
 
 _IMAGE_SHAPE = (3, 224, 224)
 # 617 MB, so that samples come from memory as they would in training, and not from a CPU cache.

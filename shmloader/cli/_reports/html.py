@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from shmloader.cli import _charts as charts
-from shmloader.cli import _columns as columns
-from shmloader.cli._charts import text
+from shmloader.cli._reports import charts, columns
+from shmloader.cli._reports.charts import text
 from shmloader.cli._results import Results, WorkloadResult
 
 _STYLE = """

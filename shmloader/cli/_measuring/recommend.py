@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from statistics import median
 
+from shmloader._analysis.text import percent, plural, times
 from shmloader.cli._results import Kind, Recommendation, Row, measured, rate
-from shmloader.cli._text import percent, plural, times
 
 # Smaller gains are within the noise of a short run, and not worth a change or more processes.
 _WORTH_A_SWITCH = 1.10

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from shmloader import vision
-from shmloader.cli._machine import has_torchvision
-from shmloader.cli._text import CommandError, one_line, plural
-from shmloader.cli._workload import Shuffled, Workload
+from shmloader._analysis.text import plural
+from shmloader.cli._errors import CommandError, one_line
+from shmloader.cli._measuring.machine import has_torchvision
+from shmloader.cli._measuring.workload import Shuffled, Workload
 
 _SIZE = 224
 _MEAN = (0.485, 0.456, 0.406)

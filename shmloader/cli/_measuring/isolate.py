@@ -13,7 +13,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, Generic, TypeVar
 
-from shmloader.cli._text import CommandError, one_line
+from shmloader.cli._errors import CommandError, one_line
 
 T = TypeVar("T")
 

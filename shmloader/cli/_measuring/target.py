@@ -13,10 +13,11 @@ from statistics import fmean
 from typing import Any
 
 import shmloader
-from shmloader.cli._images import image_workload
-from shmloader.cli._machine import has_torch
-from shmloader.cli._text import CommandError, one_line, plural
-from shmloader.cli._workload import Shuffled, Workload
+from shmloader._analysis.text import plural
+from shmloader.cli._errors import CommandError, one_line
+from shmloader.cli._measuring.images import image_workload
+from shmloader.cli._measuring.machine import has_torch
+from shmloader.cli._measuring.workload import Shuffled, Workload
 
 _USUAL_BATCH_SIZE = 32
 _KEPT_ARGUMENTS = (

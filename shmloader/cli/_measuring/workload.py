@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import shmloader
-from shmloader.cli._machine import has_torch
+from shmloader.cli._measuring.machine import has_torch
 from shmloader.cli._results import Kind
 
 # torch waits for ever on a batch that it cannot pickle.

@@ -1,26 +1,11 @@
-"""Numbers, names and errors as they are shown to the user."""
+"""Numbers and names as they are shown to the user."""
 
 from __future__ import annotations
-
-
-class CommandError(Exception):
-    """The command cannot go on. Its message is shown as one line, with no traceback."""
 
 
 def printable(text: str) -> str:
     """Spell out line breaks, terminal escapes and the undecodable bytes of a path."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def one_line(error: BaseException) -> str:
-    """An error's type and gist. A worker's error holds a traceback, which ends in the gist."""
-    name = type(error).__name__
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    if not lines:
-        return name
-    has_traceback = any("Traceback (most recent call last)" in line for line in lines)
-    gist = lines[-1] if has_traceback else lines[0]
-    return gist if name in gist.partition(":")[0] else f"{name}: {gist}"
 
 
 def number(value: float) -> str:

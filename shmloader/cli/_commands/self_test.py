@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from shmloader.cli._machine import has_torch
-from shmloader.cli._workload import loader_class
+from shmloader.cli._measuring.machine import has_torch
+from shmloader.cli._measuring.workload import loader_class
 
 _BATCH_SIZE = 8
 _BATCHES = 24

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from shmloader._analysis.text import duration, number, percent, plural, size, times
 from shmloader.cli._results import Results, Row, WorkloadResult, baseline, rate
-from shmloader.cli._text import duration, number, percent, plural, size, times
 
 
 class Column(NamedTuple):

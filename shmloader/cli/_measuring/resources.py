@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from shmloader.cli._machine import read_text
+from shmloader.cli._measuring.machine import read_text
 from shmloader.cli._results import Figures
 
 _SHARED_PREFIXES = ("/dev/shm/", "/memfd:")

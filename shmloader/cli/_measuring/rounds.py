@@ -7,14 +7,14 @@ from functools import partial
 from statistics import median
 from typing import Any, cast
 
-from shmloader.cli._advice import advise
-from shmloader.cli._check import check_batches
-from shmloader.cli._isolate import MeasurementError, isolated
-from shmloader.cli._limit import measure_limit
-from shmloader.cli._measure import measure, measure_short_epoch
+from shmloader._analysis.text import plural
+from shmloader.cli._measuring.check import check_batches
+from shmloader.cli._measuring.isolate import MeasurementError, isolated
+from shmloader.cli._measuring.limit import measure_limit
+from shmloader.cli._measuring.measure import measure, measure_short_epoch
+from shmloader.cli._measuring.recommend import advise
+from shmloader.cli._measuring.workload import Workload
 from shmloader.cli._results import Figures, Kind, Row, Settings, WorkloadResult
-from shmloader.cli._text import plural
-from shmloader.cli._workload import Workload
 
 # Told what is about to run, and the share of this workload that is done.
 OnProgress = Callable[[str, float], None]

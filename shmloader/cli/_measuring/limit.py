@@ -17,10 +17,10 @@ from typing import Any
 from shmloader._memory.arena import ALIGNMENT
 from shmloader._wire.arrays import Pending
 from shmloader._worker.collate import Collator, default_collate
-from shmloader.cli._isolate import Child
-from shmloader.cli._measure import time_epoch, warm_up
+from shmloader.cli._measuring.isolate import Child
+from shmloader.cli._measuring.measure import time_epoch, warm_up
+from shmloader.cli._measuring.workload import Epochs, Workload, seed_everything
 from shmloader.cli._results import Figures
-from shmloader.cli._workload import Epochs, Workload, seed_everything
 
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4

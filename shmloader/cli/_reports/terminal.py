@@ -13,10 +13,10 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.table import Table
 from rich.text import Text
 
-from shmloader.cli import _columns as columns
+from shmloader._analysis.text import percent, printable
+from shmloader.cli._measuring.rounds import OnProgress
+from shmloader.cli._reports import columns
 from shmloader.cli._results import STAGES, Results, WorkloadResult
-from shmloader.cli._rounds import OnProgress
-from shmloader.cli._text import percent, printable
 
 _PIPE_WIDTH = 100
 

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from shmloader.cli._isolate import MeasurementError, isolated
-from shmloader.cli._machine import has_torch
+from shmloader.cli._measuring.isolate import MeasurementError, isolated
+from shmloader.cli._measuring.machine import has_torch
+from shmloader.cli._measuring.workload import Epochs, Repeated, Workload, seed_everything
 from shmloader.cli._results import Check, Kind
-from shmloader.cli._workload import Epochs, Repeated, Workload, seed_everything
 
 _BATCHES = 4
 _MAX_DEPTH = 16  # objects can refer to themselves

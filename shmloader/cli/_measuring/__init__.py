@@ -1,0 +1,1 @@
+"""Builds workloads, and checks and times loaders on them."""

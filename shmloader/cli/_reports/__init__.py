@@ -1,0 +1,1 @@
+"""Shows the benchmark's results on a terminal or as a page."""
