@@ -1,14 +1,12 @@
-.PHONY: bench
+.PHONY: test-pillow-versions
 
-IMAGES ?= ../shared/data/flowers
-IMAGE_PEERS := .venv-peers
-IMAGE_BUILD := build/image
+PILLOW_VERSIONS := pillow==10.0.0 pillow
 
-$(IMAGE_PEERS)/installed: requirements/bench-images.txt | install
-	$(PYTHON) -m venv $(IMAGE_PEERS)
-	$(IMAGE_PEERS)/bin/pip install -q --no-compile -r $<
-	touch $@
-
-bench: install $(IMAGE_PEERS)/installed  ## time image loading against torch and the peers, and draw the chart
-	$(PYTHON) -m bench.images $(IMAGES) --peers $(IMAGE_PEERS)/bin/python --save $(IMAGE_BUILD)/results.json
-	$(IMAGE_PEERS)/bin/python -m bench.images_chart $(IMAGE_BUILD)/results.json docs/images.svg
+# Each version goes into a folder of its own, which the tests find before the environment's Pillow.
+test-pillow-versions: install-test  ## run the image tests on the oldest and the newest Pillow
+	set -e; for version in $(PILLOW_VERSIONS); do \
+		folder=$(abspath build/pillow)/$$version; rm -rf $$folder; \
+		$(PYTHON) -m pip install -q --no-compile --no-deps --target $$folder $$version; \
+		PYTHONPATH=$$folder $(PYTHON) -c "import PIL; print('Pillow', PIL.__version__)"; \
+		PYTHONPATH=$$folder $(PYTHON) -m pytest -q tests/vision; \
+	done

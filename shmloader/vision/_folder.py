@@ -124,7 +124,7 @@ class ImageFolder:
         return image, self._target(target)
 
     def __add__(self, other: Any) -> Any:
-        from shmloader.torch._image_forms import concatenate
+        from shmloader.vision._torchvision.forms import concatenate
 
         return concatenate(self, other)
 

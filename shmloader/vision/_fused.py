@@ -17,8 +17,8 @@ from shmloader.vision._values import Values
 from shmloader.vision._view import ArraySource, View
 
 if TYPE_CHECKING:
-    from shmloader.torch._image_forms import Form
-    from shmloader.torch._transforms import Description
+    from shmloader.vision._torchvision.describe import Description
+    from shmloader.vision._torchvision.forms import Form
 
 
 class _Program:
@@ -29,7 +29,8 @@ class _Program:
     """
 
     def __init__(self, descriptions: list[Description]) -> None:
-        from shmloader.torch import _image_forms, _transforms
+        from shmloader.vision._torchvision import describe as _transforms
+        from shmloader.vision._torchvision import forms as _image_forms
 
         self.descriptions, self.default_dtype = descriptions, _transforms.default_dtype()
         self._forms = _image_forms.Forms()
@@ -127,7 +128,7 @@ class Fused:
         package = type(self._transform).__module__.partition(".")[0]
         if package not in ("torch", "torchvision"):
             return None
-        from shmloader.torch._transforms import default_dtype, describe
+        from shmloader.vision._torchvision.describe import default_dtype, describe
 
         descriptions, old = describe(self._transform), self._compiled
         if old is None or old.descriptions != descriptions or old.default_dtype != default_dtype():

@@ -8,7 +8,7 @@ from tests.support import ROOT
 # A module may import those of its own line and of the lines above.
 LAYERS = [
     {"_core", "_fast_paths", "_warnings"},
-    {"_memory"},
+    {"_image_scope", "_memory"},
     {"_random"},
     {"_wire"},
     {"_worker"},
@@ -51,6 +51,7 @@ def test_frameworks_stay_in_their_layers():
         for source, target in imports()
         if target[0] in FRAMEWORKS
         and source[1] not in ("torch", "integrations")
+        and "_torchvision" not in source
         and not any("gluonts" in part for part in source)
     ]
     assert not strays

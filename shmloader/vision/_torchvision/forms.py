@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torchvision import tv_tensors
 
-from shmloader.torch._transforms import Description, log_bounds
+from shmloader.vision._torchvision.describe import Description, log_bounds
 
 _NUMPY_DTYPES = (
     *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),

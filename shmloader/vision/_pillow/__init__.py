@@ -1,0 +1,1 @@
+"""Lazy Pillow images, and the operations on them that run natively."""
