@@ -5,9 +5,11 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ._enable import disable, enable
 from ._warnings import DataWarning
 from ._worker.info import worker_info
 from .caching import cache
+from .integrations import _rules
 from .loader import Loader
 from .ranks import check_same_length
 from .sampler import ShardedSampler
@@ -26,9 +28,13 @@ __all__ = [
     "Stream",
     "cache",
     "check_same_length",
+    "disable",
+    "enable",
     "worker_info",
 ]
 __version__ = "0.1.0"
+
+_rules.register()
 
 
 def __getattr__(name: str) -> Any:
@@ -43,6 +49,6 @@ def __getattr__(name: str) -> Any:
                 "with its [torch] extra. shmloader.Loader works without it.",
                 name="torch",
             ) from None
-    if name in ("vision", "timeseries", "integrations"):
+    if name in ("vision", "timeseries"):
         return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -18,6 +18,7 @@ from ._frameworks import active_framework
 from ._random.rng import NumpyGenerator
 from ._sampling import BatchSampler, RandomSampler, SequentialSampler, draw_seed
 from ._worker.collate import Collator, default_collate
+from ._worker.dataset_state import traits_of
 from ._worker.job import Job
 
 __all__ = ["Loader"]
@@ -95,7 +96,7 @@ class Loader(LoaderBase):
         self._engine = Engine()
 
     def __iter__(self) -> Iterator[Any]:
-        return self._engine.iterate(self._recipe())
+        return self._iterate(lambda: self._engine.iterate(self._recipe()))
 
     def __len__(self) -> int:
         if not self._iterable:
@@ -168,8 +169,8 @@ def _seeded(seed: int) -> np.random.RandomState:
 
 def _is_iterable_style(dataset: Any) -> bool:
     kind = type(dataset)
-    if any(base.__name__ == "IterableDataset" for base in kind.__mro__):
-        return True  # torch's and Hugging Face's have a __getitem__ that is not for samples
+    if traits_of(dataset).is_stream:
+        return True  # it may have a __getitem__ that is not for samples
     if hasattr(kind, "__getitem__"):
         return hasattr(kind, "__iter__") and not hasattr(kind, "__len__")
     if hasattr(kind, "__iter__"):

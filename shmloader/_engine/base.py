@@ -2,19 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, Self
 
 from .engine import Engine
 from .recipe import Recipe
 
 
+class Middleware:
+    """Stands between every loader and its engine, so that an integration can step in.
+
+    Each method is given the loader and the call that would have been made. These just make it.
+    """
+
+    def iterate(self, loader: LoaderBase, start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        return start()
+
+    def state_dict(
+        self, loader: LoaderBase, capture: Callable[[], dict[str, Any]]
+    ) -> dict[str, Any]:
+        return capture()
+
+    def load_state_dict(
+        self, loader: LoaderBase, state: Mapping[str, Any], load: Callable[[], None]
+    ) -> None:
+        load()
+
+
+middleware: list[Middleware] = []  # the last is the outermost
+
+
 class LoaderBase:
+    """A subclass sets `_engine`, defines `_recipe`, and starts each epoch through `_iterate`."""
+
     _engine: Engine
 
     def _recipe(self) -> Recipe:
         """Read from the public attributes each time, since trainers change them."""
         raise NotImplementedError
+
+    def _iterate(self, start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        for each in middleware:
+            start = partial(each.iterate, self, start)
+        return start()
 
     def stats(self) -> dict[str, Any]:
         """Totals since the loader was made, and the present state of its shared memory."""
@@ -22,11 +53,17 @@ class LoaderBase:
 
     def state_dict(self) -> dict[str, Any]:
         """Where the latest iterator stands, random generators included. Starts no workers."""
-        return self._engine.state_dict(self._recipe())
+        capture = partial(self._engine.state_dict, self._recipe())
+        for each in middleware:
+            capture = partial(each.state_dict, self, capture)
+        return capture()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from `state_dict` at the next `iter()`. An empty dict starts afresh."""
-        self._engine.load_state_dict(state_dict, self._recipe())
+        load = partial(self._engine.load_state_dict, state_dict, self._recipe())
+        for each in middleware:
+            load = partial(each.load_state_dict, self, state_dict, load)
+        load()
 
     def close(self) -> None:
         """Stop the workers and free the shared memory. Batches stay valid; `iter()` starts anew."""

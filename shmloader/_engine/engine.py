@@ -87,6 +87,11 @@ class Engine:
     def has_workers(self) -> bool:
         return self._persistent is not None
 
+    def worker_pids(self) -> list[int]:
+        """Those of the persistent workers."""
+        lanes = self._persistent.crew.lanes if self._persistent else []
+        return [lane.process.pid for lane in lanes]
+
     def release_workers(self) -> None:
         """Let the persistent workers go, as soon as no iterator uses them."""
         self._persistent = None

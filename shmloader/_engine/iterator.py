@@ -71,6 +71,9 @@ class EpochIterator:
         finally:
             counters.wait_seconds += perf_counter() - started
 
+    def worker_pids(self) -> list[int]:
+        return []
+
     def _step(self) -> Any:
         """Finish one task, and return its batch or NOTHING."""
         raise NotImplementedError
@@ -102,6 +105,9 @@ class WorkerIterator(EpochIterator):
     def __del__(self) -> None:
         if self._open:
             self._crew.pool.outside_lock(self._closing())
+
+    def worker_pids(self) -> list[int]:
+        return [lane.process.pid for lane in self._crew.lanes]
 
     def _closing(self) -> Callable[[], None]:
         self._open = False

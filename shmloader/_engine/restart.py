@@ -7,7 +7,7 @@ import signal
 from typing import Any
 
 from .._wire.messages import NO_SAMPLE
-from .._worker.dataset_state import is_hugging_face_stream, keeps_state
+from .._worker.dataset_state import keeps_state, traits_of
 from .._worker.job import Job
 from .lane import Lane
 
@@ -60,7 +60,7 @@ def _why_position_is_lost(lane: Lane, dataset: Any) -> str | None:
         return "an iterable dataset needs working state_dict() and load_state_dict() for that"
     if len(lane.epochs) > 1:
         return "two iterators share its dataset's state"
-    if lane.mid_pass and not under_way and not is_hugging_face_stream(dataset):
+    if lane.mid_pass and not under_way and not traits_of(dataset).starts_afresh:
         return "its last epoch was abandoned, and only the dataset knew where the next one starts"
     return None
 

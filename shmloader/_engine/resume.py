@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from .._random.rng import restore_all, snapshot_all
-from .._worker.dataset_state import is_hugging_face_stream
+from .._worker.dataset_state import traits_of
 from . import rewinding
 from .checkpoint import epoch_sampler, worker_record
 from .draws import MAX_RANDOM_DRAWS, Draws, fingerprint, stateful_sampler
@@ -80,7 +80,7 @@ def resume(
         restore_all(recipe.generators, rng)
         progress, tickets, rng = _after_epoch(state["epoch"] if own else None, recipe), [], None
     in_doubt = any(r.abandoned and r.dataset_state and not r.done for r in progress.workers)
-    if in_doubt and not is_hugging_face_stream(recipe.job.dataset):
+    if in_doubt and not traits_of(recipe.job.dataset).starts_afresh:
         warn(
             "shmloader takes the dataset up where an earlier epoch was abandoned. If its __iter__ "
             "would have started from the beginning, this epoch lacks the samples before that."

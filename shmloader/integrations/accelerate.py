@@ -1,110 +1,15 @@
-"""Keeps Accelerate and the Hugging Face Trainer on shmloader. See docs/trainers.md.
-
-Accelerate takes each loader apart and builds torch's own from the pieces, with no setting for
-another class. So `enable()` replaces the names through which it builds them.
-"""
+"""Keeps Accelerate and the Hugging Face Trainer on shmloader. See docs/trainers.md."""
 
 from __future__ import annotations
 
-from typing import Any
+# First and whole: under `shmloader run`, importing it imports the module below.
+import accelerate  # noqa: F401
 
-import accelerate
-import torch
-from accelerate import data_loader
-
-from ..torch._dataloader import DataLoader
+from . import _accelerate
 
 __all__ = ["enable"]
-
-# `device` is left out: Accelerate places batches itself, and has an argument of that name.
-_OPTIONS = ("max_restarts", "on_error", "memory_limit", "native")
-_EPOCH, _SHUFFLE = "accelerate_epoch", "accelerate_shuffle"
-
-
-def _needed(name: str) -> Any:
-    if not hasattr(data_loader, name):
-        raise ImportError(
-            f"shmloader relies on accelerate.data_loader.{name}, which Accelerate "
-            f"{accelerate.__version__} does not have. Upgrade shmloader, or use Accelerate 1.16."
-        )
-    return getattr(data_loader, name)
-
-
-_needed("DataLoader")
-_COPIED_ARGUMENTS = _needed("_PYTORCH_DATALOADER_KWARGS")
-_StockShard, _StockDispatcher = _needed("DataLoaderShard"), _needed("DataLoaderDispatcher")
 
 
 def enable() -> None:
     """Make every loader that Accelerate prepares from now on a `shmloader.DataLoader`."""
-    defaults = DataLoader.__init__.__kwdefaults__ or {}
-    _COPIED_ARGUMENTS.update({name: defaults[name] for name in _OPTIONS})
-    vars(data_loader).update(
-        DataLoader=DataLoader, DataLoaderShard=_Shard, DataLoaderDispatcher=_Dispatcher
-    )
-
-
-class _Resumable:
-    """With `use_stateful_dataloader`, shmloader's state takes the place of torchdata's."""
-
-    iteration: int
-    end_of_dataloader: bool
-    dl_state_dict: dict[str, Any]
-
-    def __init__(self, *args: Any, use_stateful_dataloader: bool = False, **options: Any) -> None:
-        super().__init__(*args, **options)
-        self.use_stateful_dataloader = use_stateful_dataloader
-
-    def _update_state_dict(self) -> None:
-        super()._update_state_dict()  # type: ignore[misc]
-        # Accelerate sets the sampler's epoch from this count, and does not store it.
-        self.dl_state_dict[_EPOCH] = self.iteration + self.end_of_dataloader
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)  # type: ignore[misc]
-        self.iteration = state_dict.get(_EPOCH, self.iteration)
-        self.dl_state_dict = dict(state_dict)
-
-    def set_sampler(self, sampler: Any) -> None:
-        # The seedable sampler makes its generator on first use, too late for a state to fit.
-        if isinstance(sampler, data_loader.SeedableRandomSampler) and sampler.generator is None:
-            sampler.generator = torch.Generator(device=torch.get_default_device())
-        super().set_sampler(sampler)  # type: ignore[misc]
-
-
-class _Shard(_Resumable, _StockShard):  # type: ignore[misc, valid-type]
-    """Each rank loads its share of one order, drawn from a generator that they keep alike.
-
-    All ranks load the same stored state, so that generator is stored apart from a rank's own.
-    """
-
-    _shuffle_at_start: torch.Tensor | None = None
-
-    def begin(self) -> None:
-        super().begin()
-        self._shuffle_at_start = self._shuffle_now()
-
-    def _update_state_dict(self) -> None:
-        super()._update_state_dict()
-        ended = self.end_of_dataloader
-        self.dl_state_dict[_SHUFFLE] = self._shuffle_now() if ended else self._shuffle_at_start
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
-        if self.synchronized_generator is not None and state_dict.get(_SHUFFLE) is not None:
-            self.synchronized_generator.set_state(state_dict[_SHUFFLE].cpu())
-
-    def _shuffle_now(self) -> torch.Tensor | None:
-        generator = self.synchronized_generator
-        return None if generator is None else generator.get_state()
-
-
-class _Dispatcher(_Resumable, _StockDispatcher):  # type: ignore[misc, valid-type]
-    """Rank 0 loads a batch for every rank, one step ahead."""
-
-    def _fetch_batches(self, iterator: Any) -> Any:
-        self._update_state_dict()
-        before_all = self.dl_state_dict
-        fetched = super()._fetch_batches(iterator)
-        self.dl_state_dict = before_all  # Accelerate keeps the state from before the last rank's
-        return fetched
+    _accelerate.hold(enable)

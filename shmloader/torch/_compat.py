@@ -35,6 +35,12 @@ collate_fn_map: dict[Any, Any] = _private("torch.utils.data._utils.collate:defau
 collate_tensors: Callable[..., Any] = _private("torch.utils.data._utils.collate:collate_tensor_fn")
 pin_batch: Callable[[Any], Any] = _private("torch.utils.data._utils.pin_memory:pin_memory")
 profiler_is_on: Callable[[], bool] = _private("torch.autograd:_profiler_enabled")
+_DatasetKind = _private("torch.utils.data.dataloader:_DatasetKind")
+_BaseIterator = _private("torch.utils.data.dataloader:_BaseDataLoaderIter")
+_InProcessIterator = _private("torch.utils.data.dataloader:_SingleProcessDataLoaderIter")
+_WorkerIterator = _private("torch.utils.data.dataloader:_MultiProcessingDataLoaderIter")
+STOCK_ITERATORS = _InProcessIterator, _WorkerIterator
+_stock_reset = _WorkerIterator._reset
 _COLLATE_MODULE = "torch.utils.data._utils.collate"
 
 
@@ -47,6 +53,54 @@ def set_worker_info(id: int, num_workers: int, seed: int, dataset: Any) -> None:
     _worker._worker_info = _WorkerInfo(id=id, num_workers=num_workers, seed=seed, dataset=dataset)
     if torch.utils.data.get_worker_info() is None:
         raise _changed("get_worker_info() reading a module global")
+
+
+def keep_storages_private() -> None:
+    """For a worker, where collators ask `_new_shared` for torch's own shared memory.
+
+    The batch is copied to a slot in any case, and that memory would fill a small /dev/shm.
+    """
+    if not hasattr(torch.UntypedStorage, "_new_shared"):
+        raise _changed("UntypedStorage._new_shared")
+
+    def allocate(kind: Any, size: int, *, device: Any = "cpu") -> Any:
+        return kind(size, device=device)
+
+    torch.UntypedStorage._new_shared = classmethod(allocate)  # type: ignore[assignment, method-assign]
+
+
+def intercept_iterators(
+    make: Callable[[type, Any], Any] | None, note_reset: Callable[[Any], None] | None
+) -> None:
+    """Step in where torch's iterators, or their subclasses, are made. None stops that.
+
+    `make(kind, loader)` returns what to use instead, or None. `note_reset(loader)` is told when
+    torch's persistent workers begin a later epoch.
+    """
+
+    def new(kind: type, *args: Any, **kwargs: Any) -> Any:
+        loader = args[0] if args else kwargs.get("loader")
+        instead = make(kind, loader) if make and hasattr(loader, "__dict__") else None
+        return object.__new__(kind) if instead is None else instead
+
+    def reset(iterator: Any, loader: Any, first_iter: bool = False) -> None:
+        if note_reset and not first_iter:
+            note_reset(loader)
+        _stock_reset(iterator, loader, first_iter)
+
+    # Never deleted: CPython cannot give a class back the __new__ that it inherited from object.
+    _BaseIterator.__new__ = staticmethod(new)
+    _WorkerIterator._reset = reset if note_reset else _stock_reset
+
+
+def private_attributes(loader: Any) -> dict[str, Any]:
+    """Those that the functions below read."""
+    names = "_index_sampler", "_auto_collation", "_dataset_kind", "_IterableDataset_len_called"
+    return {name: _attribute(loader, name) for name in names}
+
+
+def is_iterable(loader: Any) -> bool:
+    return bool(_attribute(loader, "_dataset_kind") == _DatasetKind.Iterable)
 
 
 def index_sampler(loader: Any) -> Any:

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import multiprocessing
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, Literal, NoReturn, Self, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
-from torch.utils.data import IterableDataset, IterDataPipe, default_collate
+from torch.utils.data import IterDataPipe, default_collate
 
 from .._engine.base import LoaderBase
 from .._engine.engine import Engine
-from .._engine.iterator import EpochIterator
 from .._engine.recipe import Opening, Recipe, Stage, check_options
 from .._fast_paths import Native, resolve_native
 from .._worker.job import Job
@@ -25,8 +24,7 @@ from ._cuda import Cuda
 from ._device import DeviceStage, Link
 from ._device_choice import resolve_device
 from ._framework import TorchFramework, TorchGenerator, distributed_rank, seed_datapipe
-from ._hugging_face import without_lossy_state
-from ._lightning import LightningStates
+from ._iterator import LoaderIterator, worker_handles
 from ._pin import pin_stage
 
 T_co = TypeVar("T_co", covariant=True)
@@ -82,7 +80,6 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
         self.memory_limit = memory_limit
         self.native = native
         self._engine = Engine()
-        self._lightning = LightningStates()
         super().__init__(
             dataset,
             batch_size=batch_size,
@@ -106,14 +103,26 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
     @property
     def _iterator(self) -> Any:
         """Scripts commonly call `loader._iterator._shutdown_workers()`."""
-        return SimpleNamespace(_shutdown_workers=self.close) if self._engine.has_workers() else None
+        if not self._engine.has_workers():
+            return None
+        workers = worker_handles(self._engine.worker_pids())
+        return SimpleNamespace(_shutdown_workers=self.close, _workers=workers)
 
     @_iterator.setter
     def _iterator(self, value: Any) -> None:
         """Setting torch's attribute to None is how trainers stop persistent workers."""
+        if "_engine" not in vars(self):
+            # torch's __init__ sets it too, and a subclass has called that by name and not ours.
+            defaults = {n: d for n, d in own_options().items() if not hasattr(self, n)}
+            vars(self).update(defaults, _uses_device=defaults.get("device") is not None)
+            self._engine = Engine()
         self._engine.release_workers()
 
     def __iter__(self) -> Any:
+        return self._get_iterator()
+
+    def _get_iterator(self) -> Any:
+        """Libraries call and override this method of torch's."""
         if self.num_workers == 0 and self.timeout != 0:
             raise AssertionError("_SingleProcessDataLoaderIter requires timeout == 0")
         if self.num_workers > 0 and self.prefetch_factor == 0:
@@ -123,23 +132,8 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
         if not self._engine.has_workers():
             self.check_worker_number_rationality()
         recipe = dataclasses.replace(self._recipe(), stage=self._stage())
-        return self._lightning.iterate(
-            self._engine, recipe, lambda: _Iterator(self._engine.iterate(recipe), self)
-        )
-
-    def state_dict(self) -> dict[str, Any]:
-        """Where the latest iterator stands, random generators included. Starts no workers."""
-        return self._lightning.state_dict(self._engine, self._recipe())
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from `state_dict` at the next `iter()`. An empty dict starts afresh."""
-        if not self._lightning.keep(state_dict):
-            super().load_state_dict(state_dict)
-
-    def __copy__(self) -> Self:
-        clone = super().__copy__()
-        clone._lightning = LightningStates()
-        return clone
+        engine = self._engine
+        return self._iterate(lambda: LoaderIterator(engine.iterate(recipe), engine, self))
 
     def _stage(self) -> Stage | None:
         device = resolve_device(self.device) if self._uses_device else None
@@ -155,8 +149,8 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
         rank, world_size = framework.rank_and_world_size()
         index_sampler, batched = _compat.index_sampler(self), _compat.is_batched(self)
         job = Job(
-            dataset=without_lossy_state(self.dataset),
-            iterable=isinstance(self.dataset, IterableDataset),
+            dataset=self.dataset,
+            iterable=_compat.is_iterable(self),
             batched=batched,
             batch_size=self.batch_size,
             drop_last=self.drop_last,
@@ -185,6 +179,13 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
             timeout=self.timeout,
             max_restarts=self.max_restarts,
         )
+
+
+def own_options() -> dict[str, Any]:
+    """The arguments that `DataLoader` adds to torch's, with their present defaults."""
+    stock = inspect.signature(torch.utils.data.DataLoader.__init__).parameters
+    ours = inspect.signature(DataLoader.__init__).parameters
+    return {name: each.default for name, each in ours.items() if name not in stock}
 
 
 def _own_generators(generator: torch.Generator | None, sampler: Any) -> list[torch.Generator]:
@@ -229,35 +230,3 @@ def _share_seed(
             seed = gather(seed)[0]
     seed_datapipe(dataset, seed)
     return seed
-
-
-class _Iterator(Iterator[Any]):
-    """Adds torch's profiler label, and its warning about an iterable dataset's length."""
-
-    def __init__(self, batches: EpochIterator, loader: DataLoader[Any]) -> None:
-        self._batches = batches
-        self._count = 0
-        self._length = _compat.reported_length(loader)
-        self._dataset = loader.dataset
-
-    def __len__(self) -> int:
-        return len(self._batches)
-
-    def __getstate__(self) -> NoReturn:
-        self._batches.__getstate__()
-
-    def __next__(self) -> Any:
-        if _compat.profiler_is_on():
-            with torch.profiler.record_function("enumerate(DataLoader)#shmloader.__next__"):
-                batch = next(self._batches)
-        else:
-            batch = next(self._batches)
-        self._count += 1
-        if self._length is not None and self._count > self._length:
-            warnings.warn(
-                f"Length of IterableDataset {self._dataset} was reported to be {self._length}, but "
-                f"{self._count} batches have been fetched. With workers, each must yield only "
-                "its own share: see get_worker_info().",
-                stacklevel=2,
-            )
-        return batch

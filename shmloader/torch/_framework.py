@@ -91,6 +91,7 @@ class TorchFramework(Framework):
         seed_datapipe(dataset, shared_seed)
         _compat.set_worker_info(info.id, info.num_workers, info.seed, dataset)
         keep_collation_private()
+        _compat.keep_storages_private()
         self.shard_datapipe(dataset, info.id, info.num_workers)
 
     def shard_datapipe(self, dataset: Any, worker: int, workers: int) -> None:

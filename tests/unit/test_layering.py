@@ -13,7 +13,7 @@ LAYERS = [
     {"_wire"},
     {"_worker"},
     {"_engine"},
-    {"_frameworks", "_permutation", "_records", "_sampling"},
+    {"_enable", "_frameworks", "_permutation", "_records", "_sampling"},
     {"caching", "loader", "ranks", "sampler", "shared_list", "stream"},
     {"torch", "vision", "timeseries", "integrations"},
     {"cli", "__init__", "__main__"},

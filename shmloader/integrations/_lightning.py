@@ -1,0 +1,159 @@
+"""Makes a loader's state mean what Lightning takes it to mean. Lightning is not imported.
+
+Lightning opens a resumed loader before it sets the sampler's epoch, ends epochs without waiting
+for StopIteration, and reads one batch ahead of a loader that has no length. The state protocol
+tells none of this, so the loader asks what the running Trainer is doing.
+"""
+
+from __future__ import annotations
+
+import copy
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .._engine.base import LoaderBase, Middleware
+from .._engine.checkpoint import epoch_sampler
+from .._engine.engine import Engine
+from .._engine.recipe import Recipe
+from .._engine.stats import warn
+from .._random.rng import restore_all, snapshot_all
+from .._worker.dataset_state import keeps_state
+from ._lightning_fits import PACKAGES, Fit, running_fits
+
+_RNG_AFTER_READING_AHEAD = "rng_after_reading_ahead"
+
+
+class LightningStates(Middleware):
+    """Takes over for the loaders that a Trainer trains on, and steps aside for all others."""
+
+    def __init__(self) -> None:
+        self._positions: weakref.WeakKeyDictionary[Engine, _Position] = weakref.WeakKeyDictionary()
+
+    def load_state_dict(
+        self, loader: LoaderBase, state: Mapping[str, Any], load: Callable[[], None]
+    ) -> None:
+        self._positions.pop(loader._engine, None)
+        fit = next((fit for fit in running_fits() if fit.is_loading_states()), None)
+        if fit is None or not state:
+            _check_callback_is_installed()
+            load()
+        else:
+            fit.stored = []
+            waiting = _Waiting(copy.deepcopy(dict(state)), may_be_within_epoch=True)
+            self._positions[loader._engine] = _Position(fit, waiting)
+
+    def state_dict(
+        self, loader: LoaderBase, capture: Callable[[], dict[str, Any]]
+    ) -> dict[str, Any]:
+        position = self._positions.get(loader._engine)
+        if position and position.waiting:
+            return copy.deepcopy(position.waiting.state)
+        if position is None or position.before_last is None:
+            return capture()
+        now = snapshot_all(loader._recipe().generators)
+        return {**copy.deepcopy(position.before_last), _RNG_AFTER_READING_AHEAD: now}
+
+    def iterate(self, loader: LoaderBase, start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        engine, fits = loader._engine, running_fits()
+        position = self._positions.pop(engine, None)
+        if position is None or not position.waiting or position.fit not in fits:
+            fit = next((fit for fit in fits if fit.trains_on(loader)), None)
+            if fit is None:
+                return start()
+            position = _Position(fit, _withheld_state(fit, loader))
+        self._positions[engine] = position
+        recipe = loader._recipe()
+        if position.waiting:
+            return position.follow(engine, recipe, position.resume(engine, recipe, start))
+        return position.follow(engine, recipe, start()) if recipe.job.iterable else start()
+
+
+def _withheld_state(fit: Fit, loader: LoaderBase) -> _Waiting | None:
+    """Lightning stores a state between epochs too, but does not load that one."""
+    stateful = [each for each in fit.loaders() if keeps_state(each)] if fit.stored else []
+    if len(stateful) == len(fit.stored):
+        for each, state in zip(stateful, fit.stored, strict=True):
+            if state and each is loader:
+                return _Waiting(copy.deepcopy(state), may_be_within_epoch=False)
+    return None
+
+
+def _check_callback_is_installed() -> None:
+    for package in PACKAGES:
+        if package in sys.modules:
+            from importlib.metadata import entry_points
+
+            if not entry_points(group=f"{package}.callbacks_factory", name="shmloader"):
+                warn(
+                    "Lightning cannot find shmloader's callback, so a Trainer that resumes may "
+                    "repeat or miss batches. Install shmloader with pip, which registers it."
+                )
+
+
+@dataclass
+class _Waiting:
+    """A stored state, held until Lightning asks for a batch."""
+
+    state: dict[str, Any]
+    may_be_within_epoch: bool
+
+
+@dataclass
+class _Position:
+    """Where Lightning stands in one loader's batches, which is not always where the loader does."""
+
+    fit: Fit
+    waiting: _Waiting | None
+    before_last: dict[str, Any] | None = None  # set while Lightning holds a batch back
+
+    def follow(self, engine: Engine, recipe: Recipe, batches: Iterator[Any]) -> Iterator[Any]:
+        ahead = self.fit.reads_ahead()
+        while True:
+            before = self._state_before_next(engine, recipe) if ahead else None
+            self.before_last = None
+            try:
+                batch = next(batches)
+            except StopIteration:
+                return
+            self.before_last = before
+            yield batch
+            del batch  # or its slot would stay held while the next is awaited
+
+    def _state_before_next(self, engine: Engine, recipe: Recipe) -> dict[str, Any]:
+        return self.waiting.state if self.waiting else engine.state_dict(recipe)
+
+    def resume(
+        self, engine: Engine, recipe: Recipe, start: Callable[[], Iterator[Any]]
+    ) -> Iterator[Any]:
+        """A generator, so that it runs once Lightning has settled which epoch comes next."""
+        waiting, self.waiting = self.waiting, None
+        if waiting is None:
+            yield from start()
+            return
+        state, sampler = copy.deepcopy(waiting.state), epoch_sampler(recipe.index_sampler)
+        within_epoch = waiting.may_be_within_epoch and self.fit.batches_of_epoch() > 0
+        if not within_epoch and isinstance(state.get("epoch"), dict):
+            state["epoch"]["finished"] = True
+        epoch = sampler.epoch if sampler is not None else None
+        rng = state.pop(_RNG_AFTER_READING_AHEAD, None)
+        try:
+            engine.load_state_dict(state, recipe)
+            if sampler is not None:
+                sampler.set_epoch(epoch)
+            batches = start()
+        except ValueError as error:
+            # Lightning offers no way to leave the state out, and the weights must still load.
+            reason = str(error).partition(" Load {}")[0]
+            warn(f"shmloader starts this epoch's data afresh, as torch's loader would: {reason}")
+            engine.load_state_dict({}, recipe)
+            batches, rng = start(), None
+        if rng and within_epoch and state["rank"] == recipe.job.rank:
+            for batch in batches:
+                restore_all(recipe.generators, rng)
+                yield batch
+                del batch
+                break
+        yield from batches

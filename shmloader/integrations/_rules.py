@@ -1,0 +1,14 @@
+"""Gives the core, which knows no framework, the rules that it must follow for some of them."""
+
+from __future__ import annotations
+
+from .._engine.base import middleware
+from .._worker.dataset_state import rules
+from . import _hugging_face, _torch_datasets
+from ._lightning import LightningStates
+
+
+def register() -> None:
+    """None of these imports its framework: each acts only once the user has."""
+    rules.extend([_torch_datasets.correct_traits, _hugging_face.correct_traits])
+    middleware.append(LightningStates())

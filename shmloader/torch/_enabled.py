@@ -1,0 +1,76 @@
+"""What `shmloader.enable()` changes in the process, and how that is undone."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import sys
+from typing import Any
+
+import wrapt
+
+from ._dataloader import DataLoader, own_options
+from ._stock import StockLoaders
+
+_ACCELERATE = "shmloader.integrations._accelerate"
+
+
+class _Enabled:
+    """One call of `enable()`. Bad options raise before anything has changed."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        known = ["num_workers", *own_options()]
+        if unknown := [name for name in options if name not in known]:
+            raise TypeError(
+                f"enable() got an unexpected option {unknown[0]!r}. It takes {', '.join(known)}."
+            )
+        self._stock = StockLoaders(options)
+        self._defaults = {name: value for name, value in options.items() if name != "num_workers"}
+        self._earlier_defaults: dict[str, Any] = {}
+        self._has_accelerate = False
+
+    def apply(self) -> None:
+        self._stock.take()
+        self._earlier_defaults = own_options()
+        set_defaults(DataLoader, self._defaults)
+
+    def add_accelerate(self) -> None:
+        integration = importlib.import_module(_ACCELERATE)
+        self._has_accelerate = True
+        integration.hold(self)
+
+    def undo(self) -> None:
+        self._stock.release()
+        set_defaults(DataLoader, self._earlier_defaults)
+        if self._has_accelerate:
+            sys.modules[_ACCELERATE].let_go(self)
+
+
+_current: _Enabled | None = None
+
+
+def set_defaults(loader_class: type, defaults: dict[str, Any]) -> None:
+    """In the signature itself, where the trainers that rebuild loaders look too."""
+    inspect.unwrap(vars(loader_class)["__init__"]).__kwdefaults__.update(defaults)
+
+
+def enable(options: dict[str, Any], *, watch_for_accelerate: bool = True) -> None:
+    global _current
+    enabled = _Enabled(options)
+    disable()
+    enabled.apply()
+    _current = enabled
+    if watch_for_accelerate:
+        wrapt.register_post_import_hook(add_accelerate, "accelerate")
+
+
+def add_accelerate(module: object = None) -> None:
+    if _current is not None:
+        _current.add_accelerate()
+
+
+def disable() -> None:
+    global _current
+    if _current is not None:
+        _current.undo()
+        _current = None
