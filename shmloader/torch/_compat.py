@@ -118,6 +118,11 @@ def reported_length(loader: Any) -> int | None:
     return length
 
 
+def has_context(index: int) -> bool:
+    """Whether this process has started CUDA on that device. Asking starts nothing."""
+    return bool(torch._C._cuda_hasPrimaryContext(index))
+
+
 def coo_parts(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """The public accessors refuse a tensor that is not coalesced."""
     return tensor._indices(), tensor._values()

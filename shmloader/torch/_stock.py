@@ -26,6 +26,7 @@ _ATTRIBUTES = (
     *("pin_memory", "pin_memory_device", "timeout", "prefetch_factor", "persistent_workers"),
     *("in_order", "batch_size", "sampler", "batch_sampler", "multiprocessing_context"),
 )
+_STOCK_MODULES = None, multiprocessing, torch.multiprocessing
 _CONTEXTS = tuple(
     getattr(multiprocessing.context, f"{name}Context")
     for name in ("Default", "Fork", "Spawn", "ForkServer")
@@ -55,6 +56,8 @@ class _Carrier(DataLoader[Any]):
     def follow(self, loader: Any) -> None:
         copied = {name: getattr(loader, name) for name in _ATTRIBUTES if hasattr(loader, name)}
         vars(self).update(copied, **_compat.private_attributes(loader))
+        if not self._auto_collation:
+            vars(self).update(batch_size=None)
         # More workers would repeat an iterable dataset that does not divide itself among them.
         if self._chosen_workers is not None and not _compat.is_iterable(loader):
             vars(self).update(num_workers=self._chosen_workers)
@@ -148,22 +151,18 @@ class StockLoaders:
         _warn_once(loader, "its persistent workers were started before shmloader.enable()")
 
     def _carrier_of(self, loader: Any) -> _Carrier:
-        attachment: _Attachment | None = vars(loader).get(_CARRIER)
-        if (
-            not attachment
-            or attachment.owner() is not loader
-            or attachment.options != self._options
-        ):
-            attachment = vars(loader)[_CARRIER] = _Attachment(loader, self._options)
-        attachment.carrier.follow(loader)
-        return attachment.carrier
+        attached: _Attachment | None = vars(loader).get(_CARRIER)
+        if not attached or attached.owner() is not loader or attached.options != self._options:
+            attached = vars(loader)[_CARRIER] = _Attachment(loader, self._options)
+        attached.carrier.follow(loader)
+        return attached.carrier
 
 
 def _why_not_carried(kind: type, loader: Any) -> str | None:
     if kind not in _compat.STOCK_ITERATORS:
         return f"it has an iterator class of its own, {kind.__module__}.{kind.__qualname__}"
     context = loader.multiprocessing_context if loader.num_workers else None
-    if context is not None and type(context) not in _CONTEXTS:
+    if context not in _STOCK_MODULES and type(context) not in _CONTEXTS:
         return f"it starts its workers in a way of its own, {type(context).__qualname__}"
     if _compat.is_iterable(loader) and _compat.is_batched(loader):
         sampler = _compat.index_sampler(loader)

@@ -10,20 +10,17 @@ from tests.integrations.common import assert_carried, indices, noisy, run_two_ra
 from tests.support import Computed, assert_same, seed_everything
 
 accelerate = pytest.importorskip("accelerate")
+from shmloader.integrations import _accelerate  # noqa: E402
 from shmloader.integrations.accelerate import enable  # noqa: E402
 from tests.integrations.accelerate_job import make_loader, prepared, run  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
-def stock_accelerate(monkeypatch):
+def stock_accelerate():
     """Undoes `enable()` after each test."""
-    module = accelerate.data_loader
-    for name in ("DataLoader", "DataLoaderShard", "DataLoaderDispatcher"):
-        monkeypatch.setattr(module, name, getattr(module, name))
-    arguments = dict(module._PYTORCH_DATALOADER_KWARGS)
     yield
-    module._PYTORCH_DATALOADER_KWARGS.clear()
-    module._PYTORCH_DATALOADER_KWARGS.update(arguments)
+    _accelerate.let_go(enable)
+    shmloader.disable()
     accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)
 
 
