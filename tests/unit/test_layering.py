@@ -7,7 +7,7 @@ from tests.support import ROOT
 
 # A module may import those of its own line and of the lines above.
 LAYERS = [
-    {"_core", "_fast_paths", "_warnings"},
+    {"_core", "_nvml", "_tree", "_fast_paths", "_warnings"},
     {"_image_scope", "_memory"},
     {"_random"},
     {"_wire"},
