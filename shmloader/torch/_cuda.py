@@ -1,68 +1,64 @@
-"""Every CUDA call that shmloader makes, without any logic of its own."""
+"""The CUDA calls behind `device=` and `pin_memory=True`, without any logic of their own."""
 
 from __future__ import annotations
 
-import subprocess
-from concurrent.futures import ThreadPoolExecutor
+import contextlib
+import ctypes
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 _PORTABLE = 1  # cudaHostRegisterPortable: pinned for every device's context
+_RELAXED = 2  # cudaStreamCaptureModeRelaxed
 
 
-def visible_devices() -> int:
-    return torch.cuda.device_count()
+def _call_runtime(name: str, *arguments: Any) -> None:
+    """For what torch has no binding of. It has loaded the runtime's symbols globally."""
+    getattr(ctypes.pythonapi, ("hip" if torch.version.hip else "cuda") + name)(*arguments)
 
 
-def describe(index: int) -> tuple[str, str]:
-    """The device's name and UUID. This makes no context on it."""
-    properties = torch.cuda.get_device_properties(index)
-    return properties.name, str(properties.uuid)
+def relax_capture_mode(mode: int = _RELAXED) -> int:
+    """Keep this thread's waits and allocations from invalidating the capture of a CUDA graph.
 
-
-def free_memory_by_uuid() -> dict[str, int]:
-    """From the driver's own tool, since `mem_get_info` makes a context on each GPU it asks."""
-    command = ["nvidia-smi", "--query-gpu=uuid,memory.free", "--format=csv,noheader,nounits"]
-    try:
-        lines = subprocess.check_output(command, text=True, timeout=20).splitlines()
-    except (OSError, subprocess.SubprocessError):
-        return {}
-    rows = (line.partition(",") for line in lines)
-    return {
-        uuid.strip().removeprefix("GPU-"): int(free)
-        for uuid, _, free in rows
-        if free.strip().isdecimal()
-    }
+    By default they do, whichever thread captures. Returns the thread's earlier mode.
+    """
+    exchanged = ctypes.c_int(mode)
+    _call_runtime("ThreadExchangeStreamCaptureMode", ctypes.byref(exchanged))
+    return exchanged.value
 
 
 class Cuda:
-    """One device, and the side stream that copies to it."""
+    """One device, and the side stream that copies to it. Call its methods inside `selected()`."""
 
     def __init__(self, device: torch.device) -> None:
-        index = torch.cuda.current_device() if device.index is None else device.index
-        self.device = torch.device("cuda", index)
-        self._stream = torch.cuda.Stream(self.device)
+        self.device = device
+        # torch hands out 32 streams of each priority in turn, and captures graphs on the others.
+        self._stream = torch.cuda.Stream(device, priority=-1)
 
-    def enter_thread(self) -> None:
-        torch.cuda.set_device(self.device)
+    @contextlib.contextmanager
+    def selected(self) -> Iterator[None]:
+        """Otherwise calls make a context on the thread's current device, usually GPU 0."""
+        mode = relax_capture_mode()
+        try:
+            with torch.cuda.device(self.device):
+                yield
+        finally:
+            relax_capture_mode(mode)
 
     def register(self, address: int, size: int) -> int:
         """Pin the range, and return CUDA's error code."""
-        return self._on_own_thread("cudaHostRegister", address, size, _PORTABLE)
+        return _cleared(torch.cuda.cudart().cudaHostRegister(address, size, _PORTABLE))
 
     def unregister(self, address: int) -> int:
-        return self._on_own_thread("cudaHostUnregister", address)
-
-    def pinned_copy(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.pin_memory()
+        return _cleared(torch.cuda.cudart().cudaHostUnregister(address))
 
     def start_copy(self, tensor: torch.Tensor) -> torch.Tensor:
         with torch.cuda.stream(self._stream):
             return tensor.to(self.device, non_blocking=True)
 
-    def record(self) -> Any:
-        """An event, with `query` and `synchronize`, for the copies started so far."""
+    def record(self) -> torch.cuda.Event:
+        """An event for the copies started so far."""
         event = torch.cuda.Event(blocking=True)  # waiting for it sleeps, and does not spin
         event.record(self._stream)
         return event
@@ -71,21 +67,16 @@ class Cuda:
         with torch.cuda.stream(self._stream):
             return tensor.cpu()
 
-    def hand_over(self, event: Any, tensors: list[torch.Tensor]) -> None:
+    def hand_over(self, event: torch.cuda.Event, tensors: list[torch.Tensor]) -> None:
         """Order the caller's stream after the copies, and tell the allocator who uses them."""
         stream = torch.cuda.current_stream(self.device)
         stream.wait_event(event)
         for tensor in tensors:
             tensor.record_stream(stream)
 
-    def move_object(self, value: Any) -> Any:
-        return value.to(self.device)
 
-    def _on_own_thread(self, name: str, *arguments: int) -> int:
-        # A failure leaves an error in its thread, which would break that thread's next kernel.
-        def call() -> int:
-            self.enter_thread()
-            return int(getattr(torch.cuda.cudart(), name)(*arguments))
-
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(call).result()
+def _cleared(code: Any) -> int:
+    """A failure stays in its thread until it is read, and would break the next kernel there."""
+    if int(code):
+        _call_runtime("GetLastError")
+    return int(code)

@@ -13,14 +13,19 @@ import torch
 
 from .._memory.ring import Slot
 from . import _compat
+from ._cuda import relax_capture_mode
 
 
 class PinStage:
+    """Pins each batch as torch's loader does, for the device that was current at `iter()`."""
+
     def __init__(self) -> None:
         self._device = torch.accelerator.current_device_index()
 
     def enter_thread(self) -> None:
         torch.set_num_threads(1)  # for this thread; the copy would otherwise take every core
+        if torch.cuda.is_available():
+            relax_capture_mode()
         torch.accelerator.set_device_index(self._device)  # or it makes a context on GPU 0
 
     def prepare(self, batch: Any, slot: Slot | None) -> Any:

@@ -7,6 +7,7 @@ unless that would send more than the elements that they view.
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -30,6 +31,8 @@ _COLUMN_COMPRESSED = (torch.sparse_csc, torch.sparse_bsc)
 # A row of the table: dtype code, shape, strides or None if contiguous, offset, size in bytes.
 # A size of _ALIAS means: the offset is (row of the shared block, elements into it).
 _ALIAS = -1
+# A size of _ON_GPU means: the offset is a pickled handle to the sender's GPU memory.
+_ON_GPU = -2
 PLAIN = ARRAYS.with_tensors(
     torch.Tensor, [getattr(torch, n) for n in DTYPE_NAMES], torch.from_numpy
 )
@@ -40,6 +43,8 @@ class PendingTensor(Pending):
 
 
 class TensorLeaves:
+    """The codec's rules for tensors. Unless `by_value`, those on a GPU stay there."""
+
     def __init__(self, *, by_value: bool) -> None:
         self._by_value = by_value
 
@@ -56,14 +61,16 @@ class TensorLeaves:
         if kind is not torch.Tensor or value.requires_grad:
             return _reduce_wrapped(value)
         if not value.is_cpu:
-            return reduce_tensor(value) if value.is_cuda and not self._by_value else NotImplemented
+            if not value.is_cuda or self._by_value:
+                return NotImplemented
+            if value.layout is not torch.strided:
+                return _reduce_sparse(value)
+            return reduce_tensor(value) if value.is_nested else as_leaf(_resolved(value))
         if value.layout is not torch.strided:
             return _reduce_sparse(value)
         if value.is_nested or value.dtype not in CODES:
             return NotImplemented
-        if value.is_conj() or value.is_neg():
-            value = value.resolve_conj().resolve_neg()
-        return as_leaf(value)
+        return as_leaf(_resolved(value))
 
     def lay_out(self, leaves: list[Any], arena: Arena) -> list[Any]:
         table: list[Any] = [None] * len(leaves)
@@ -72,6 +79,8 @@ class TensorLeaves:
             if type(leaf) is PendingTensor:
                 offset = arena.place(leaf.nbytes, leaf.write, leaf.source)
                 table[row] = (CODES[leaf.dtype], leaf.shape, None, offset, leaf.nbytes)
+            elif leaf.is_cuda:
+                table[row] = (_BYTE, (), None, pickle.dumps(reduce_tensor(leaf)), _ON_GPU)
             elif size := _span(leaf):
                 spans.append((leaf.data_ptr(), size, row))
             else:
@@ -90,6 +99,8 @@ class TensorLeaves:
             if size == _ALIAS:
                 aliases.append((len(tensors), *offset, shape, strides))
                 tensor = torch.empty(0, dtype=dtype, device=_CPU)
+            elif size == _ON_GPU:
+                tensor = _open_on_gpu(offset)
             elif lease and size >= COPY_BELOW:
                 tensor = torch.frombuffer(buffer.lease(offset, size), dtype=dtype)
                 # In place, because a view would have a `_base`.
@@ -105,6 +116,21 @@ class TensorLeaves:
         for row, block, start, shape, strides in aliases:
             tensors[row].set_(tensors[block].untyped_storage(), start, shape, strides)
         return tensors
+
+    def discard(self, table: list[Any]) -> None:
+        """For a table that is never built. A sender frees a GPU tensor only once it was opened."""
+        for *_, handle, size in table:
+            if size == _ON_GPU:
+                _open_on_gpu(handle)
+
+
+def _open_on_gpu(handle: bytes) -> Any:
+    rebuild, arguments = pickle.loads(handle)
+    return rebuild(*arguments)
+
+
+def _resolved(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
 
 
 def _span(tensor: torch.Tensor) -> int:
@@ -200,11 +226,11 @@ def _reduce_sparse(tensor: torch.Tensor) -> Any:
 
 def _coo(indices: Any, values: Any, shape: Any, coalesced: bool) -> torch.Tensor:
     return torch.sparse_coo_tensor(
-        indices, values, shape, is_coalesced=coalesced, check_invariants=False, device=_CPU
+        indices, values, shape, is_coalesced=coalesced, check_invariants=False, device=values.device
     )
 
 
 def _compressed(outer: Any, inner: Any, values: Any, shape: Any, layout: Any) -> torch.Tensor:
     return torch.sparse_compressed_tensor(
-        outer, inner, values, shape, layout=layout, check_invariants=False, device=_CPU
+        outer, inner, values, shape, layout=layout, check_invariants=False, device=values.device
     )
