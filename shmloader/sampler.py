@@ -56,8 +56,9 @@ class ShardedSampler:
             raise ValueError(f"rank {rank} is not within a world of size {world_size}")
         self.shuffle, self.seed, self.remainder = bool(shuffle), operator.index(seed), remainder
         self.epoch = 0
-        # Both count samples of all ranks: where the next pass starts, and where the last stands.
-        self._start = self._position = 0
+        # These count samples of all ranks: where the next pass starts, where the latest one
+        # started, and where that one stands.
+        self._start = self._pass_start = self._position = 0
         self._needs_set_epoch = False
 
     def set_epoch(self, epoch: int) -> None:
@@ -78,7 +79,7 @@ class ShardedSampler:
                 stacklevel=2,
             )
         start, self._start = self._start, 0
-        self._position = start
+        self._pass_start = self._position = start
         order = Permutation(self.length, self.seed, self.epoch) if self.shuffle else None
         steps = self._share(self.length - start)
         for first in range(0, steps, _CHUNK):
@@ -114,7 +115,16 @@ class ShardedSampler:
         self._needs_set_epoch = False
 
     def _begin_pass(self) -> None:
-        self._position = self._start
+        """Make the state and `_positions()` those of the pass that the next `iter()` makes."""
+        self._pass_start = self._position = self._start
+
+    def _positions(self) -> tuple[int, int]:
+        """`(first, stride)`: the k-th index of this pass is at `first + k * stride` in the epoch.
+
+        That is its place in the order of all ranks, which no world size changes. A sample that
+        padding repeats has a place of its own, from `length` on.
+        """
+        return self._pass_start + self.rank, self.world_size
 
     def _order(self) -> dict[str, Any]:
         return {"length": self.length, "shuffle": self.shuffle, "seed": self.seed}

@@ -126,3 +126,25 @@ def test_states_that_do_not_fit():
 def test_wrong_arguments(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         ShardedSampler(**{"length": 5, **options})
+
+
+@given(st.integers(1, 40), st.integers(1, 4), st.integers(1, 4), st.integers(0, 9))
+def test_positions_are_places_in_the_order_of_all_ranks(length, before, after, steps):
+    order = list(ShardedSampler(length, rank=0, world_size=1))
+    stopped = ShardedSampler(length, rank=0, world_size=before)
+    taken = len(list(itertools.islice(stopped, min(steps, len(stopped))))) * before
+    places = []
+    for rank in range(after):
+        sampler = ShardedSampler(length, rank=rank, world_size=after)
+        sampler.load_state_dict(stopped.state_dict())
+        sampler._begin_pass()
+        first, stride = sampler._positions()
+        for k, index in enumerate(sampler):
+            assert sampler._positions() == (first, stride)
+            assert index == order[(first + k * stride) % length]
+            places.append(first + k * stride)
+        sampler._begin_pass()
+        assert sampler._positions() == (rank, after)
+    start = min(taken, length)
+    assert sorted(places) == list(range(start, start + len(places)))
+    assert length <= start + len(places) < length + after
