@@ -25,7 +25,7 @@ void copy_finish(size_t batch_size) {
         finish_streaming();
 }
 
-static int to_address(PyObject *number, void *result) {
+int to_address(PyObject *number, void *result) {
     void *address = PyLong_AsVoidPtr(number);
     if (!address && !PyErr_Occurred())
         PyErr_SetString(PyExc_ValueError, "the address is null");

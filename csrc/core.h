@@ -19,7 +19,7 @@ typedef struct Mapping {
     struct Mapping *previous, *next; /* the list of this process's slot mappings */
 } Mapping;
 
-extern PyType_Spec mapping_spec, lease_spec;
+extern PyType_Spec mapping_spec, lease_spec, generator_states_spec;
 extern PyTypeObject *mapping_type, *lease_type;
 
 /* mapping.c */
@@ -34,6 +34,7 @@ PyObject *lease_new(Mapping *mapping, Py_ssize_t offset, Py_ssize_t size);
 
 /* copy.c */
 int check_range(Py_ssize_t offset, Py_ssize_t size, Py_ssize_t total);
+int to_address(PyObject *number, void *result); /* a converter for PyArg_ParseTuple */
 void copy_row(char *to, const char *from, size_t size, size_t batch_size);
 void copy_finish(size_t batch_size);
 PyObject *copy_in(PyObject *module, PyObject *args);
@@ -73,6 +74,13 @@ PyObject *build_plain(PyObject *module, PyObject *args);
 /* stack.c */
 PyObject *stack_arrays(PyObject *module, PyObject *args);
 PyObject *stack_tensors(PyObject *module, PyObject *args);
+
+/* descriptors.c */
+PyObject *create_memfd(PyObject *module, PyObject *args);
+PyObject *open_pidfd(PyObject *module, PyObject *args);
+
+/* generators.c */
+PyObject *random_bytes(PyObject *module, PyObject *args);
 
 /* worker.c */
 PyObject *fetch_samples(PyObject *module, PyObject *args);

@@ -13,7 +13,10 @@ static PyMethodDef functions[] = {
     {"fetch_samples", fetch_samples, METH_VARARGS, NULL},
     {"keep_freed_memory", keep_freed_memory, METH_NOARGS, NULL},
     {"leave_slots", leave_slots, METH_O, NULL},
+    {"memfd_create", create_memfd, METH_VARARGS, NULL},
+    {"pidfd_open", open_pidfd, METH_VARARGS, NULL},
     {"plan_plain", plan_plain, METH_VARARGS, NULL},
+    {"random_bytes", random_bytes, METH_VARARGS, NULL},
     {"stack_arrays", stack_arrays, METH_VARARGS, NULL},
     {"stack_tensors", stack_tensors, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
@@ -22,7 +25,7 @@ static PyMethodDef functions[] = {
 static struct PyModuleDef definition = {
     .m_base = PyModuleDef_HEAD_INIT,
     .m_name = "shmloader._core",
-    .m_doc = "Mappings, leases and batch copies.",
+    .m_doc = "Mappings, leases, batch copies and the states of random generators.",
     .m_size = -1,
     .m_methods = functions,
 };
@@ -34,9 +37,12 @@ PyMODINIT_FUNC PyInit__core(void) {
     if (!lease_type)
         return NULL;
     mapping_type = (PyTypeObject *)PyType_FromSpec(&mapping_spec);
-    PyObject *module = mapping_type ? PyModule_Create(&definition) : NULL;
-    if (module && (PyModule_AddObjectRef(module, "Mapping", (PyObject *)mapping_type) < 0 ||
-                   PyModule_AddObjectRef(module, "Lease", (PyObject *)lease_type) < 0))
+    PyObject *states_type = mapping_type ? PyType_FromSpec(&generator_states_spec) : NULL;
+    PyObject *module = states_type ? PyModule_Create(&definition) : NULL;
+    if (module &&
+        (PyModule_AddType(module, mapping_type) < 0 || PyModule_AddType(module, lease_type) < 0 ||
+         PyModule_AddType(module, (PyTypeObject *)states_type) < 0))
         Py_CLEAR(module);
+    Py_XDECREF(states_type);
     return module;
 }

@@ -6,18 +6,55 @@
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 #ifdef __GLIBC__
 #include <malloc.h>
 #endif
 
-static PyObject *fetch_into_list(PyObject *dataset, PyObject *indices, char *marker) {
+/* The int64s of a marker. The trainer reads them to say which sample is slow or has crashed. */
+enum { CURRENT_ROW = 0, SLOWEST_ROW = 2, SLOWEST_NANOSECONDS = 3, MARKER_FIELDS = 4 };
+
+static void mark(char *marker, int field, int64_t value) {
+    memcpy(marker + (size_t)field * sizeof value, &value, sizeof value);
+}
+
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static PyObject *fetch_one(PyObject *dataset, PyObject *index, PyObject *before, int64_t row) {
+    if (before != Py_None) {
+        PyObject *number = PyLong_FromLongLong(row);
+        PyObject *result = number ? PyObject_CallFunctionObjArgs(before, number, NULL) : NULL;
+        Py_XDECREF(number);
+        if (!result)
+            return NULL;
+        Py_DECREF(result);
+    }
+    return PyObject_GetItem(dataset, index);
+}
+
+static PyObject *fetch_into_list(PyObject *dataset, PyObject *indices, char *marker,
+                                 PyObject *before) {
     PyObject *iterator = PyObject_GetIter(indices);
     PyObject *samples = iterator ? PyList_New(0) : NULL;
     PyObject *index;
-    for (int64_t position = 0; samples && (index = PyIter_Next(iterator)); position++) {
-        memcpy(marker, &position, sizeof position);
-        PyObject *sample = PyObject_GetItem(dataset, index);
+    int64_t start = nanoseconds(), slowest = -1;
+    mark(marker, SLOWEST_ROW, 0);
+    mark(marker, SLOWEST_NANOSECONDS, 0);
+    for (int64_t row = 0; samples && (index = PyIter_Next(iterator)); row++) {
+        mark(marker, CURRENT_ROW, row);
+        PyObject *sample = fetch_one(dataset, index, before, row);
+        int64_t end = nanoseconds();
+        if (end - start > slowest) {
+            slowest = end - start;
+            mark(marker, SLOWEST_ROW, row);
+            mark(marker, SLOWEST_NANOSECONDS, slowest);
+        }
+        start = end;
         if (!sample || PyList_Append(samples, sample) < 0)
             Py_CLEAR(samples);
         Py_XDECREF(sample);
@@ -30,12 +67,12 @@ static PyObject *fetch_into_list(PyObject *dataset, PyObject *indices, char *mar
 }
 
 PyObject *fetch_samples(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *dataset, *indices, *samples = NULL;
+    PyObject *dataset, *indices, *before = Py_None, *samples = NULL;
     Py_buffer marker;
-    if (!PyArg_ParseTuple(args, "OOw*", &dataset, &indices, &marker))
+    if (!PyArg_ParseTuple(args, "OOw*|O", &dataset, &indices, &marker, &before))
         return NULL;
-    if (check_range(0, sizeof(int64_t), marker.len) == 0)
-        samples = fetch_into_list(dataset, indices, marker.buf);
+    if (check_range(0, MARKER_FIELDS * sizeof(int64_t), marker.len) == 0)
+        samples = fetch_into_list(dataset, indices, marker.buf, before);
     PyBuffer_Release(&marker);
     return samples;
 }

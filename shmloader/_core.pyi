@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, final
 
 @final
@@ -36,6 +36,25 @@ class Mapping:
     def discard(self) -> None:
         """Free the pages in every process, unless the mapping is leased or exposed."""
 
+@final
+class GeneratorStates:
+    """Works on several random generators at once.
+
+    Each entry is a `Generator`, the number of its stream, and its `StateMemory`, for which the
+    caller vouches. Where that is None, the generator's own methods are called.
+    """
+
+    def __new__(cls, entries: tuple[tuple[Any, int, Any], ...], /) -> GeneratorStates: ...
+    def seed(self, epoch_seed: int, position: int, /) -> None: ...
+    def seed_collate(self, epoch_seed: int, position: int, /) -> None: ...
+    def seed_row(self, epoch_seed: int, first: int, stride: int, row: int, /) -> None:
+        """`seed(epoch_seed, first + row * stride)`."""
+
+    def save(self) -> object: ...
+    def restore(self, saved: object, /) -> None: ...
+    def moved(self, saved: object, /) -> list[int]:
+        """The places of the generators whose state is not the saved one."""
+
 def count_mappings() -> int:
     """How many `Mapping` objects are alive."""
 
@@ -72,8 +91,27 @@ def stack_arrays(slot: Any, offset: int, samples: Sequence[Any], /) -> bool:
 def stack_tensors(slot: Any, offset: int, samples: Sequence[Any], /) -> bool:
     """The same for plain CPU tensors."""
 
-def fetch_samples(dataset: Any, indices: Iterable[Any], marker: Any, /) -> list[Any]:
-    """`[dataset[i] for i in indices]`, writing each position to the int64 `marker` first."""
+def fetch_samples(
+    dataset: Any,
+    indices: Iterable[Any],
+    marker: Any,
+    before_sample: Callable[[int], object] | None = None,
+    /,
+) -> list[Any]:
+    """`[dataset[i] for i in indices]`, calling `before_sample(row)` before each.
+
+    `marker` has four int64s. Number 0 gets each row before it is fetched. Numbers 2 and 3 get
+    the slowest row so far and its nanoseconds, also when a sample raises.
+    """
+
+def memfd_create(name: str, /) -> int:
+    """As `os.memfd_create`, which conda's Python lacks. Off Linux, an OSError with ENOSYS."""
+
+def pidfd_open(pid: int, /) -> int:
+    """As `os.pidfd_open`, which conda's Python lacks. Off Linux, an OSError with ENOSYS."""
+
+def random_bytes(key: int, size: int, /) -> bytes:
+    """The bytes from which a generator's state is made. They depend on the 64-bit key alone."""
 
 def exit_with_trainer(pidfd: int, socket: int, /) -> None:
     """End this process when `pidfd` (-1 for none) is readable or `socket` hangs up."""

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import posix_ipc
 
+from .. import _core
+
 _SHM_FOLDER = "/dev/shm"
 _NAME_PREFIX = "shmloader-"
 # Semaphores, NCCL and torch live in /dev/shm too, and die of SIGBUS when it is full.
@@ -27,15 +29,16 @@ def create_segment(size: int) -> Segment:
     try:
         return Segment(_committed(_open_posix(), size, leave_room=True), "posix_shm")
     except (OSError, MemoryError, ValueError, posix_ipc.Error) as error:
-        if not hasattr(os, "memfd_create"):
+        fd = _open_memfd()
+        if fd is None:
             raise OSError(errno.ENOSPC, f"cannot create shared memory: {error}") from error
-    return Segment(_committed(os.memfd_create("shmloader"), size, leave_room=False), "memfd")
+    return Segment(_committed(fd, size, leave_room=False), "memfd")
 
 
 def create_growing_segment() -> int:
     """An empty object to append to. Its final size is unknown, so it keeps out of /dev/shm."""
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("shmloader")
+    if (fd := _open_memfd()) is not None:
+        return fd
     with tempfile.TemporaryFile() as file:  # macOS can size shared memory only once
         return os.dup(file.fileno())
 
@@ -53,6 +56,16 @@ def remove_stray_names() -> None:
 def _names() -> Iterator[str]:
     with contextlib.suppress(OSError):
         yield from (name for name in os.listdir(_SHM_FOLDER) if name.startswith(_NAME_PREFIX))
+
+
+def _open_memfd() -> int | None:
+    """None where the system has no such call, or a sandbox forbids it."""
+    try:
+        return _core.memfd_create("shmloader")
+    except OSError as error:
+        if error.errno in (errno.ENOSYS, errno.EPERM):
+            return None
+        raise
 
 
 def _open_posix() -> int:

@@ -30,7 +30,7 @@ FAILED = 3
 
 # A worker's marker is two shared int64s that say what it is doing, should it hang or die.
 MARK_POSITION, MARK_TASK = 0, 1
-MARKER_BYTES = 16
+MARKER_BYTES = 32
 NO_SAMPLE = NO_TASK = -1
 
 

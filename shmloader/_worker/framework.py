@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .._random.numpy_random import BitGenerator
 from .._random.rng import Generator, NumpyGenerator, PythonGenerator
 from .._wire.arrays import ArrayLeaves
 from .._wire.codec import Codec
@@ -29,6 +30,19 @@ class Framework:
     def generators(self) -> list[Generator]:
         """The global generators that a dataset may draw from."""
         return [PythonGenerator(), NumpyGenerator()]
+
+    def as_generator(self, value: Any, path: str) -> Generator | None:
+        """`value` as a generator, if it is one. None of its own code may run."""
+        kind = type(value)
+        if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
+            return PythonGenerator(value, path)
+        if issubclass(kind, np.random.RandomState):
+            return NumpyGenerator(value, path)
+        if issubclass(kind, np.random.Generator):
+            return BitGenerator(vars(np.random.Generator)["bit_generator"].__get__(value), path)
+        if issubclass(kind, np.random.BitGenerator):
+            return BitGenerator(value, path)
+        return None
 
     def rank_and_world_size(self) -> tuple[int, int]:
         return rank_from_environment()

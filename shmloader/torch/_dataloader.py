@@ -23,7 +23,8 @@ from ._collate import TorchCollator
 from ._cuda import Cuda
 from ._device import DeviceStage, Link
 from ._device_choice import resolve_device
-from ._framework import TorchFramework, TorchGenerator, distributed_rank, seed_datapipe
+from ._framework import TorchFramework, distributed_rank, seed_datapipe
+from ._generator import TorchGenerator
 from ._iterator import LoaderIterator, worker_handles
 from ._pin import pin_stage
 

@@ -11,7 +11,6 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import IterDataPipe, MapDataPipe, Subset, graph_settings
 
-from .. import _core
 from .._random.rng import Generator
 from .._wire.arrays import ArrayLeaves
 from .._wire.codec import Codec
@@ -19,19 +18,8 @@ from .._worker.framework import Framework, Gather, rank_from_environment
 from .._worker.info import WorkerInfo
 from . import _compat
 from ._collate import keep_collation_private
+from ._generator import TorchGenerator
 from ._tensors import PLAIN, TensorLeaves
-
-
-class TorchGenerator:
-    def __init__(self, source: torch.Generator) -> None:
-        self.source = source
-
-    def snapshot(self) -> bytes:
-        state = self.source.get_state()
-        return _core.bytes_at(state.data_ptr(), state.nbytes)
-
-    def restore(self, snapshot: bytes) -> None:
-        self.source.set_state(torch.frombuffer(bytearray(snapshot), dtype=torch.uint8))
 
 
 def distributed_rank() -> tuple[int, int] | None:
@@ -77,6 +65,11 @@ class TorchFramework(Framework):
 
     def generators(self) -> list[Generator]:
         return [*super().generators(), TorchGenerator(torch.default_generator)]
+
+    def as_generator(self, value: Any, path: str) -> Generator | None:
+        if issubclass(type(value), torch.Generator) and value.device.type == "cpu":
+            return TorchGenerator(value, path)
+        return super().as_generator(value, path)
 
     def rank_and_world_size(self) -> tuple[int, int]:
         return self._distributed or rank_from_environment()

@@ -20,6 +20,11 @@ EPOCH = """
     except (OSError, MemoryError) as error:
         print(error)
 """
+NO_SUCH_CALLS = (
+    "import errno, unittest.mock; core = shmloader._core; "
+    "core.memfd_create = core.pidfd_open = "
+    "unittest.mock.Mock(side_effect=OSError(errno.ENOSYS, '')); "
+)
 TMPFS = "mount -t tmpfs -o {} tmpfs /dev/shm"
 
 
@@ -30,16 +35,17 @@ TMPFS = "mount -t tmpfs -o {} tmpfs /dev/shm"
         (TMPFS.format("size=1m") + " && head -c 1m /dev/zero > /dev/shm/full", "", "memfd"),
         (TMPFS.format("ro"), "", "memfd"),
         ("mount -t tmpfs tmpfs /dev", "open('/dev/null', 'w')", "memfd"),
-        (TMPFS.format("ro"), "del os.memfd_create", "socket"),
+        (TMPFS.format("ro"), "del os.memfd_create", "memfd"),
+        (TMPFS.format("ro"), NO_SUCH_CALLS, "socket"),
     ],
-    ids=["64 MB", "full", "read-only", "missing", "no memfd either"],
+    ids=["64 MB", "full", "read-only", "missing", "conda", "no memfd either"],
 )
 def test_any_dev_shm_will_do(tmp_path, shm, limit, memory):
     assert run_script(tmp_path, EPOCH.format(limit=limit), shm) == memory
 
 
 def test_without_any_linux_only_call(tmp_path):
-    limit = "del os.memfd_create, os.pidfd_open, os.posix_fallocate, os.SCHED_BATCH"
+    limit = NO_SUCH_CALLS + "del os.memfd_create, os.pidfd_open, os.posix_fallocate, os.SCHED_BATCH"
     assert run_script(tmp_path, EPOCH.format(limit=limit)) == "posix_shm"
 
 

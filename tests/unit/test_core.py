@@ -4,6 +4,7 @@ import gc
 import mmap
 import os
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -160,7 +161,7 @@ def test_tensors_are_read_through_their_attributes():
 
 
 def test_fetching_marks_the_failing_position_and_leaks_nothing():
-    marker, sample = memoryview(bytearray(8)).cast("q"), object()
+    marker, sample = memoryview(bytearray(32)).cast("q"), object()
     dataset = {0: sample, 1: sample}
     before = sys.getrefcount(sample)
     assert _core.fetch_samples(dataset, iter([1, 0]), marker) == [sample, sample]
@@ -169,4 +170,27 @@ def test_fetching_marks_the_failing_position_and_leaks_nothing():
     gc.collect()
     assert (marker[0], sys.getrefcount(sample)) == (2, before)
     with pytest.raises(ValueError, match="do not lie within"):
-        _core.fetch_samples(dataset, [0], bytearray(7))
+        _core.fetch_samples(dataset, [0], bytearray(31))
+
+
+def test_fetching_announces_each_row_and_names_the_slowest_even_if_it_raises():
+    class Sleeps:
+        def __getitem__(self, seconds):
+            time.sleep(abs(seconds))
+            if seconds < 0:
+                raise KeyError(seconds)
+            return list(rows)
+
+    marker, rows = memoryview(bytearray(32)).cast("q"), []
+    assert _core.fetch_samples(Sleeps(), [0, 0], marker, rows.append) == [[0], [0, 1]]
+    with pytest.raises(KeyError):
+        _core.fetch_samples(Sleeps(), [0, 0, -0.2, 0], marker)
+    assert marker[2] == 2 and marker[3] >= 200_000_000
+
+
+def test_descriptors_from_the_kernel_are_not_inherited():
+    for fd in _core.memfd_create("test"), _core.pidfd_open(os.getpid()):
+        assert not os.get_inheritable(fd)
+        os.close(fd)
+    with pytest.raises(ProcessLookupError):
+        _core.pidfd_open(2**31 - 1)

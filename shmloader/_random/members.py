@@ -1,0 +1,131 @@
+"""What an object refers to, read without running any of its code.
+
+`isinstance`, `getattr`, `vars` and `hash` can all run a user's code, so only `type` and the
+interpreter's own descriptors are used on users' objects.
+"""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+)
+from typing import Any
+
+Member = tuple[str, Any]  # what it adds to a path, such as ".rng" or "[3]", and its value
+
+# A set is left out: its order differs between processes.
+CONTAINERS: tuple[Any, ...] = list, tuple, dict, deque
+_MOST_SORTED = 256  # keys of a dict
+_MOST_ATTRIBUTES = 4096
+# The methods through which a loader comes to run an object's code.
+_ENTRY_POINTS = "__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward"
+
+_bases_of = vars(type)["__mro__"].__get__
+_namespace_of = vars(type)["__dict__"].__get__
+
+
+def entries(container: Any, start: int, stop: int) -> list[Member]:
+    """A slice of one of the `CONTAINERS`, or of a subclass."""
+    base = next(base for base in CONTAINERS if issubclass(type(container), base))
+    if base is not dict:
+        values = list(itertools.islice(base.__iter__(container), start, stop))
+        return [(f"[{index}]", value) for index, value in enumerate(values, start)]
+    items = list(itertools.islice(dict.items(container), max(stop, _MOST_SORTED + 1)))
+    if len(items) <= _MOST_SORTED and all(type(key) is str for key, _ in items):
+        items.sort()  # equal dicts may have been filled in another order
+    return [
+        (f"[{key!r}]" if type(key) is str or type(key) is int else f"[<key {index}>]", value)
+        for index, (key, value) in enumerate(items[start:stop], start)
+    ]
+
+
+class ClassReader:
+    """Reads the attributes of one class's instances."""
+
+    def __init__(self, kind: type) -> None:
+        self._namespaces: list[Mapping[str, Any]] = [_namespace_of(c) for c in _bases_of(kind)]
+        self._dict = None
+        self._slots = {}  # C classes have them too: a partial's `func`, `args` and `keywords`
+        for namespace in reversed(self._namespaces):
+            for name, value in list(namespace.items()):
+                if type(value) is MemberDescriptorType and name != "__dict__":
+                    self._slots[name] = value
+            descriptor: Any = namespace.get("__dict__")
+            if issubclass(type(descriptor), MemberDescriptorType | GetSetDescriptorType):
+                self._dict = descriptor
+
+    def attributes(self, instance: Any) -> list[Member]:
+        """In the order of their names."""
+        found = {}
+        # An empty slot raises the first, and a descriptor borrowed from another class the second.
+        for name, slot in self._slots.items():
+            with suppress(AttributeError, TypeError):
+                found[name] = slot.__get__(instance)
+        if self._dict is not None:
+            with suppress(AttributeError, TypeError):
+                items = itertools.islice(dict.items(self._dict.__get__(instance)), _MOST_ATTRIBUTES)
+                found.update(item for item in list(items) if type(item[0]) is str)
+        return [(f".{name}", found[name]) for name in sorted(found)]
+
+    def named_by_methods(self) -> Iterator[Member]:
+        """The class attributes and methods that its entry points name, directly or not."""
+        names, seen = deque(_ENTRY_POINTS), set(_ENTRY_POINTS)
+        while names:
+            name = names.popleft()
+            for value in [space[name] for space in self._namespaces if name in space]:
+                if type(value) is property:
+                    value = value.fget
+                elif type(value) is staticmethod or type(value) is classmethod:
+                    value = value.__func__
+                if type(value) is FunctionType:
+                    new = [each for each in _names_in(value.__code__) if each not in seen]
+                    seen.update(new)
+                    names.extend(new)
+                yield f".{name}", value
+
+
+def bound_values(value: Any) -> list[Member] | None:
+    """What a function or a bound method carries with it; None for any other object."""
+    if type(value) is MethodType:
+        return [(".__self__", value.__self__), (".__func__", value.__func__)]
+    if issubclass(type(value), BuiltinMethodType):
+        return [(".__self__", value.__self__)]
+    if type(value) is not FunctionType:
+        return None
+    found = [(".__defaults__", value.__defaults__), (".__kwdefaults__", value.__kwdefaults__)]
+    for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+        with suppress(ValueError):  # the variable is not assigned yet
+            found.append((f".<closure {name}>", cell.cell_contents))
+    return found + [(f".{name}", each) for name, each in list(vars(value).items())]
+
+
+def named_globals(function: FunctionType) -> list[Member]:
+    """The standard library's are left out: tempfile's generator, for one, must stay random.
+
+    So are the functions that an installed library's function calls, which lead all through it.
+    """
+    space, code = function.__globals__, function.__code__
+    if str(space.get("__name__")).partition(".")[0] in sys.stdlib_module_names:
+        return []
+    installed = "site-packages" in code.co_filename or "dist-packages" in code.co_filename
+    return [
+        (f".<global {name}>", space[name])
+        for name in _names_in(code)
+        if name in space and not (installed and type(space[name]) is FunctionType)
+    ]
+
+
+def _names_in(code: CodeType) -> list[str]:
+    """Sorted, because their order in the code differs between versions of Python."""
+    inner = [_names_in(value) for value in code.co_consts if type(value) is CodeType]
+    return sorted(set(code.co_names).union(*inner))

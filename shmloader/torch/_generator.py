@@ -1,0 +1,97 @@
+"""torch's generator."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import _core
+from .._random.generator import (
+    TWISTER_BYTES,
+    TWISTER_POSITION,
+    TWISTER_WORDS,
+    Generator,
+    StateMemory,
+    memory_agrees,
+    native_int,
+)
+
+# `get_state()` holds the seed, the draws left, a flag and the position, then the words in 8 bytes
+# each, then the cached normal variates.
+_HEADER = struct.Struct("<QiiQ")
+_CACHES_BYTES = 40
+_LEFT = TWISTER_WORDS + 1 - TWISTER_POSITION
+_SEED_BYTES = 7  # so that `initial_seed()` fits an int64, with room for what users add to it
+
+# Offsets from the seed in at::CPUGeneratorImpl, which ends with two std::optional variates.
+_LEFT_AT, _POSITION_AT, _WORDS_AT = 8, 16, 20
+_HAS_FLOAT_AT, _HAS_DOUBLE_AT, _END = 2524, 2536, 2537
+_MOST_BEFORE_SEED = 512
+
+
+class TorchGenerator(Generator):
+    """A `torch.Generator`. Only the CPU's can be seeded, which also sets its `initial_seed()`."""
+
+    def __init__(self, source: torch.Generator, path: str = "", *, direct: bool = True) -> None:
+        super().__init__(source, path)
+        self._latest = b"", b""  # the memory at the last snapshot, and that snapshot
+        if direct and source.device.type == "cpu" and (offset := _seed_offset()) is not None:
+            self.memory = _memory_of(source, offset)
+
+    def snapshot(self) -> bytes:
+        if self.memory is None:
+            return self._state()
+        now = _core.bytes_at(*self.memory.spans[0])
+        if now != self._latest[0]:
+            self._latest = now, self._state()
+        return self._latest[1]
+
+    def restore(self, snapshot: bytes) -> None:
+        self.source.set_state(torch.frombuffer(bytearray(snapshot), dtype=torch.uint8))
+
+    def seed(self, key: int) -> None:
+        data = _core.random_bytes(key, TWISTER_BYTES + _SEED_BYTES)
+        seed = int.from_bytes(data[TWISTER_BYTES:], "little")
+        words = np.frombuffer(data, "<u4", TWISTER_WORDS).astype("<u8").tobytes()
+        self.restore(_HEADER.pack(seed, _LEFT, 1, TWISTER_POSITION) + words + bytes(_CACHES_BYTES))
+
+    def _state(self) -> bytes:
+        state = self.source.get_state()
+        return _core.bytes_at(state.data_ptr(), state.nbytes)
+
+
+def _memory_of(source: Any, seed_offset: int) -> StateMemory:
+    seed = source._cdata + seed_offset
+    return StateMemory(
+        spans=((seed, _END),),
+        random=((seed + _WORDS_AT, TWISTER_BYTES), (seed, _SEED_BYTES)),
+        fixed=(
+            (seed + _SEED_BYTES, b"\0"),
+            (seed + _LEFT_AT, native_int(_LEFT)),
+            (seed + _POSITION_AT, native_int(TWISTER_POSITION)),
+            (seed + _HAS_FLOAT_AT, b"\0"),
+            (seed + _HAS_DOUBLE_AT, b"\0"),
+        ),
+    )
+
+
+@functools.cache
+def _seed_offset() -> int | None:
+    """Where the C++ object keeps its seed; None if its layout is not the one above."""
+    source = torch.Generator().manual_seed(0x0123456789ABCDEF)
+    address = getattr(source, "_cdata", None)
+    if address is None:
+        return None
+    offset = _core.bytes_at(address, _MOST_BEFORE_SEED).find(native_int(source.initial_seed(), 8))
+
+    def draw() -> None:
+        for dtype in torch.float32, torch.float64:
+            torch.randn(1, generator=source, dtype=dtype, device="cpu")
+
+    trial = TorchGenerator(source, direct=False)
+    agrees = offset >= 0 and memory_agrees(trial, _memory_of(source, offset), draw)
+    return offset if agrees else None
