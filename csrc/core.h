@@ -72,8 +72,10 @@ PyObject *plan_plain(PyObject *module, PyObject *args);
 PyObject *build_plain(PyObject *module, PyObject *args);
 
 /* stack.c */
-PyObject *stack_arrays(PyObject *module, PyObject *args);
-PyObject *stack_tensors(PyObject *module, PyObject *args);
+PyObject *locate_arrays(PyObject *module, PyObject *samples);
+PyObject *locate_tensors(PyObject *module, PyObject *samples);
+PyObject *copy_rows(PyObject *module, PyObject *args);
+PyObject *gather_rows(PyObject *module, PyObject *args);
 
 /* descriptors.c */
 PyObject *create_memfd(PyObject *module, PyObject *args);

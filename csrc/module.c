@@ -17,8 +17,10 @@ static PyMethodDef functions[] = {
     {"pidfd_open", open_pidfd, METH_VARARGS, NULL},
     {"plan_plain", plan_plain, METH_VARARGS, NULL},
     {"random_bytes", random_bytes, METH_VARARGS, NULL},
-    {"stack_arrays", stack_arrays, METH_VARARGS, NULL},
-    {"stack_tensors", stack_tensors, METH_VARARGS, NULL},
+    {"locate_arrays", locate_arrays, METH_O, NULL},
+    {"locate_tensors", locate_tensors, METH_O, NULL},
+    {"copy_rows", copy_rows, METH_VARARGS, NULL},
+    {"gather_rows", gather_rows, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -1,10 +1,17 @@
-/* The per-sample loop of default collation: check each sample, and copy it to its row.
+/* The per-sample loops of making a batch: find each row's bytes, and copy them end to end.
  *
- * Anything irregular makes the answer False, and the caller takes a slower way that knows how to
- * convert it or what to raise. */
+ * Finding comes first and apart, so that an irregular sample is known before a slot is chosen. The
+ * caller then takes a slower way, which knows how to convert the sample or what to raise. */
 #include "core.h"
 
 #include <string.h>
+
+/* Rows picked at random miss the cache, so the start of a later row is asked for early. */
+#define ROWS_AHEAD 12
+#define PREFETCH_BYTES 512
+#define CACHE_LINE 64
+/* Below this, handing the GIL over can cost more than the copy. */
+#define RELEASE_GIL_BYTES ((size_t)1 << 20)
 
 /* How a numpy array begins, in the binary interface of numpy 1 and 2. Asking each sample for a
  * buffer would take ten times as long as copying a short row. */
@@ -18,11 +25,11 @@ typedef struct {
 
 typedef struct {
     PyObject *dtype, *shape; /* of the first sample */
-    size_t row_size, batch_size;
-    const Array *first; /* set once it has proved to be laid out as above */
-} Rows;
+    const Array *first;      /* set once it has proved to be laid out as above */
+} Pattern;
 
-typedef bool (*RowWriter)(char *to, PyObject *sample, Rows *rows);
+/* The sample's contiguous bytes. NULL, perhaps with an exception, if it is unlike the pattern. */
+typedef const char *(*Locator)(PyObject *sample, Pattern *pattern);
 
 /* Consumes `value`, which is NULL after an error. */
 static bool equals(PyObject *value, PyObject *expected) {
@@ -40,13 +47,13 @@ static bool has_shape(const Py_buffer *view, PyObject *shape) {
     return true;
 }
 
-static bool is_numpy_array(PyObject *sample, const Py_buffer *view, const Rows *rows) {
+static bool is_numpy_array(PyObject *sample, const Py_buffer *view, const Pattern *pattern) {
     PyObject *size = PyObject_GetAttrString((PyObject *)Py_TYPE(sample), "__basicsize__");
     bool large_enough = size && PyLong_AsSsize_t(size) >= (Py_ssize_t)sizeof(Array);
     Py_XDECREF(size);
     const Array *array = (const Array *)sample;
     return large_enough && array->data == view->buf && array->dimensions == view->ndim &&
-           array->dtype == rows->dtype;
+           array->dtype == pattern->dtype;
 }
 
 static bool is_laid_out_alike(const Array *array, const Array *first) {
@@ -58,81 +65,134 @@ static bool is_laid_out_alike(const Array *array, const Array *first) {
     return true;
 }
 
-static bool write_array(char *to, PyObject *sample, Rows *rows) {
-    if (rows->first && is_laid_out_alike((const Array *)sample, rows->first)) {
-        copy_row(to, ((const Array *)sample)->data, rows->row_size, rows->batch_size);
-        return true;
-    }
+static const char *locate_array(PyObject *sample, Pattern *pattern) {
+    if (pattern->first && is_laid_out_alike((const Array *)sample, pattern->first))
+        return ((const Array *)sample)->data;
     Py_buffer view;
-    if (!equals(get(sample, DTYPE), rows->dtype) ||
+    if (!equals(get(sample, DTYPE), pattern->dtype) ||
         PyObject_GetBuffer(sample, &view, PyBUF_C_CONTIGUOUS) < 0)
-        return false;
-    bool fits = (size_t)view.len == rows->row_size && has_shape(&view, rows->shape);
-    if (fits)
-        copy_row(to, view.buf, rows->row_size, rows->batch_size);
-    if (fits && !rows->first && is_numpy_array(sample, &view, rows))
-        rows->first = (const Array *)sample;
-    PyBuffer_Release(&view);
-    return fits && !PyErr_Occurred();
-}
-
-static bool write_tensor(char *to, PyObject *sample, Rows *rows) {
-    if (!is(get(sample, DTYPE), rows->dtype) || !equals(get(sample, SHAPE), rows->shape))
-        return false;
-    const char *from = tensor_elements(sample);
-    if (from)
-        copy_row(to, from, rows->row_size, rows->batch_size);
-    return from != NULL;
-}
-
-/* Returns 1 when all rows are written, 0 for an irregular sample, -1 with an exception set. */
-static int write_rows(Py_buffer *slot, Py_ssize_t offset, PyObject *samples, RowWriter write) {
-    Py_ssize_t count = PyTuple_Size(samples);
-    PyObject *first = PyTuple_GetItem(samples, 0);
-    PyObject *nbytes = first ? get(first, NBYTES) : NULL;
-    if (!nbytes)
-        return -1;
-    Py_ssize_t row_size = PyLong_AsSsize_t(nbytes);
-    Py_DECREF(nbytes);
-    if (row_size < 0 || row_size > PY_SSIZE_T_MAX / count) {
-        if (!PyErr_Occurred())
-            PyErr_SetString(PyExc_ValueError, "the size of the batch is out of range");
-        return -1;
-    }
-    if (check_range(offset, row_size * count, slot->len) < 0)
-        return -1;
-
-    Rows rows = {get(first, DTYPE), NULL, (size_t)row_size, (size_t)(row_size * count), NULL};
-    rows.shape = rows.dtype ? get(first, SHAPE) : NULL;
-    bool regular = rows.shape && PyTuple_Check(rows.shape);
-    for (Py_ssize_t i = 0; regular && i < count; i++) {
-        PyObject *sample = PyTuple_GetItem(samples, i);
-        regular = Py_TYPE(sample) == Py_TYPE(first) &&
-                  write((char *)slot->buf + offset + i * row_size, sample, &rows);
-    }
-    copy_finish(rows.batch_size);
-    Py_XDECREF(rows.dtype);
-    Py_XDECREF(rows.shape);
-    return PyErr_Occurred() ? clear_ordinary_error() : regular;
-}
-
-static PyObject *stack(PyObject *args, RowWriter write) {
-    Py_buffer slot;
-    Py_ssize_t offset;
-    PyObject *sequence;
-    if (!PyArg_ParseTuple(args, "w*nO", &slot, &offset, &sequence))
         return NULL;
-    PyObject *samples = PySequence_Tuple(sequence);
-    int status = samples ? write_rows(&slot, offset, samples, write) : -1;
-    Py_XDECREF(samples);
+    const char *address = has_shape(&view, pattern->shape) ? view.buf : NULL;
+    if (address && !pattern->first && is_numpy_array(sample, &view, pattern))
+        pattern->first = (const Array *)sample;
+    PyBuffer_Release(&view);
+    return PyErr_Occurred() ? NULL : address;
+}
+
+static const char *locate_tensor(PyObject *sample, Pattern *pattern) {
+    if (!is(get(sample, DTYPE), pattern->dtype) || !equals(get(sample, SHAPE), pattern->shape))
+        return NULL;
+    return tensor_elements(sample);
+}
+
+static bool locate_each(PyObject *samples, Locator locate_one, char *addresses) {
+    PyObject *first = PyTuple_GetItem(samples, 0);
+    Pattern pattern = {get(first, DTYPE), NULL, NULL};
+    pattern.shape = pattern.dtype ? get(first, SHAPE) : NULL;
+    bool regular = pattern.shape && PyTuple_Check(pattern.shape);
+    for (Py_ssize_t i = 0, count = PyTuple_Size(samples); regular && i < count; i++) {
+        PyObject *sample = PyTuple_GetItem(samples, i);
+        const char *address =
+            Py_TYPE(sample) == Py_TYPE(first) ? locate_one(sample, &pattern) : NULL;
+        memcpy(addresses + i * sizeof address, &address, sizeof address);
+        regular = address != NULL;
+    }
+    Py_XDECREF(pattern.dtype);
+    Py_XDECREF(pattern.shape);
+    return regular;
+}
+
+static PyObject *locate(PyObject *samples, Locator locate_one) {
+    if (!PyTuple_Check(samples) || PyTuple_Size(samples) == 0)
+        return PyErr_Format(PyExc_TypeError, "the samples must be a tuple that is not empty");
+    PyObject *addresses = PyBytes_FromStringAndSize(NULL, PyTuple_Size(samples) * sizeof(char *));
+    if (!addresses || locate_each(samples, locate_one, PyBytes_AsString(addresses)))
+        return addresses;
+    Py_DECREF(addresses);
+    /* A strided array refuses a buffer by raising, and so does a sparse tensor its address. */
+    return clear_ordinary_error() < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+PyObject *locate_arrays(PyObject *Py_UNUSED(module), PyObject *samples) {
+    return locate(samples, locate_array);
+}
+
+PyObject *locate_tensors(PyObject *Py_UNUSED(module), PyObject *samples) {
+    return locate(samples, locate_tensor);
+}
+
+static void prefetch_row(const char *row, size_t size) {
+    size_t wanted = size < PREFETCH_BYTES ? size : PREFETCH_BYTES;
+    for (size_t at = 0; at < wanted; at += CACHE_LINE)
+        __builtin_prefetch(row + at);
+    if (wanted)
+        __builtin_prefetch(row + wanted - 1);
+}
+
+/* Row i is at `base + places[i] * stride`. */
+static void copy_from(char *to, uintptr_t base, const intptr_t *places, intptr_t stride,
+                      size_t count, size_t row_size) {
+    for (size_t i = 0; i < count; i++, to += row_size) {
+        if (i + ROWS_AHEAD < count)
+            prefetch_row((const char *)(base + places[i + ROWS_AHEAD] * stride), row_size);
+        const char *from = (const char *)(base + places[i] * stride);
+        /* Labels are the commonest short rows, and a constant size saves them a call. */
+        if (row_size == 8)
+            memcpy(to, from, 8);
+        else if (row_size == 4)
+            memcpy(to, from, 4);
+        else
+            copy_row(to, from, row_size, count * row_size);
+    }
+    copy_finish(count * row_size);
+}
+
+PyObject *copy_rows(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer slot;
+    Py_ssize_t offset, row_size;
+    PyObject *owner, *addresses;
+    if (!PyArg_ParseTuple(args, "w*n(OSn)", &slot, &offset, &owner, &addresses, &row_size))
+        return NULL;
+    Py_ssize_t count = PyBytes_Size(addresses) / (Py_ssize_t)sizeof(char *), size;
+    if (row_size < 0 || __builtin_mul_overflow(count, row_size, &size))
+        size = -1;
+    int status = check_range(offset, size, slot.len);
+    if (status == 0)
+        copy_from((char *)slot.buf + offset, 0, (const intptr_t *)PyBytes_AsString(addresses), 1,
+                  (size_t)count, (size_t)row_size);
     PyBuffer_Release(&slot);
-    return status < 0 ? NULL : PyBool_FromLong(status);
+    return status < 0 ? NULL : Py_NewRef(Py_None);
 }
 
-PyObject *stack_arrays(PyObject *Py_UNUSED(module), PyObject *args) {
-    return stack(args, write_array);
+static int gather(Py_buffer *out, uintptr_t base, Py_ssize_t length, Py_ssize_t stride,
+                  const Py_buffer *indices) {
+    size_t count = (size_t)indices->len / sizeof(intptr_t);
+    if (indices->itemsize != sizeof(intptr_t) || (uintptr_t)indices->buf % sizeof(intptr_t) ||
+        count == 0 || (size_t)out->len % count) {
+        PyErr_SetString(PyExc_ValueError, "there must be one aligned int64 index for each row");
+        return -1;
+    }
+    const intptr_t *places = indices->buf;
+    for (size_t i = 0; i < count; i++)
+        if (places[i] < 0 || places[i] >= length) {
+            PyErr_Format(PyExc_IndexError, "there is no row %zd among %zd", places[i], length);
+            return -1;
+        }
+    PyThreadState *state = (size_t)out->len >= RELEASE_GIL_BYTES ? PyEval_SaveThread() : NULL;
+    copy_from(out->buf, base, places, stride, count, (size_t)out->len / count);
+    if (state)
+        PyEval_RestoreThread(state);
+    return 0;
 }
 
-PyObject *stack_tensors(PyObject *Py_UNUSED(module), PyObject *args) {
-    return stack(args, write_tensor);
+PyObject *gather_rows(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer out, indices;
+    unsigned long long base;
+    Py_ssize_t length, stride;
+    if (!PyArg_ParseTuple(args, "Knny*w*", &base, &length, &stride, &indices, &out))
+        return NULL;
+    int status = gather(&out, (uintptr_t)base, length, stride, &indices);
+    PyBuffer_Release(&out);
+    PyBuffer_Release(&indices);
+    return status < 0 ? NULL : Py_NewRef(Py_None);
 }

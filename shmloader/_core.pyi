@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, final
 
 @final
@@ -85,11 +85,17 @@ def plan_plain(
 def build_plain(skeleton: Any, slot: Any, lease: bool, array: type, kinds: Any, /) -> Any:
     """The batch again: views of `slot` where `lease` allows and it pays, else copies."""
 
-def stack_arrays(slot: Any, offset: int, samples: Sequence[Any], /) -> bool:
-    """Write arrays end to end. False unless all are contiguous, of one type, dtype and shape."""
+def locate_arrays(samples: tuple[Any, ...], /) -> bytes | None:
+    """The arrays' addresses. None unless all are contiguous, of one type, dtype and shape."""
 
-def stack_tensors(slot: Any, offset: int, samples: Sequence[Any], /) -> bool:
+def locate_tensors(samples: tuple[Any, ...], /) -> bytes | None:
     """The same for plain CPU tensors."""
+
+def copy_rows(slot: Any, offset: int, rows: tuple[Any, bytes, int], /) -> None:
+    """Write rows end to end. `rows` is their owner, their addresses and the size of one."""
+
+def gather_rows(address: int, length: int, stride: int, indices: Any, out: Any, /) -> None:
+    """`out[:] = rows[indices]`. The caller vouches for `length` rows, `stride` bytes apart."""
 
 def fetch_samples(
     dataset: Any,

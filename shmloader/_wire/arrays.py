@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .. import _core
 from .._memory.arena import COPY_BELOW, Arena
-from .deferred import Deferred
 
 # These pickle far faster by name than as objects.
 _NAMES = {np.dtype(code): code for code in "?bhilBHILefdFD"}
-
-
-class Irregular(Exception):
-    """The samples cannot simply be laid end to end; ordinary collation must decide."""
 
 
 class Pending:
@@ -41,6 +34,8 @@ class Pending:
 
 
 class ArrayLeaves:
+    """Lays numpy arrays out in a slot, and builds them again as views of it or as copies."""
+
     def reduce(self, value: Any, as_leaf: Callable[[Any], Any]) -> Any:
         kind = type(value)
         if kind is Pending:
@@ -60,7 +55,7 @@ class ArrayLeaves:
                 offset = arena.place(size, leaf.write, leaf.source)
             else:
                 size, order = leaf.nbytes, _order(leaf)
-                offset = arena.place(size, _write_array, leaf)
+                offset = arena.place(size, write_array, leaf)
             dtype = leaf.dtype
             if dtype.isbuiltin == 1:
                 dtype = _NAMES.get(dtype, dtype)
@@ -83,27 +78,6 @@ def _order(array: Any) -> Any:
     return "F" if array.flags.fnc else "C"
 
 
-def _write_array(buffer: Any, offset: int, array: Any) -> None:
+def write_array(buffer: Any, offset: int, array: Any) -> None:
     if array.size:
         np.ndarray(array.shape, array.dtype, buffer, offset, None, _order(array))[...] = array
-
-
-def write_stack(buffer: Any, offset: int, samples: Sequence[Any]) -> None:
-    if _core.stack_arrays(buffer, offset, samples):
-        return
-    first = samples[0]
-    out: Any = np.ndarray((len(samples), *first.shape), first.dtype, buffer, offset)
-    for position, sample in enumerate(samples):
-        if type(sample) is not type(first) or sample.dtype != first.dtype:
-            raise Irregular
-        if sample.shape != first.shape or min(sample.strides, default=0) < 0:
-            raise Irregular  # torch refuses negative strides
-        out[position] = sample
-
-
-def write_deferred(buffer: Any, offset: int, leaf: Deferred) -> None:
-    leaf.fill(np.ndarray(leaf.shape, leaf.dtype, buffer, offset))
-
-
-def size_of(leaf: Deferred) -> int:
-    return math.prod(leaf.shape) * np.dtype(leaf.dtype).itemsize

@@ -8,14 +8,26 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from enum import StrEnum
 from typing import Any
 
 import numpy as np
 
-from .._wire.arrays import Pending, size_of, write_deferred, write_stack
-from .._wire.deferred import Deferred
+from .. import _core
+from .._fast_paths import declined, ran
+from .._wire.arrays import Pending, write_array
+from .._wire.deferred import Deferred, write_deferred
+
+STACKING = "stacking in shared memory"  # counted for each field of arrays or numbers
 
 _NUMBER_DTYPES = {int: np.dtype("int64"), float: np.dtype("float64"), bool: np.dtype("bool")}
+
+
+class Reason(StrEnum):
+    CUSTOMISED = "default collation has been changed"
+    NOT_A_LIST = "the dataset gave no list of samples"
+    UNLIKE = "the samples differ in type, dtype or shape"
+    UNUSUAL = "the samples are not plain numbers in main memory"
 
 
 def default_collate(samples: Sequence[Any]) -> Any:
@@ -57,7 +69,11 @@ def _loses_digits(samples: Sequence[Any], batch: Any) -> bool:
 
 
 class Collator:
-    """Collates to numpy. The torch layer overrides what differs for tensors."""
+    """Default collation to numpy. The torch layer overrides what differs for tensors.
+
+    `eager` defines the batch. `defer` and `adopt` give the same one, with a `Pending` in place of
+    each leaf that can be written straight into the slot. Writing those raises nothing new.
+    """
 
     tuple_type: Callable[[list[Any]], Any] = tuple
 
@@ -65,8 +81,21 @@ class Collator:
         return default_collate(samples)
 
     def is_standard(self) -> bool:
-        """Whether `eager` is still what the fast ways imitate."""
+        """Whether `eager` is still what `defer` imitates."""
         return True
+
+    def takes_columns(self) -> bool:
+        """Whether `eager` is still what `adopt` imitates."""
+        return True
+
+    def can_defer(self, samples: Any) -> bool:
+        if not self.is_standard():
+            declined(STACKING, Reason.CUSTOMISED)
+        elif type(samples) is not list or not samples:
+            declined(STACKING, Reason.NOT_A_LIST)
+        else:
+            return True
+        return False
 
     def pending(
         self, dtype: Any, shape: tuple[int, ...], size: int, write: Any, source: Any
@@ -75,42 +104,65 @@ class Collator:
         return Pending(dtype, shape, size, write, source) if dtype.kind in "biufc" else None
 
     def finish(self, array: Any) -> Any:
-        """The leaf that the user gets for an array that a dataset filled in this process."""
+        """The leaf that the user gets for an array that a reader filled in this process."""
         return array
 
     def defer(self, samples: Sequence[Any]) -> Any:
-        """The batch, with a `Pending` for each leaf that can go straight to the slot."""
         first = samples[0]
         kind = type(first)
-        leaf = None
         if kind is np.ndarray or kind is np.memmap:
-            shape, size = (len(samples), *first.shape), len(samples) * first.nbytes
-            leaf = self.pending(first.dtype, shape, size, write_stack, samples)
-        elif kind is dict:
+            return self._stacked(samples, self._stack_arrays(tuple(samples)))
+        if kind is dict:
             return {key: self.defer([sample[key] for sample in samples]) for key in first}
-        elif kind is tuple or kind is list or (kind.__base__ is tuple and "_fields" in vars(kind)):
-            if len(set(map(len, samples))) == 1:
+        if kind is tuple or kind is list or (kind.__base__ is tuple and "_fields" in vars(kind)):
+            if _all_are(kind, samples) and len(set(map(len, samples))) == 1:
                 return self._sequence(kind, [self.defer(c) for c in zip(*samples, strict=True)])
-        elif (kind in _NUMBER_DTYPES or isinstance(first, np.number)) and _all_are(kind, samples):
-            array = np.array(samples, _NUMBER_DTYPES.get(kind))
-            leaf = self.pending(array.dtype, array.shape, array.nbytes, write_stack, [array])
-        return leaf or self.eager(samples)
+            return self._stacked(samples, Reason.UNLIKE)
+        if kind in _NUMBER_DTYPES or isinstance(first, np.number):
+            return self._stacked(samples, self._stack_numbers(kind, samples))
+        return self.eager(samples)
 
-    def adopt(self, structure: Any, *, in_slot: bool) -> Any:
-        """The batch for what a dataset's `_shmloader_batch` returned."""
-        if isinstance(structure, Deferred):
-            dtype, shape = np.dtype(structure.dtype), tuple(map(int, structure.shape))
-            if in_slot and (
-                leaf := self.pending(dtype, shape, size_of(structure), write_deferred, structure)
-            ):
-                return leaf
-            array = np.empty(shape, dtype)
-            structure.fill(array)
-            return self.finish(array)
-        if isinstance(structure, dict):
-            return {key: self.adopt(field, in_slot=in_slot) for key, field in structure.items()}
-        fields = [self.adopt(field, in_slot=in_slot) for field in structure]
-        return self._sequence(type(structure), fields)
+    def adopt(self, columns: Any, *, in_slot: bool) -> Any:
+        """The batch for a reader's columns."""
+        kind = type(columns)
+        if kind is Deferred:
+            leaf = in_slot and self.pending(
+                columns.dtype, columns.shape, columns.nbytes, write_deferred, columns
+            )
+            return leaf or self.finish(columns.array())
+        if kind is dict:
+            return {key: self.adopt(field, in_slot=in_slot) for key, field in columns.items()}
+        return self._sequence(kind, [self.adopt(field, in_slot=in_slot) for field in columns])
+
+    def _stacked(self, samples: Sequence[Any], leaf: Pending | Reason) -> Any:
+        if isinstance(leaf, Pending):
+            ran(STACKING)
+            return leaf
+        declined(STACKING, leaf)
+        return self.eager(samples)
+
+    def _stack_arrays(self, samples: tuple[Any, ...]) -> Pending | Reason:
+        first = samples[0]
+        write: Any
+        source: Any
+        if addresses := _core.locate_arrays(samples):
+            write, source = _core.copy_rows, (samples, addresses, first.nbytes)
+        elif all(_is_like(sample, first) for sample in samples):
+            write, source = _write_strided, samples
+        else:
+            return Reason.UNLIKE
+        shape, size = (len(samples), *first.shape), len(samples) * first.nbytes
+        return self.pending(first.dtype, shape, size, write, source) or Reason.UNUSUAL
+
+    def _stack_numbers(self, kind: type, samples: Sequence[Any]) -> Pending | Reason:
+        if not _all_are(kind, samples):
+            return Reason.UNLIKE
+        try:
+            array = np.array(samples, _NUMBER_DTYPES.get(kind))
+        except OverflowError:
+            return Reason.UNUSUAL
+        leaf = self.pending(array.dtype, array.shape, array.nbytes, write_array, array)
+        return leaf or Reason.UNUSUAL
 
     def _sequence(self, kind: type, fields: list[Any]) -> Any:
         if kind is list:
@@ -120,3 +172,18 @@ class Collator:
 
 def _all_are(kind: type, samples: Sequence[Any]) -> bool:
     return set(map(type, samples)) == {kind}
+
+
+def _is_like(sample: Any, first: Any) -> bool:
+    return (
+        type(sample) is type(first)
+        and (sample.dtype, sample.shape) == (first.dtype, first.shape)
+        and min(sample.strides, default=0) >= 0  # torch refuses negative strides
+    )
+
+
+def _write_strided(buffer: Any, offset: int, samples: Sequence[Any]) -> None:
+    first = samples[0]
+    out: Any = np.ndarray((len(samples), *first.shape), first.dtype, buffer, offset)
+    for position, sample in enumerate(samples):
+        out[position] = sample

@@ -69,6 +69,10 @@ class Fetcher:
         """The name of a sample in the last result of `fetch`."""
         raise NotImplementedError
 
+    def loaded_elsewhere(self, indices: Any) -> None:
+        """Take note of a batch that was loaded without `fetch`."""
+        self._indices, self._failures_in_a_row = indices, 0
+
     def dataset_state(self) -> bytes | None:
         return None
 

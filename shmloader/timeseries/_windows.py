@@ -7,7 +7,8 @@ import dataclasses
 import math
 import sys
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from enum import StrEnum
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, Self
@@ -16,6 +17,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from shmloader._wire.deferred import Deferred
+from shmloader._worker.readers import Declined, Indices, Rows, in_range, register
 from shmloader.timeseries._arrays import named, read_arrays, read_static
 from shmloader.timeseries._checks import one_of, whole_number
 from shmloader.timeseries._gather import gather
@@ -200,11 +202,6 @@ class Windows:
                 if self._has_masks and not suffix:
                     self._fields[f"{side}_observed"] = field._replace(dtype=np.dtype(bool))
 
-    def _shmloader_batch(self, indices: Sequence[Any], mark: Callable[[int], object]) -> Any:
-        if type(self).__getitem__ is not Windows.__getitem__ or hasattr(self, "__getitems__"):
-            return None
-        return self._assemble(array("q", indices), lambda deferred: deferred)
-
     def _assemble(self, indices: array[int], finish: Callable[[Deferred], Any]) -> tuple[Any, ...]:
         parts = {}
         for name, field in self._fields.items():
@@ -235,6 +232,26 @@ class Windows:
             first = origin + field.shift
             where = f"within steps {max(first, 0)} to {first + field.steps - 1}"
             raise self._hole_error(series, where, field.advice)
+
+
+class _Reason(StrEnum):
+    HOLE = "a window has a missing value"
+
+
+def _read_windows(windows: Windows, indices: Indices) -> Rows:
+    def declining(deferred: Deferred) -> Deferred:
+        def fill(out: NDArray[Any]) -> None:
+            try:
+                deferred.fill(out)
+            except ValueError:
+                raise Declined(_Reason.HOLE) from None
+
+        return deferred._replace(fill=fill)
+
+    return Rows(windows._assemble(array("q", in_range(indices, len(windows)).tobytes()), declining))
+
+
+register(Windows, _read_windows)
 
 
 def _first_row(deferred: Deferred) -> Any:

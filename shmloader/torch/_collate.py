@@ -10,9 +10,9 @@ import torch
 from torch.utils.data import default_collate
 
 from .. import _core
-from .._wire.arrays import Irregular, Pending
+from .._wire.arrays import Pending
 from .._wire.plain import DTYPE_NAMES
-from .._worker.collate import Collator
+from .._worker.collate import Collator, Reason
 from . import _compat
 from ._tensors import CODES, PendingTensor
 
@@ -20,6 +20,8 @@ _TORCH_DTYPES = {np.dtype(name): getattr(torch, name) for name in DTYPE_NAMES}
 
 
 class TorchCollator(Collator):
+    """Collates as torch's `default_collate` does in a worker, the user's additions included."""
+
     tuple_type = list
     _standard: dict[Any, Any] | None = None
     _added: tuple[type, ...] = ()  # the types that have a collation function of the user's
@@ -42,6 +44,10 @@ class TorchCollator(Collator):
             self._standard, self._added = dict(table), added
         return True
 
+    def takes_columns(self) -> bool:
+        leaves = torch.Tensor, np.ndarray, np.generic
+        return self.is_standard() and not any(issubclass(kind, leaves) for kind in self._added)
+
     def pending(
         self, dtype: Any, shape: tuple[int, ...], size: int, write: Any, source: Any
     ) -> Pending | None:
@@ -55,10 +61,8 @@ class TorchCollator(Collator):
         first = samples[0]
         if self._added and isinstance(first, self._added):
             return self.eager(samples)
-        if type(first) is torch.Tensor and _is_ordinary(first):
-            shape, size = (len(samples), *first.shape), len(samples) * first.nbytes
-            if size:
-                return PendingTensor(first.dtype, shape, size, _write_stack, samples)
+        if type(first) is torch.Tensor:
+            return self._stacked(samples, _stack_tensors(tuple(samples)))
         return Collator.defer(self, samples)
 
 
@@ -81,15 +85,28 @@ def _is_ordinary(tensor: torch.Tensor) -> bool:
     return plain and tensor.dtype in CODES
 
 
-def _write_stack(buffer: Any, offset: int, samples: Sequence[torch.Tensor]) -> None:
-    if _core.stack_tensors(buffer, offset, samples):
-        return
+def _stack_tensors(samples: tuple[Any, ...]) -> Pending | Reason:
     first = samples[0]
-    if any(type(sample) is not torch.Tensor or sample.shape != first.shape for sample in samples):
-        raise Irregular
+    if not _is_ordinary(first) or not first.nbytes:
+        return Reason.UNUSUAL
+    shape, size = (len(samples), *first.shape), len(samples) * first.nbytes
+    if addresses := _core.locate_tensors(samples):
+        rows = samples, addresses, first.nbytes
+        return PendingTensor(first.dtype, shape, size, _core.copy_rows, rows)
+    if not all(type(sample) is torch.Tensor and _is_ordinary(sample) for sample in samples):
+        return Reason.UNLIKE
+    if any(sample.dtype != first.dtype or sample.shape != first.shape for sample in samples):
+        return Reason.UNLIKE
+    if any(sample.requires_grad for sample in samples):
+        return Reason.UNUSUAL
+    return PendingTensor(first.dtype, shape, size, _write_strided, samples)
+
+
+def _write_strided(buffer: Any, offset: int, samples: tuple[torch.Tensor, ...]) -> None:
+    first = samples[0]
     count = len(samples) * first.numel()
     out = torch.frombuffer(buffer, dtype=first.dtype, count=count, offset=offset)
-    torch.stack(tuple(samples), out=out.view(len(samples), *first.shape))
+    torch.stack(samples, out=out.view(len(samples), *first.shape))
 
 
 def _stack_privately(batch: Any, *, collate_fn_map: Any = None) -> Any:

@@ -207,16 +207,16 @@ def rich_windows(kind=Windows):
 
 
 @pytest.mark.parametrize("num_workers", [0, 2])
-def test_batches_equal_torchs_and_never_go_sample_by_sample(num_workers, monkeypatch):
-    def batches(loader, **options):
+def test_batches_equal_torchs_and_never_go_sample_by_sample(num_workers):
+    def batches(loader):
         torch.manual_seed(0)
-        return list(loader(windows, batch_size=64, shuffle=True, **options))
+        return list(loader)
 
     windows = rich_windows()
-    expected = batches(torch.utils.data.DataLoader)
-    monkeypatch.setattr(Windows, "__getitem__", None)
-    found = batches(shmloader.DataLoader, num_workers=num_workers)
-    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    expected = batches(torch.utils.data.DataLoader(windows, 64, shuffle=True))
+    loader = shmloader.DataLoader(windows, 64, shuffle=True, num_workers=num_workers)
+    torch.testing.assert_close(batches(loader), expected, rtol=0, atol=0)
+    assert loader.stats()["fast_paths"]["whole batches"] == {"ran": len(loader), "declined": {}}
 
 
 def test_large_batches_with_odd_rows_are_exact():

@@ -111,10 +111,18 @@ def test_a_mapping_never_reaches_past_its_object(offset, size):
 
 @given(st.lists(junk, max_size=5))
 def test_wrong_arguments_raise(arguments):
-    names = "Mapping Lease copy_in copy_out stack_arrays stack_tensors fetch_samples leave_slots"
+    names = "Mapping Lease copy_in copy_out locate_arrays copy_rows gather_rows"
+    names += " fetch_samples leave_slots"
     for name in [*names.split(), "exit_with_trainer", "bytes_at", "plan_plain", "build_plain"]:
         with pytest.raises((TypeError, ValueError, OverflowError)):
             getattr(_core, name)(*arguments)
+
+
+def stack(slot, offset, samples, locate=_core.locate_arrays):
+    addresses = locate(tuple(samples))
+    if addresses:
+        _core.copy_rows(slot, offset, (samples, addresses, samples[0].nbytes))
+    return addresses
 
 
 @given(
@@ -128,10 +136,10 @@ def test_stacking_equals_numpy_or_is_refused(sample, count, offset, slack):
     slot = bytearray(max(0, offset + len(expected) + slack))
     if len(slot) < offset + len(expected):
         with pytest.raises(ValueError, match="do not lie within"):
-            _core.stack_arrays(slot, offset, [sample] * count)
+            stack(slot, offset, [sample] * count)
     else:
-        assert _core.stack_arrays(slot, offset, [sample] * count)
-        assert slot == bytes(offset) + expected + bytes(slack)
+        assert stack(slot, offset, [sample] * count)
+        assert slot == bytes(offset) + expected + bytes(max(slack, 0))
 
 
 @pytest.mark.parametrize(
@@ -139,25 +147,25 @@ def test_stacking_equals_numpy_or_is_refused(sample, count, offset, slack):
     [np.ones((3, 2)), np.ones((2, 4)), np.ones((2, 3), "i8"), np.ones((3, 2)).T, None, bytes(48)],
 )
 def test_an_irregular_sample_is_declined(odd):
-    assert not _core.stack_arrays(bytearray(96), 0, [np.ones((2, 3)), odd])
+    assert not stack(bytearray(96), 0, [np.ones((2, 3)), odd])
 
 
 @given(st.integers(0, 70), st.integers(-70, 70))
 def test_streaming_copies_are_exact_at_every_alignment(offset, extra):
     source = np.random.default_rng(0).integers(0, 256, (5, (1 << 20) + extra), "u1")
     slot = bytearray(offset + source.nbytes + 1)
-    assert _core.stack_arrays(slot, offset, list(source))
+    assert stack(slot, offset, list(source))
     assert slot == bytes(offset) + source.tobytes() + b"\0"
 
 
 def test_tensors_are_read_through_their_attributes():
     torch = pytest.importorskip("torch")
     good, slot = torch.arange(4.0) * 1j, bytearray(64)
-    assert _core.stack_tensors(slot, 0, [good, good])
+    assert stack(slot, 0, [good, good], _core.locate_tensors)
     assert slot == good.numpy().tobytes() * 2
     odd = [good.conj(), good.clone().requires_grad_(), good.to("meta"), good.to_sparse(), good[:3]]
     for sample in [*odd, good.repeat(2)[::2], good.view(torch.float64), None]:
-        assert not _core.stack_tensors(slot, 0, [good, sample])
+        assert not stack(slot, 0, [good, sample], _core.locate_tensors)
 
 
 def test_fetching_marks_the_failing_position_and_leaks_nothing():

@@ -16,6 +16,7 @@ from typing import Any
 
 from shmloader._memory.arena import ALIGNMENT
 from shmloader._wire.arrays import Pending
+from shmloader._worker import readers
 from shmloader._worker.collate import Collator, default_collate
 from shmloader.cli._measuring.isolate import Child
 from shmloader.cli._measuring.measure import time_epoch, warm_up
@@ -62,7 +63,7 @@ def _without_transport(workload: Workload) -> Workload:
 
         collator, default = bench.default_collation()
     batched = arguments.get("batch_size") or "batch_sampler" in arguments
-    fills_batches_itself = hasattr(type(workload.dataset), "_shmloader_batch")
+    fills_batches_itself = all(readers.prepare(workload.dataset))
     if batched and not fills_batches_itself and arguments.get("collate_fn", default) is default:
         arguments["collate_fn"] = _CollateInPlace(collator)
     return replace(workload, arguments=arguments)
@@ -76,9 +77,9 @@ class _CollateInPlace:
         self._buffer = bytearray()
 
     def __call__(self, samples: Any) -> None:
-        try:
+        if self._collator.can_defer(samples):
             self._write(self._collator.defer(samples), 0)
-        except Exception:  # irregular samples, which a worker too leaves to ordinary collation
+        else:
             self._collator.eager(samples)
 
     def _write(self, part: Any, offset: int) -> int:

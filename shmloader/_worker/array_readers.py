@@ -1,0 +1,45 @@
+"""Whole batches of a numpy array that is itself the dataset."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core
+from .._wire.deferred import Deferred
+from .._wire.plain import ARRAYS
+from .readers import Declined, Indices, Reason, Rows, in_range, register
+
+# torch stacks strided samples of more dimensions than this into a batch that is strided too.
+MAX_STRIDED_DIMENSIONS = 3
+
+
+def _read_array(array: NDArray[Any], indices: Indices) -> Rows:
+    plain = type(array) in (np.ndarray, np.memmap) and array.dtype in ARRAYS.codes
+    if not plain or not array.size or not array.ndim or array.dtype.metadata:
+        raise Declined(Reason.UNUSUAL_ARRAY)
+    indices = in_range(indices, len(array))
+    if array.flags.c_contiguous or array[:1].flags.c_contiguous:
+        fill = partial(_gather, array, indices)
+    elif min(array.strides[1:]) >= 0 and array.ndim - 1 <= MAX_STRIDED_DIMENSIONS:
+        fill = partial(_gather_strided, array, indices)
+    else:
+        raise Declined(Reason.UNUSUAL_ARRAY)  # torch refuses negative strides
+    column = Deferred((len(indices), *array.shape[1:]), array.dtype, fill)
+    # Views and not copies, because a collate_fn that edits a sample edits the dataset.
+    return Rows(column, samples=lambda: list(map(array.__getitem__, indices.tolist())))
+
+
+def _gather(array: NDArray[Any], indices: Indices, out: NDArray[Any]) -> None:
+    _core.gather_rows(array.ctypes.data, len(array), array.strides[0], indices, out)
+
+
+def _gather_strided(array: NDArray[Any], indices: Indices, out: NDArray[Any]) -> None:
+    out[...] = array[indices]
+
+
+register(np.ndarray, _read_array)
+register(np.memmap, _read_array)

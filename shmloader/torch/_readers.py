@@ -1,0 +1,148 @@
+"""Whole batches of tensors and `TensorDataset`, also through `Subset` and `ConcatDataset`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import ConcatDataset, Subset, TensorDataset
+
+from .. import _core
+from .._wire.deferred import Deferred
+from .._wire.plain import DTYPE_NAMES
+from .._worker.array_readers import MAX_STRIDED_DIMENSIONS
+from .._worker.readers import (
+    Declined,
+    Indices,
+    Part,
+    Reason,
+    Rows,
+    Wrapper,
+    as_indices,
+    in_range,
+    integers,
+    register,
+)
+
+NUMPY_DTYPES = {getattr(torch, name): np.dtype(name) for name in DTYPE_NAMES}
+# From this size on, torch's threads copy faster than one thread does.
+_THREADED_BYTES = 4 << 20
+# Reading from a member costs about as much as this many single samples.
+_ROWS_TO_PAY_FOR_A_MEMBER = 4
+_MEMBERS_ALWAYS_WORTH_IT = 4
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether it is a tensor whose elements are just the numbers in its memory."""
+    return (
+        type(tensor) is torch.Tensor
+        and tensor.dtype in NUMPY_DTYPES
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not (tensor.requires_grad or tensor.is_nested or tensor.is_conj() or tensor.is_neg())
+    )
+
+
+def separate_tensors(batch: NDArray[Any]) -> list[torch.Tensor]:
+    """The rows as tensors that each own their memory, as samples do."""
+    return [row.clone() for row in torch.from_numpy(batch).unbind()]
+
+
+def tensor_column(tensor: torch.Tensor, indices: Indices) -> Deferred:
+    """The rows of a tensor, for indices that are in range."""
+    if not is_plain(tensor) or not tensor.nbytes:
+        raise Declined(Reason.UNUSUAL_ARRAY)
+    contiguous = tensor.is_contiguous() or tensor[0].is_contiguous()
+    if not contiguous and tensor.ndim - 1 > MAX_STRIDED_DIMENSIONS:
+        raise Declined(Reason.UNUSUAL_ARRAY)
+    fill = partial(_gather, tensor, indices, contiguous)
+    shape = (len(indices), *tensor.shape[1:])
+    return Deferred(shape, NUMPY_DTYPES[tensor.dtype], fill, separate_tensors)
+
+
+def _gather(tensor: torch.Tensor, indices: Indices, contiguous: bool, out: NDArray[Any]) -> None:
+    if contiguous and (out.nbytes < _THREADED_BYTES or torch.get_num_threads() == 1):
+        # By address, since `numpy()` would stop the user from ever resizing the tensor.
+        stride = tensor.stride(0) * out.itemsize
+        _core.gather_rows(tensor.data_ptr(), tensor.size(0), stride, indices, out)
+    else:
+        torch.from_numpy(out).copy_(tensor[torch.tensor(indices, device="cpu")])
+
+
+def _length(tensors: Sequence[Any]) -> int:
+    if any(type(tensor) is not torch.Tensor or tensor.is_nested for tensor in tensors):
+        raise Declined(Reason.UNUSUAL_ARRAY)
+    lengths = {tensor.shape[:1] for tensor in tensors}
+    if len(lengths) != 1 or () in lengths:
+        raise Declined(Reason.UNUSUAL_ARRAY)
+    return int(lengths.pop()[0])
+
+
+def _views(tensor: torch.Tensor, indices: Indices) -> list[torch.Tensor]:
+    """Views and not copies, because a collate_fn that edits a sample edits the dataset."""
+    return list(map(tensor.__getitem__, indices.tolist()))
+
+
+def _read_tensor(tensor: torch.Tensor, indices: Indices) -> Rows:
+    indices = in_range(indices, _length([tensor]))
+    return Rows(tensor_column(tensor, indices), samples=partial(_views, tensor, indices))
+
+
+def _read_tensor_dataset(dataset: TensorDataset, indices: Indices) -> Rows:
+    tensors = dataset.tensors
+    indices = in_range(indices, _length(tensors))
+    return Rows(
+        tuple([tensor_column(tensor, indices) for tensor in tensors]),
+        samples=lambda: list(zip(*[_views(tensor, indices) for tensor in tensors], strict=True)),
+    )
+
+
+def pick_integers(values: Any, indices: Indices) -> Indices:
+    """`[values[i] for i in indices]` for a list, tuple, range, array or tensor of integers."""
+    kind = type(values)
+    if kind is list or kind is tuple:
+        try:
+            picked = [values[index] for index in indices.tolist()]
+        except IndexError:
+            raise Declined(Reason.OUT_OF_RANGE) from None
+        return integers(picked, Reason.NOT_INTEGERS)
+    if kind is range and max(abs(values.start), abs(values.stop), abs(values.step)) < 1 << 62:
+        return in_range(indices, len(values)) * int(values.step) + int(values.start)
+    if kind is np.ndarray and values.ndim == 1:
+        return as_indices(values[in_range(indices, len(values))])
+    if kind is torch.Tensor and values.ndim == 1:
+        return as_indices(tensor_column(values, in_range(indices, len(values))).array())
+    raise Declined(Reason.NOT_INTEGERS)
+
+
+def _route_subset(subset: Subset[Any], indices: Indices) -> list[Part]:
+    return [Part(subset.dataset, pick_integers(subset.indices, indices))]
+
+
+def _route_concatenation(joined: ConcatDataset[Any], indices: Indices) -> list[Part]:
+    starts = np.array([0, *joined.cumulative_sizes], np.int64)
+    indices = in_range(indices, len(joined))
+    owners = starts.searchsorted(indices, "right") - 1
+    used = np.bincount(owners).nonzero()[0].tolist()
+    if used[-1] >= len(joined.datasets):
+        raise Declined(Reason.OUT_OF_RANGE)
+    if len(used) > max(_MEMBERS_ALWAYS_WORTH_IT, len(indices) // _ROWS_TO_PAY_FOR_A_MEMBER):
+        raise Declined(Reason.MANY_MEMBERS)
+    indices = indices - starts[owners]
+    if len(used) == 1:
+        return [Part(joined.datasets[used[0]], indices)]
+    places = {member: (owners == member).nonzero()[0] for member in used}
+    return [Part(joined.datasets[member], indices[at], at) for member, at in places.items()]
+
+
+register(torch.Tensor, _read_tensor)
+register(TensorDataset, _read_tensor_dataset)
+register(Subset, Wrapper(lambda subset: [subset.dataset], _route_subset, forwards_batches=True))
+register(
+    ConcatDataset,
+    Wrapper(lambda joined: joined.datasets, _route_concatenation, forwards_batches=False),
+)
