@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import mxnet as mx
 import numpy as np
 from mxnet.ndarray import ndarray as dlpack
 
+from shmloader._tree import map_leaves
 from shmloader.integrations._dlpack import deleter_address
 
 __all__ = ["to_mxnet"]
@@ -45,7 +45,7 @@ def to_mxnet(batch: Any, ctx: Any = None) -> Any:
 
     with _lock:
         _lent[:] = [loan for loan in _lent if not loan[0].value]
-        return _map_leaves(convert, batch)
+        return map_leaves(convert, batch)
 
 
 def _lend(array: Any) -> Any:
@@ -69,13 +69,4 @@ def _lend(array: Any) -> Any:
 
 
 def _to_numpy(batch: Any) -> Any:
-    return _map_leaves(lambda x: x.asnumpy() if isinstance(x, mx.nd.NDArray) else x, batch)
-
-
-def _map_leaves(convert: Callable[[Any], Any], batch: Any) -> Any:
-    if isinstance(batch, dict):
-        return {key: _map_leaves(convert, field) for key, field in batch.items()}
-    if isinstance(batch, list | tuple):
-        fields = [_map_leaves(convert, field) for field in batch]
-        return type(batch)(*fields) if hasattr(batch, "_fields") else type(batch)(fields)
-    return convert(batch)
+    return map_leaves(lambda x: x.asnumpy() if isinstance(x, mx.nd.NDArray) else x, batch)

@@ -120,7 +120,7 @@ def reported_length(loader: Any) -> int | None:
 
 def has_context(index: int) -> bool:
     """Whether this process has started CUDA on that device. Asking starts nothing."""
-    return bool(torch._C._cuda_hasPrimaryContext(index))
+    return bool(_private("torch._C:_cuda_hasPrimaryContext")(index))
 
 
 def coo_parts(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

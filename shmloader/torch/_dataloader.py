@@ -15,18 +15,16 @@ from torch.utils.data import IterDataPipe, default_collate
 
 from .._engine.base import LoaderBase
 from .._engine.engine import Engine
-from .._engine.recipe import Opening, Recipe, Stage, check_options
+from .._engine.recipe import Opening, Recipe, check_options
 from .._fast_paths import Native, resolve_native
 from .._worker.job import Job
 from . import _compat
 from ._collate import TorchCollator
-from ._cuda import Cuda
-from ._device import DeviceStage, Link
-from ._device_choice import resolve_device
+from ._device_choice import DeviceAttribute, check_device
 from ._framework import TorchFramework, distributed_rank, seed_datapipe
 from ._generator import TorchGenerator
 from ._iterator import LoaderIterator, worker_handles
-from ._pin import pin_stage
+from ._stage import make_stage
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -42,6 +40,8 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
         native: speeds up the dataset's own work: True exactly, "close" within one level a step,
             False not at all. SHMLOADER_NATIVE=0 in the environment overrides it with False.
     """
+
+    device = DeviceAttribute()
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
         # A subclass may have a `device` for its own ends, so only the argument makes it count.
         self._uses_device = device is not None
         if device is not None or not hasattr(self, "device"):
-            self.device = resolve_device(device)
+            self.device = check_device(device)
         self.max_restarts = max_restarts
         self.on_error = on_error
         self.memory_limit = memory_limit
@@ -132,18 +132,11 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
             )
         if not self._engine.has_workers():
             self.check_worker_number_rationality()
-        recipe = dataclasses.replace(self._recipe(), stage=self._stage())
+        device = self.device if self._uses_device else None
+        stage = make_stage(self._engine, device, self.pin_memory, self.pin_memory_device)
+        recipe = dataclasses.replace(self._recipe(), stage=stage)
         engine = self._engine
         return self._iterate(lambda: LoaderIterator(engine.iterate(recipe), engine, self))
-
-    def _stage(self) -> Stage | None:
-        device = resolve_device(self.device) if self._uses_device else None
-        if device is not None and device.type == "cuda":
-            cuda, link = Cuda(device), self._engine.attachment
-            if not isinstance(link, Link) or link.cuda.device != cuda.device:
-                link = self._engine.attachment = Link(cuda)
-            return DeviceStage(link)
-        return pin_stage(self.pin_memory_device) if self.pin_memory else None
 
     def _recipe(self) -> Recipe:
         framework = TorchFramework()

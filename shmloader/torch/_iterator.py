@@ -79,7 +79,8 @@ class WorkerHandle:
 
     def is_alive(self) -> bool:
         with contextlib.suppress(psutil.NoSuchProcess):
-            return self._process.is_running() and self._process.status() != psutil.STATUS_ZOMBIE
+            process = self._process
+            return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
         return False
 
     def terminate(self) -> None:

@@ -11,7 +11,9 @@ import torch
 import shmloader
 from shmloader.torch import _compat
 
-NAMES = re.findall(r'_private\(f?"(torch[\w.]*):([\w{}]+)"\)', Path(_compat.__file__).read_text())
+# Those that are looked up at import, on lines that are not indented.
+SOURCE = Path(_compat.__file__).read_text()
+NAMES = re.findall(r'^(?! ).*_private\(f?"(torch[\w.]*):([\w{}]+)"\)', SOURCE, re.MULTILINE)
 
 
 @pytest.mark.parametrize(("module", "name"), NAMES)
