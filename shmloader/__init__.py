@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ._enable import disable, enable
+from ._sharding import shard
 from ._warnings import DataWarning
 from ._worker.info import worker_info
 from .caching import cache
@@ -30,6 +31,7 @@ __all__ = [
     "check_same_length",
     "disable",
     "enable",
+    "shard",
     "worker_info",
 ]
 __version__ = "0.1.0"

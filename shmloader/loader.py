@@ -31,6 +31,8 @@ class Loader(LoaderBase):
     `max_restarts`, `on_error`, `memory_limit` and `native` are as in `shmloader.DataLoader`.
     """
 
+    _ranks: tuple[int, int] | None = None  # a Stream's rank and world size, if it was given them
+
     def __init__(
         self,
         dataset: Any,
@@ -116,7 +118,7 @@ class Loader(LoaderBase):
 
     def _recipe(self) -> Recipe:
         framework = active_framework()
-        rank, world_size = framework.rank_and_world_size()
+        rank, world_size = self._ranks or framework.rank_and_world_size()
         index_sampler, random, workers = self._index_sampler, self._random, self.num_workers
 
         def open_epoch(fresh: bool) -> Opening:

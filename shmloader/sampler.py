@@ -5,12 +5,13 @@ from __future__ import annotations
 import operator
 import warnings
 from collections.abc import Iterator, Mapping, Sized
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from ._frameworks import active_framework
 from ._permutation import Permutation
+from ._worker.sharding import Remainder, check_remainder, checked_ranks
 
 __all__ = ["ShardedSampler"]
 
@@ -40,20 +41,14 @@ class ShardedSampler:
         seed: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
-        remainder: Literal["pad", "drop", "keep"] = "pad",
+        remainder: Remainder = "pad",
     ) -> None:
         self.length = len(length) if isinstance(length, Sized) else operator.index(length)
         if not 0 <= self.length <= _MAX_LENGTH:
             raise ValueError(f"length must be from 0 to 2**62, not {self.length}")
-        if remainder not in ("pad", "drop", "keep"):
-            raise ValueError(f'remainder must be "pad", "drop" or "keep", not {remainder!r}')
-        if (rank is None) != (world_size is None):
-            raise ValueError("give both rank and world_size, or neither")
-        if rank is None or world_size is None:
-            rank, world_size = active_framework().rank_and_world_size()
-        self.rank, self.world_size = operator.index(rank), operator.index(world_size)
-        if not 0 <= self.rank < self.world_size:
-            raise ValueError(f"rank {rank} is not within a world of size {world_size}")
+        check_remainder(remainder)
+        ranks = checked_ranks(rank, world_size) or active_framework().rank_and_world_size()
+        self.rank, self.world_size = ranks
         self.shuffle, self.seed, self.remainder = bool(shuffle), operator.index(seed), remainder
         self.epoch = 0
         # These count samples of all ranks: where the next pass starts, where the latest one

@@ -5,15 +5,17 @@ from __future__ import annotations
 import hashlib
 import pickle
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
 from ._engine.courier import TimedOut
+from ._warnings import DataWarning
 from ._worker.dataset_state import keeps_state
 from ._worker.info import worker_info
+from ._worker.sharding import StreamSettings, checked_ranks, stream_settings
 from .loader import Loader, _is_count
 
 __all__ = ["Stream"]
@@ -23,6 +25,8 @@ T = TypeVar("T")
 # Workers count as identical when this many first batches are; one could match by chance.
 _BATCHES_COMPARED = 3
 _DRY: Any = object()
+_FORMAT = "shmloader.Stream"
+_VERSION = 1
 
 
 class Stream(Generic[T]):
@@ -33,7 +37,8 @@ class Stream(Generic[T]):
     made anew, in the same workers.
 
     Each worker has its own seeds for `random`, `numpy.random` and torch. To divide fixed data among
-    the workers, pass it through `worker_info().shard`. The other arguments are those of `Loader`.
+    the workers, pass it through `shmloader.shard`. Both follow `rank` and `world_size`, which are
+    by default the job's. The other arguments are those of `Loader`.
     """
 
     def __init__(
@@ -48,6 +53,8 @@ class Stream(Generic[T]):
         multiprocessing_context: Any = None,
         max_restarts: int = 3,
         memory_limit: int | str | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
     ) -> None:
         if not callable(make_iterator):
             raise TypeError(
@@ -59,8 +66,9 @@ class Stream(Generic[T]):
                 f"batches_per_epoch must be None or a positive integer, not {batches_per_epoch!r}"
             )
         self._batches_per_epoch = batches_per_epoch
+        settings = StreamSettings(checked_ranks(rank, world_size), batches_per_epoch is not None)
         self._loader = Loader(
-            _Source(make_iterator),
+            _Source(make_iterator, settings),
             batch_size=None,
             num_workers=num_workers,
             persistent_workers=bool(num_workers),
@@ -71,6 +79,9 @@ class Stream(Generic[T]):
             max_restarts=max_restarts,
             memory_limit=memory_limit,
         )
+        self._loader._ranks = settings.ranks
+        self._taken = 0  # batches of the latest epoch, if it is unfinished
+        self._resuming = False
         self._pass: Iterator[Any] | None = None
         self._fingerprints: dict[int, list[bytes]] | None = {}  # None once compared
 
@@ -79,11 +90,13 @@ class Stream(Generic[T]):
             while (batch := self._next()) is not _DRY:
                 yield batch
             return
-        for _ in range(self._batches_per_epoch):
+        self._taken, self._resuming = self._taken if self._resuming else 0, False
+        for taken in range(self._taken + 1, self._batches_per_epoch + 1):
             if (batch := self._next()) is _DRY and (batch := self._next()) is _DRY:
                 raise RuntimeError(
                     f"make_iterator() gave no batches, and an epoch needs {self._batches_per_epoch}"
                 )
+            self._taken = taken % self._batches_per_epoch
             yield batch
 
     def __len__(self) -> int:
@@ -97,6 +110,23 @@ class Stream(Generic[T]):
     def stats(self) -> dict[str, Any]:
         """The same as `Loader.stats`."""
         return self._loader.stats()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the stream stands after the last batch that it delivered. Starts no workers."""
+        loader = self._loader.state_dict()
+        return {"format": _FORMAT, "version": _VERSION, "taken": self._taken, "loader": loader}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from there: the next `iter()` gives the rest of that epoch. `{}` starts afresh."""
+        taken, loader = _read_state(state_dict)
+        if taken and taken >= (self._batches_per_epoch or 0):
+            raise ValueError(
+                f"this state does not fit the Stream: it stopped after {taken} batches of an "
+                f"epoch, and batches_per_epoch is now {self._batches_per_epoch}"
+            )
+        self._loader.load_state_dict(loader)
+        self._start_over()
+        self._taken, self._resuming = taken, True
 
     def close(self) -> None:
         """Stop the workers. Batches stay valid, and iterating again starts new iterators."""
@@ -144,34 +174,66 @@ class Stream(Generic[T]):
                 warnings.warn(
                     f"Workers {twin} and {worker} of this Stream yield identical batches, so the "
                     "data is repeated. In make_iterator, take this worker's share with "
-                    "shmloader.worker_info().shard(items), or seed your own generator with "
+                    "shmloader.shard(items), or seed your own generator with "
                     "shmloader.worker_info().seed.",
+                    DataWarning,
                     stacklevel=4,
                 )
                 return
 
 
+def _read_state(state: object) -> tuple[int, Mapping[str, Any]]:
+    """The batches taken from an unfinished epoch, and the loader's state."""
+    if not isinstance(state, Mapping):
+        raise TypeError(f"a Stream's state is a dict, not {type(state).__name__}")
+    if not state:
+        return 0, {}
+    if state.get("format") != _FORMAT:
+        raise ValueError(f"this is not a Stream's state (its keys are {list(state)!r:.200})")
+    if state.get("version") != _VERSION:
+        raise ValueError(
+            f"this Stream state has version {state.get('version')!r}, and this shmloader reads "
+            f"version {_VERSION}: upgrade shmloader"
+        )
+    if not _is_count(state.get("taken"), 0) or not isinstance(state.get("loader"), Mapping):
+        raise ValueError('this Stream state is damaged: it needs a count "taken" and a "loader"')
+    return state["taken"], state["loader"]
+
+
 class _Source:
     """The dataset in each worker."""
 
-    def __init__(self, make_iterator: Callable[[], Iterable[Any]]) -> None:
+    def __init__(
+        self, make_iterator: Callable[[], Iterable[Any]], settings: StreamSettings
+    ) -> None:
         self._make_iterator = make_iterator
+        self._settings = settings
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        made = self._make_iterator()
+        made = _call_with(self._settings, self._make_iterator)
         try:
-            batches = iter(made)
+            batches = _call_with(self._settings, iter, made)
         except TypeError as error:
             error.add_note("make_iterator must return an iterable of batches, or yield them.")
             raise
-        return _ResumableMarked(batches) if keeps_state(batches) else _Marked(batches)
+        return (_ResumableMarked if keeps_state(batches) else _Marked)(batches, self._settings)
+
+
+def _call_with(settings: StreamSettings, function: Callable[..., T], *arguments: Any) -> T:
+    """Without workers, the trainer's own code runs between the calls, and must not see them."""
+    token = stream_settings.set(settings)
+    try:
+        return function(*arguments)
+    finally:
+        stream_settings.reset(token)
 
 
 class _Marked:
     """Pairs the first batches with the worker's id and their fingerprint, and others with None."""
 
-    def __init__(self, batches: Any) -> None:
+    def __init__(self, batches: Any, settings: StreamSettings) -> None:
         self._batches = batches
+        self._settings = settings
         info = worker_info()
         self._worker = info.id if info else 0
         self._to_mark = _BATCHES_COMPARED if info and info.num_workers > 1 else 0
@@ -180,7 +242,7 @@ class _Marked:
         return self
 
     def __next__(self) -> tuple[Any, Any]:
-        batch = next(self._batches)
+        batch = _call_with(self._settings, next, self._batches)
         if not self._to_mark:
             return None, batch
         self._to_mark -= 1
@@ -188,14 +250,14 @@ class _Marked:
 
 
 class _ResumableMarked(_Marked):
-    """Lets the loader replace a killed worker."""
+    """Lets the loader resume the iterator, and replace a killed worker, without a replay."""
 
     def state_dict(self) -> dict[str, Any]:
         return {"to_mark": self._to_mark, "batches": self._batches.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._to_mark = state["to_mark"]
-        self._batches.load_state_dict(state["batches"])
+        _call_with(self._settings, self._batches.load_state_dict, state["batches"])
 
 
 class _ByValue(pickle.Pickler):

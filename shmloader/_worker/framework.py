@@ -47,6 +47,10 @@ class Framework:
     def rank_and_world_size(self) -> tuple[int, int]:
         return rank_from_environment()
 
+    def stock_worker(self) -> tuple[int, int]:
+        """The id and the number of workers inside the framework's own loader; else (0, 1)."""
+        return 0, 1
+
     def open_collective(self) -> AbstractContextManager[Gather]:
         """A way to exchange values with all ranks, which must all make this call."""
         if self.rank_and_world_size()[1] > 1:

@@ -74,6 +74,10 @@ class TorchFramework(Framework):
     def rank_and_world_size(self) -> tuple[int, int]:
         return self._distributed or rank_from_environment()
 
+    def stock_worker(self) -> tuple[int, int]:
+        info = torch.utils.data.get_worker_info()
+        return (0, 1) if info is None else (info.id, info.num_workers)
+
     def open_collective(self) -> AbstractContextManager[Gather]:
         return _gloo_group() if self._distributed else super().open_collective()
 

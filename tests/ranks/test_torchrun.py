@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import shmloader
-from tests.ranks import job
+from tests.ranks import job, mesh_job
+from tests.ranks.launch import torchrun
 from tests.support import script_environment
 
 
@@ -57,3 +58,10 @@ def test_many_ranks_need_one(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(RuntimeError, match="init_process_group"):
         shmloader.check_same_length(3)
+
+
+def test_tensor_parallel_ranks_of_a_mesh_get_the_same_batches(tmp_path):
+    a, also_a, b, also_b = torchrun(tmp_path, mesh_job, ranks=4)
+    assert (a, b) == (also_a, also_b)
+    assert [item for item, _ in a + b] == [0, 2, 4, 6, 8, 1, 3, 5, 7, 0]
+    assert len({draw for _, draw in a + b}) == 10

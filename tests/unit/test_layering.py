@@ -14,7 +14,7 @@ LAYERS = [
     {"_worker"},
     {"_engine"},
     {"_enable", "_frameworks", "_permutation", "_records", "_sampling"},
-    {"caching", "loader", "ranks", "sampler", "shared_list", "stream"},
+    {"_sharding", "caching", "loader", "ranks", "sampler", "shared_list", "stream"},
     {"torch", "vision", "timeseries", "integrations"},
     {"cli", "__init__", "__main__"},
 ]

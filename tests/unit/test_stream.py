@@ -10,7 +10,7 @@ import psutil
 import pytest
 import torch
 
-from shmloader import Stream, worker_info
+from shmloader import Stream, shard, worker_info
 
 pytestmark = pytest.mark.filterwarnings("error:Workers . and . of this Stream")
 
@@ -20,7 +20,7 @@ def counting():
 
 
 def seven():
-    return worker_info().shard(range(7))
+    return worker_info().shard(range(7), remainder="keep")
 
 
 def draws():
@@ -94,7 +94,7 @@ def test_identical_workers_are_warned_of_once(batch, length):
         with Stream(lambda: map(batch, range(length)), num_workers=3) as stream:
             assert len([*stream, *stream]) == 6 * length
     [message] = [str(w.message) for w in caught if "identical" in str(w.message)]
-    assert "worker_info().shard" in message
+    assert "shmloader.shard(items)" in message
 
 
 def test_batches_keep_their_types_and_their_values():
@@ -194,3 +194,89 @@ def test_bad_arguments_are_named():
         Stream(seven, num_workers=-1)
     with pytest.raises(TypeError, match="must return an iterable"):
         list(Stream(lambda: None, num_workers=1))
+
+
+def sharded_draws():
+    for item in shard(range(12)):
+        yield item, random.random()
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_stream_follows_its_own_rank_and_not_the_jobs(monkeypatch, workers):
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    found = []
+    for rank in range(4):
+        monkeypatch.setenv("RANK", str(rank))
+        options = {"num_workers": workers, "seed": 0, "rank": rank // 2, "world_size": 2}
+        with Stream(sharded_draws, **options) as stream:
+            found.append([])
+            for batch in stream:
+                found[-1].append(batch if workers else batch[:1])
+                assert list(shard(range(4))) == [rank]
+    assert found[0] == found[1] and found[2] == found[3]
+    assert [batch[0] for batch in found[0] + found[2]] == [*range(0, 12, 2), *range(1, 12, 2)]
+    assert not workers or len({draw for _, draw in found[0] + found[2]}) == 12
+
+
+class Countdown(Resumable):
+    def __next__(self):
+        if self.count == 4:
+            raise StopIteration
+        return super().__next__()[1]
+
+
+def epochs_of(stream, count):
+    return [list(stream) for _ in range(count)]
+
+
+@pytest.mark.filterwarnings("ignore:shmloader replays")
+@pytest.mark.parametrize("make", [Countdown, sharded_draws])
+@pytest.mark.parametrize(("workers", "length"), [(0, 5), (2, 5), (2, None)])
+@pytest.mark.parametrize("stop", [0, 3, 5, 8, 14])
+def test_a_resumed_stream_goes_on_as_if_uninterrupted(tmp_path, make, workers, length, stop):
+    def stream():
+        return Stream(make, num_workers=workers, batches_per_epoch=length, seed=1)
+
+    random.seed(0), np.random.seed(0)
+    with stream() as original:
+        epochs = []
+        for _ in range(6):
+            epochs.append([])
+            for batch in itertools.chain([None] * (len(epochs) == 1), original):
+                epochs[-1] += [batch] * (batch is not None)
+                if sum(map(len, epochs)) == stop:
+                    torch.save(original.state_dict(), tmp_path / "state")
+                    epoch, taken = len(epochs) - 1, len(epochs[-1])
+    expected = [epochs[epoch][taken:], *epochs[epoch + 1 :]][taken == length :]
+    with stream() as resumed:
+        resumed.load_state_dict(torch.load(tmp_path / "state", weights_only=True))
+        assert epochs_of(resumed, len(expected)) == expected
+
+
+@pytest.mark.filterwarnings("ignore:shmloader replays")
+def test_a_running_stream_can_be_rewound_or_reset():
+    with Stream(counting, num_workers=2, batches_per_epoch=4) as stream:
+        assert next(iter(stream)) == 0
+        state = stream.state_dict()
+        assert list(stream) == [1, 2, 3, 4]
+        stream.load_state_dict(state)
+        assert stream.state_dict()["taken"] == 1
+        assert epochs_of(stream, 2) == [[1, 2, 3], [4, 5, 6, 7]]
+        stream.load_state_dict({})
+        assert list(stream) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": "shmloader"}, "not a Stream's state"),
+        ({"version": 2}, "upgrade"),
+        ({"taken": -1}, "damaged"),
+        ({"loader": None}, "damaged"),
+        ({"taken": 4}, "batches_per_epoch is now 4"),
+    ],
+)
+def test_a_state_that_does_not_fit_is_refused(change, message):
+    stream = Stream(counting, num_workers=2, batches_per_epoch=4)
+    with pytest.raises(ValueError, match=message):
+        stream.load_state_dict(stream.state_dict() | change)
