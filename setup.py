@@ -1,6 +1,7 @@
 """Builds the C extensions. All other metadata is in pyproject.toml."""
 
 import os
+import sysconfig
 import tempfile
 from glob import glob
 from pathlib import Path
@@ -71,6 +72,12 @@ class BuildExtensions(build_ext):
             stamp.parent.mkdir(parents=True, exist_ok=True)
             stamp.write_text(str(ext.libraries))
 
+
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    raise SystemExit(
+        "shmloader does not support free-threaded Python: its C code relies on the GIL and on the "
+        "stable ABI. Install it into a standard build, such as python3.14 in place of python3.14t."
+    )
 
 setup(
     ext_modules=[

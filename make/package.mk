@@ -1,7 +1,7 @@
 # The sdist and the wheel, and trial installations of them. See docs/install.md.
 
 PACKAGE_VENV := .venv-package
-INSTALL_PYTHONS ?= python3.11 python3.12 python3.13
+INSTALL_PYTHONS ?= python3.11 python3.12 python3.13 conda:3.12
 
 .PHONY: dist test-install
 

@@ -2,16 +2,20 @@
 
 Each Python gets one environment with torch and one without. They are kept between runs, since
 torch is gigabytes. The git source installs the last commit, not the working tree.
+
+A Python is a command, or "conda:3.12" for conda-forge's, which needs micromamba, mamba or conda.
 """
 
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import zipfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -20,6 +24,7 @@ QUICK_BENCH = ("bench", "--json", "--rounds", "1", "--seconds", "0.02", "--batch
 WHAT_IS_LOADED = """
 import json, psutil, shmloader, shmloader.vision
 jpeg = shmloader.vision.backend().jpeg
+records = shmloader.SharedList(["a"] * 1000)
 maps = [entry.path for entry in psutil.Process().memory_maps()]
 print(json.dumps({"package": shmloader.__file__, "jpeg": jpeg, "maps": maps}))
 """
@@ -66,9 +71,23 @@ def check_wheel_contents() -> None:
         expect(any(part in name for name in names), f"the wheel lacks {part}")
 
 
+def conda_python(name: str, work: Path, *packages: str) -> Path:
+    prefix = work / name
+    if not (prefix / "bin/python").exists():
+        tool = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+        expect(tool is not None, "conda-forge's Python needs micromamba, mamba or conda on PATH")
+        channel = "--override-channels", "--channel", "conda-forge"
+        run(tool, "create", "--yes", "--prefix", prefix, *channel, *packages, cwd=ROOT)
+    return prefix / "bin/python"
+
+
 def environment(python: str, with_torch: bool, work: Path) -> Path:
+    maker = "python"
+    if python.startswith("conda:"):
+        maker, wanted = python.split(":")
+        python = str(conda_python(f"conda{wanted}", work, f"python={wanted}"))
     version = run(python, "-c", "import sys; print(*sys.version_info[:2], sep='.')", cwd=ROOT)
-    venv = work / f"python{version.strip()}-{'torch' if with_torch else 'bare'}"
+    venv = work / f"{maker}{version.strip()}-{'torch' if with_torch else 'bare'}"
     if not (venv / "bin/pip").exists():
         run(python, "-m", "venv", venv, cwd=ROOT)
     return venv
@@ -84,6 +103,7 @@ def check_installation(venv: Path, source: str, with_torch: bool) -> None:
     loaded = json.loads(run(python, "-c", WHAT_IS_LOADED, cwd=venv))
     expect(loaded["package"].startswith(str(venv)), f"imported {loaded['package']}")
     expect("libjpeg-turbo" in loaded["jpeg"], f"JPEGs are decoded by {loaded['jpeg']}")
+    expect(any("memfd:" in path for path in loaded["maps"]), "SharedList is not in a memfd")
     if source == "wheel":
         own_copy = any("shmloader.libs/libjpeg" in path for path in loaded["maps"])
         expect(own_copy, "the wheel does not use its own libjpeg-turbo")
@@ -94,6 +114,22 @@ def check_installation(venv: Path, source: str, with_torch: bool) -> None:
     for workload in results["workloads"]:
         errors = [row["error"] for row in workload["rows"] if row["error"]]
         expect(not errors, f"{workload['name']}: {errors}")
+
+
+def check_free_threading_is_refused(work: Path) -> None:
+    python = conda_python("conda-free-threaded", work, "python-freethreading", "pip")
+    try:
+        run(python, "-m", "pip", "install", "--no-deps", url("sdist"), cwd=work)
+    except Failure as failure:
+        expect("does not support free-threaded" in str(failure), f"another error: {failure}")
+    else:
+        raise Failure("it was installed")
+
+
+def check_case(python: str, with_torch: bool, source: str, work: Path) -> None:
+    if source == "wheel":
+        check_wheel_contents()
+    check_installation(environment(python, with_torch, work), source, with_torch)
 
 
 def main() -> int:
@@ -107,20 +143,22 @@ def main() -> int:
         "--work", type=Path, default=Path(tempfile.gettempdir(), "shmloader-install")
     )
     arguments = parser.parse_args()
-    cases = [
-        (python, torch, source)
+    work = arguments.work.resolve()
+    cases = {
+        f"{python}, {torch} torch, from {source}": partial(
+            check_case, python, torch == "with", source, work
+        )
         for python in arguments.pythons
         for torch in arguments.torch
         for source in arguments.sources
-    ]
+    }
+    if any(python.startswith("conda:") for python in arguments.pythons):
+        cases["free-threaded Python is refused"] = partial(check_free_threading_is_refused, work)
     failures = 0
-    for python, torch, source in cases:
-        print(f"{python}, {torch} torch, from {source}: ", end="", flush=True)
+    for name, check in cases.items():
+        print(f"{name}: ", end="", flush=True)
         try:
-            if source == "wheel":
-                check_wheel_contents()
-            venv = environment(python, torch == "with", arguments.work.resolve())
-            check_installation(venv, source, torch == "with")
+            check()
             print("ok")
         except Failure as failure:
             failures += 1
