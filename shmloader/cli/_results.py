@@ -5,15 +5,36 @@ Keys may be added within a version. To remove one or change its meaning, raise `
 
 from __future__ import annotations
 
-from typing import Final, Literal, TypedDict
+from typing import Any, Final, Literal, NotRequired, TypedDict
 
 VERSION = 1
 STAGES: Final = ("dataset", "collation", "copying", "idle")
 
-Kind = Literal["torch", "shmloader", "shmloader.vision", "no transport"]
+Kind = Literal[
+    "torch",
+    "shmloader",
+    "native=True",
+    'native="close"',
+    "native=False",
+    '"auto"',
+    "shmloader.vision",
+    "no transport",
+    "copy only",
+]
+# These rows are shmloader with some of its arguments changed.
+VARIANTS: Final[dict[Kind, dict[str, Any]]] = {
+    "native=True": {"native": True},
+    'native="close"': {"native": "close"},
+    "native=False": {"native": False},
+    '"auto"': {"num_workers": "auto", "seeding": "sample"},
+}
+OURS: Final[tuple[Kind, ...]] = ("shmloader", *VARIANTS, "shmloader.vision")
+LIMITS: Final[tuple[Kind, ...]] = ("no transport", "copy only")
 
 
 class Machine(TypedDict):
+    """Where the benchmark ran."""
+
     processor: str
     cores: int
     system: str
@@ -23,6 +44,8 @@ class Machine(TypedDict):
 
 
 class Settings(TypedDict):
+    """The options that shaped the measurements."""
+
     rounds: int
     seconds: float
     step_ms: float
@@ -54,9 +77,12 @@ class Figures(TypedDict, total=False):
     descriptors: int
     worker_time: WorkerTime
     memory: str
+    workers: int  # only while measuring: where "auto" settled
 
 
 class Row(TypedDict):
+    """One loader at one number of workers. After an error it has no figures."""
+
     loader: Kind
     workers: int
     error: str | None
@@ -65,16 +91,22 @@ class Row(TypedDict):
 
 
 class Check(TypedDict):
+    """Whether shmloader gave the reference's batches, and a sentence that says so."""
+
     outcome: Literal["same", "different", "unchecked"]
     detail: str
 
 
 class Recommendation(TypedDict):
+    """The row to use."""
+
     loader: Kind
     num_workers: int
 
 
 class WorkloadResult(TypedDict):
+    """All that was found for one dataset or loader."""
+
     name: str
     description: str
     samples_per_batch: float
@@ -84,9 +116,12 @@ class WorkloadResult(TypedDict):
     rows: list[Row]
     recommendation: Recommendation | None
     advice: list[str]
+    explanation: NotRequired[list[str]]
 
 
 class Results(TypedDict):
+    """One run of the command."""
+
     version: int
     machine: Machine
     settings: Settings

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
+import shmloader
+from shmloader._tree import map_leaves
 from shmloader.torch._collate import TorchCollator
 
 _usual_threads = torch.get_num_threads()
@@ -17,6 +19,24 @@ _usual_threads = torch.get_num_threads()
 
 def stock_loader() -> type[Any]:
     return DataLoader
+
+
+def stock_loader_on(device: torch.device | str) -> Callable[..., Any]:
+    """torch's loader as scripts use it with a device: pin each batch, and then move it."""
+    device = torch.device(device)
+    if device.type == "cpu":
+        return DataLoader
+
+    def move(leaf: Any) -> Any:
+        return leaf.to(device, non_blocking=True) if isinstance(leaf, torch.Tensor) else leaf
+
+    class Moving(DataLoader[Any]):
+        """Yields its batches on `device`."""
+
+        def __iter__(self) -> Any:
+            return (map_leaves(move, batch) for batch in super().__iter__())
+
+    return lambda dataset, **arguments: Moving(dataset, **{**arguments, "pin_memory": True})
 
 
 def default_collation() -> tuple[TorchCollator, Any]:
@@ -70,6 +90,15 @@ def tensor_contents(value: object) -> tuple[str, NDArray[Any]] | None:
 
 def is_loader(value: object) -> bool:
     return isinstance(value, DataLoader)
+
+
+def is_our_loader(value: object) -> bool:
+    return isinstance(value, shmloader.DataLoader)
+
+
+def device_of(loader: shmloader.DataLoader[Any]) -> Any:
+    """None where `device` is a subclass's own attribute, and not the loader's argument."""
+    return loader.device if loader._uses_device else None
 
 
 def is_iterable_dataset(value: object) -> bool:

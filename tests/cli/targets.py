@@ -59,6 +59,12 @@ def own_loader():
     return shmloader.Loader(Samples(np.float32), batch_size=5, drop_last=True, num_workers=3)
 
 
+def skips_and_is_limited():
+    """A batch is 1 MiB, and without the limit there would be six in memory."""
+    dataset = Samples(lambda index: np.full(2**15, 1 // index, np.int64))
+    return shmloader.Loader(dataset, batch_size=4, on_error="skip", memory_limit="3MiB")
+
+
 def raises():
     raise ValueError("no such split\nand a second line")
 

@@ -15,6 +15,7 @@ from PIL import Image
 
 from shmloader._worker.collate import Collator, default_collate
 from shmloader.cli._measuring.limit import _CollateInPlace
+from shmloader.cli._results import VARIANTS
 from tests.cli.command import (
     QUICK,
     ROOT,
@@ -52,6 +53,7 @@ def test_a_torch_loader_is_checked_and_swept_with_its_own_arguments(on_a_torch_l
         ("torch", 0, None),
         ("torch", 1, None),
         ("torch", 2, None),
+        ("shmloader", 0, None),
         ("shmloader", 1, None),
         ("shmloader", 2, None),
         ("no transport", 2, None),
@@ -81,10 +83,12 @@ def test_the_built_in_workloads_run(hide):
     assert list(workloads) == ["large", "small", "tokens", "images"]
     assert workloads["large"]["bytes_per_batch"] == 2 * (3 * 224 * 224 * 4 + 8)
     assert workloads["small"]["bytes_per_batch"] == 2 * (12 * 24 * 4 + 8)
-    stock = {("shmloader", 0)} if hide else {("torch", 0), ("torch", 2)}
+    everywhere = {("shmloader", 0), ("shmloader", 2), ("no transport", 2)}
+    everywhere |= set() if hide else {("torch", 0), ("torch", 2)}
+    only_here = {"large": {("copy only", 2)}, "images": {("shmloader.vision", 2)}}
     for name, workload in workloads.items():
-        native = {("shmloader.vision", 2)} if name == "images" else set()
-        assert set(rows_of(workload)) == {*stock, ("shmloader", 2), ("no transport", 2), *native}
+        fixed = {key for key in rows_of(workload) if key[0] not in VARIANTS}
+        assert fixed == everywhere | only_here.get(name, set())
         assert [row["error"] for row in workload["rows"] if row["error"]] == []
         random_without_torch = name == "images" and hide
         assert workload["check"]["outcome"] == ("unchecked" if random_without_torch else "same")
@@ -117,6 +121,13 @@ def test_the_sweep_includes_the_loaders_own_worker_count():
     (workload,) = bench_json(f"{TARGETS}:own_loader")["workloads"]
     assert workload["samples_per_batch"] == 5
     assert {("shmloader", 0), ("shmloader", 1), ("shmloader", 3)} <= set(rows_of(workload))
+
+
+def test_a_loader_is_measured_with_its_own_on_error_and_memory_limit():
+    (workload,) = bench_json(f"{TARGETS}:skips_and_is_limited", "--workers", "2")["workloads"]
+    assert workload["check"]["outcome"] == "same"
+    assert [row["error"] for row in workload["rows"] if row["error"]] == []
+    assert rows_of(workload)["shmloader", 2]["figures"]["shared_bytes"] < 4 * 2**20
 
 
 def test_different_batches_are_named_and_fail_the_command():

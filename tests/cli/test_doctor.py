@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
+from shmloader import _nvml
 from shmloader.cli._commands import doctor, self_test
-from shmloader.cli._measuring import machine
 from tests.cli.command import shmloader
 
 
@@ -49,35 +49,15 @@ def test_wrong_values_fail_the_self_test_and_the_command(monkeypatch, capsys):
     assert line_of(capsys.readouterr().out, "self-test").startswith("FAILED")
 
 
-def test_a_gpu_that_torch_cannot_use_is_a_warning(tmp_path, monkeypatch):
+def test_a_gpu_that_torch_cannot_use_is_a_warning(monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    assert doctor.check_gpus(tmp_path) == ("none", "", "ok")
-    (tmp_path / "nvidia0").touch()
-    (tmp_path / "nvidiactl").touch()
-    assert doctor.check_gpus(tmp_path).fact == "1 NVIDIA device, but torch can use none"
-
-
-@pytest.mark.parametrize(
-    ("membership", "files", "expected"),
-    [
-        ("0::/pod/job", {"pod/job/cpu.max": "max 100000", "pod/cpu.max": "150000 100000"}, 1.5),
-        ("0::/", {"cpu.max": "max 100000"}, None),
-        ("3:cpu,cpuacct:/x", {"cpu/cpu.cfs_quota_us": "300", "cpu/cpu.cfs_period_us": "100"}, 3),
-        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, None),
-        ("", {}, None),
-    ],
-)
-def test_the_cpu_quota_is_the_tightest_of_either_cgroup_version(
-    tmp_path, membership, files, expected
-):
-    mounted = {f"sys/fs/cgroup/{name}": content for name, content in files.items()}
-    for name, content in {**mounted, "proc/self/cgroup": membership}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(content + "\n")
-    assert machine.cpu_quota(tmp_path) == expected
+    monkeypatch.setattr(_nvml, "gpus", list)
+    assert doctor.check_gpus() == ("none", "", "ok")
+    monkeypatch.setattr(_nvml, "gpus", lambda: [_nvml.Gpu("A100", "1-2", 1 << 30)])
+    assert doctor.check_gpus().fact == "1 x A100, but torch can use none"
 
 
 def test_a_quota_below_the_visible_cores_is_a_warning(monkeypatch):
-    monkeypatch.setattr(machine, "visible_cores", lambda: 64)
-    monkeypatch.setattr(machine, "cpu_quota", lambda: 3.5)
+    monkeypatch.setattr(doctor, "visible_cores", lambda: 64)
+    monkeypatch.setattr(doctor, "usable_cores", lambda: 4)
     assert "num_workers=4 at most" in doctor.check_cores().remedy

@@ -41,19 +41,19 @@ def awkward():
     results = stored_results()
     (workload,) = results["workloads"]
     workload["name"] = workload["description"] = workload["check"]["detail"] = AWKWARD
-    workload["advice"] = [AWKWARD]
+    workload["advice"] = workload["explanation"] = [AWKWARD]
     workload["rows"][1].update(error=AWKWARD, figures={})
     return results
 
 
 def test_names_and_errors_stay_text_in_the_page(awkward):
     page = Page(render_report(awkward))
-    assert page.text.count(AS_TEXT) == 5
+    assert page.text.count(AS_TEXT) == 6
     assert "img" not in page.tags
 
 
 def test_names_and_errors_stay_text_on_the_terminal(awkward):
-    assert on_terminal(awkward["workloads"][0]).count(AS_TEXT) == 5
+    assert on_terminal(awkward["workloads"][0]).count(AS_TEXT) == 6
 
 
 def test_the_page_has_charts_and_fetches_nothing():
@@ -77,12 +77,30 @@ def test_bars_and_speed_ups_are_in_proportion():
     assert speed_ups == ["3.0", "0.50", "1.00", "4.0", "8.0", "10.0"]
 
 
+def test_ratios_are_taken_round_by_round():
+    (workload,) = stored_results()["workloads"]
+    rows = rows_of(workload)
+    rows["shmloader", 2]["figures"].update(
+        samples_per_second=9e9, trainer_cpu_seconds_per_batch=5e-5
+    )
+    rows["shmloader", 2]["samples_per_second_by_round"] = [10, 20, 90]
+    rows["torch", 0]["samples_per_second_by_round"] = [5, 40, 30]
+    rows["no transport", 2]["samples_per_second_by_round"] = [20, 40, 90]
+    assert (
+        'shmloader, 2 workers: 2.0x torch without workers; 50% of the "no transport" limit; '
+        "50.0 us of the trainer's CPU time a batch."
+    ) in on_terminal(workload, 200)
+
+
 def test_the_widest_row_fits_80_columns():
     (workload,) = stored_results()["workloads"]
     row = rows_of(workload)["shmloader", 2]
     row["loader"] = "shmloader.vision"
     row["figures"]["samples_per_second"] = 1_234_567
-    assert on_terminal(workload, 80) == on_terminal(workload, 200)
+    assert (
+        on_terminal(workload, 80).split("latency")[0]
+        == on_terminal(workload, 200).split("latency")[0]
+    )
 
 
 @pytest.mark.parametrize(

@@ -12,18 +12,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TextIO
 
+from shmloader._memory.machine import usable_cores
 from shmloader.cli._arguments import BUILT_IN
 from shmloader.cli._errors import CommandError, one_line, until_interrupted
 from shmloader.cli._measuring.built_in import built_in_workload
 from shmloader.cli._measuring.isolate import MeasurementError, isolated
-from shmloader.cli._measuring.machine import describe_machine, has_torch, usable_cores
+from shmloader.cli._measuring.machine import describe_machine, has_torch
 from shmloader.cli._measuring.measure import SHORT_EPOCH_BATCHES
 from shmloader.cli._measuring.rounds import run_workload
 from shmloader.cli._measuring.target import check_target, target_workload
 from shmloader.cli._measuring.workload import loader_class
 from shmloader.cli._reports import terminal
 from shmloader.cli._reports.html import render_report
-from shmloader.cli._results import VERSION, Results, Settings, WorkloadResult
+from shmloader.cli._results import OURS, VERSION, Results, Settings, WorkloadResult
 
 _BUILT_IN_WORKERS = 2
 _MOST_WORKERS_SWEPT = 32
@@ -131,6 +132,6 @@ def _check_writable(path: Path) -> None:
 
 
 def _shmloader_failed(workload: WorkloadResult) -> bool:
-    ours = [row for row in workload["rows"] if row["loader"].startswith("shmloader")]
+    ours = [row for row in workload["rows"] if row["loader"] in OURS]
     broke = any(row["error"] and row["workers"] for row in ours)
     return broke or workload["check"]["outcome"] == "different"

@@ -6,16 +6,17 @@ import resource
 import shutil
 import sys
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from rich.table import Table
 from rich.text import Text
 
-from shmloader import vision
-from shmloader._analysis.text import plural, printable, size
+from shmloader import _nvml, vision
+from shmloader._analysis.text import printable, size
 from shmloader._memory.limits import cgroup_memory_limit, memory_ceiling
+from shmloader._memory.machine import usable_cores, visible_cores
 from shmloader.cli._commands.self_test import self_test
 from shmloader.cli._errors import one_line, until_interrupted
 from shmloader.cli._measuring import machine
@@ -31,6 +32,8 @@ _STYLES = {"ok": "green", "warning": "yellow", "FAILED": "bold red"}
 
 
 class Finding(NamedTuple):
+    """What one check found, and what to do about it."""
+
     fact: str
     remedy: str = ""
     status: Literal["ok", "warning", "FAILED"] = "ok"
@@ -92,7 +95,7 @@ def check_descriptors() -> Finding:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft == resource.RLIM_INFINITY:
         return Finding("no limit")
-    wanted = _SPARE_DESCRIPTORS + _DESCRIPTORS_A_WORKER * machine.usable_cores()
+    wanted = _SPARE_DESCRIPTORS + _DESCRIPTORS_A_WORKER * usable_cores()
     fact = f"{soft:,} for each process"
     if soft >= wanted:
         return Finding(fact)
@@ -120,7 +123,7 @@ def check_memory() -> Finding:
 
 
 def check_cores() -> Finding:
-    visible, usable = machine.visible_cores(), machine.usable_cores()
+    visible, usable = visible_cores(), usable_cores()
     if usable < visible:
         fact = f"{usable} usable: {visible} are visible, but a cgroup's quota allows less"
         remedy = (
@@ -153,18 +156,20 @@ def check_jpeg() -> Finding:
     return Finding("Pillow: built without libjpeg-turbo", remedy, "warning")
 
 
-def check_gpus(devices: Path = Path("/dev")) -> Finding:
-    present = len(list(devices.glob("nvidia[0-9]*")))
+def check_gpus() -> Finding:
+    present = [gpu.name for gpu in _nvml.gpus()]
     if not machine.has_torch():
-        return Finding(plural(present, "NVIDIA device") if present else "none")
+        return Finding(_counted(present))
     from shmloader.torch import _bench as bench
 
-    if names := bench.gpus():
-        return Finding(", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names)))
-    if not present:
-        return Finding("none")
+    if (usable := bench.gpus()) or not present:
+        return Finding(_counted(usable))
     remedy = "Check CUDA_VISIBLE_DEVICES, and install a CUDA build of torch that suits the driver."
-    return Finding(f"{plural(present, 'NVIDIA device')}, but torch can use none", remedy, "warning")
+    return Finding(f"{_counted(present)}, but torch can use none", remedy, "warning")
+
+
+def _counted(names: list[str]) -> str:
+    return ", ".join(f"{count} x {name}" for name, count in Counter(names).items()) or "none"
 
 
 def check_loading() -> Finding:

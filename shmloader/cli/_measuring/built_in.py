@@ -39,7 +39,7 @@ def _large(batch_size: int) -> Workload:
     convert = _converter()
     samples = [(convert(image + index), index % 1000) for index in range(count)]
     description = f"{batch_size} ready 3x224x224 float32 {_noun()}, and labels"
-    return _shuffled("large", description, samples, batch_size)
+    return replace(_shuffled("large", description, samples, batch_size), only_copies=True)
 
 
 class _Table:

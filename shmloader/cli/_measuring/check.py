@@ -4,71 +4,121 @@ from __future__ import annotations
 
 import hashlib
 import pickle
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from itertools import zip_longest
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
 
+from shmloader import _tree
 from shmloader.cli._measuring.isolate import MeasurementError, isolated
 from shmloader.cli._measuring.machine import has_torch
 from shmloader.cli._measuring.workload import Epochs, Repeated, Workload, seed_everything
-from shmloader.cli._results import Check, Kind
+from shmloader.cli._results import VARIANTS, Check, Kind
+
+T = TypeVar("T")
 
 _BATCHES = 4
 _MAX_DEPTH = 16  # objects can refer to themselves
 
 
 class Leaf(NamedTuple):
+    """One part of a batch. Two are equal if the parts have one type and the same bytes."""
+
     path: str
-    form: str  # type, and dtype and shape where it has them
+    form: str  # the type's short name, and dtype and shape where it has them
+    type_path: str = ""
     digest: bytes = b""
     nbytes: int = 0
 
 
-def check_batches(workload: Workload, workers: int) -> tuple[Check, float]:
-    """The verdict on the first few batches, and their mean size in bytes.
+class FirstBatches:
+    """Loads a workload's first batches, always of the same indices, each time in a new process."""
 
-    Raises `MeasurementError` if the reference cannot load them even without workers.
-    """
-    overrides: dict[str, Any] = {}
-    if "in_order" in workload.arguments:
-        overrides["in_order"] = True
-    if key := workload.order_argument:
-        draws = Repeated(workload.arguments[key], _BATCHES * workload.draws_per_batch)
-        overrides[key] = isolated(partial(_seeded_list, draws))
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+        self._overrides: dict[str, Any] = {}
+        if "in_order" in workload.arguments:
+            self._overrides["in_order"] = True
+        if key := workload.order_argument:
+            draws = Repeated(workload.arguments[key], _BATCHES * workload.draws_per_batch)
+            self._overrides[key] = isolated(partial(_seeded_list, draws))
 
-    def load(kind: Kind, workers: int, seed: int = 0) -> list[Leaf]:
-        return isolated(partial(_first_leaves, workload, kind, workers, seed, overrides))
+    def check(self, workers: int) -> tuple[Check, float]:
+        """The verdict, and the batches' mean size in bytes.
 
-    reference = workload.reference
-    name = "torch" if workload.uses_torch else "num_workers=0"
-    expected = None
-    if workload.uses_torch:
-        with suppress(MeasurementError):  # as on a small /dev/shm; its row will say why
-            expected = load(reference, workers)
-    # With no workers on one side, random draws and the sharding of a stream differ by design.
-    same_workers = expected is not None
-    expected = expected or load(reference, 0)
-    batch_bytes = sum(leaf.nbytes for leaf in expected) / _BATCHES
+        Raises `MeasurementError` if the reference cannot load them even without workers.
+        """
+        reference = self._workload.reference
+        name = "torch" if reference == "torch" else "num_workers=0"
+        expected, remark = None, ""
+        if reference == "torch":
+            try:
+                expected = self._leaves(reference, workers)
+            except MeasurementError as error:  # as on a small /dev/shm
+                name, remark = "torch without workers", f" With workers, torch failed: {error}"
+        # With no workers on one side, random draws and the sharding of a stream differ by design.
+        same_workers = expected is not None
+        expected = expected or self._leaves(reference, 0)
+        batch_bytes = sum(leaf.nbytes for leaf in expected) / _BATCHES
+        # Under sample seeding they do not, so any difference is a fault.
+        exact = same_workers or self._workload.own_arguments.get("seeding") == "sample"
+        try:
+            actual = self._leaves("shmloader", workers if exact else 1)
+            difference = first_difference(expected, actual)
+            if difference is None:
+                detail = f"The first {_BATCHES} batches are the same as from {name}.{remark}"
+                return Check(outcome="same", detail=detail), batch_bytes
+            again = self._leaves(reference, workers if same_workers else 0, seed=0 if exact else 1)
+        except MeasurementError as error:
+            return Check(outcome="different", detail=f"Loading failed: {error}"), batch_bytes
+        if first_difference(expected, again):
+            why = "differ from run to run under one seed" if exact else "are random"
+            detail = f"Not compared: the batches {why}.{remark}"
+            return Check(outcome="unchecked", detail=detail), batch_bytes
+        detail = f"The batches DIFFER from those of {name}: {difference}."
+        return Check(outcome="different", detail=detail), batch_bytes
 
-    try:
-        difference = first_difference(expected, load("shmloader", workers if same_workers else 1))
-        if difference is None:
-            detail = f"The first {_BATCHES} batches are the same as from {name}."
-            return Check(outcome="same", detail=detail), batch_bytes
-        again = load(reference, workers) if same_workers else load(reference, 0, seed=1)
-    except MeasurementError as error:
-        return Check(outcome="different", detail=f"Loading failed: {error}"), batch_bytes
-    if first_difference(expected, again):
-        why = "differ from run to run under one seed" if same_workers else "are random"
-        return Check(outcome="unchecked", detail=f"Not compared: the batches {why}."), batch_bytes
-    detail = f"The batches DIFFER from those of {name}: {difference}."
-    return Check(outcome="different", detail=detail), batch_bytes
+    def check_auto(self) -> None:
+        """Raise `MeasurementError` if "auto" changes more than sample seeding alone does."""
+        expected = self._leaves("shmloader", 0, seeding="sample")
+        difference = first_difference(expected, self._leaves('"auto"', 1))
+        if difference and expected == self._leaves("shmloader", 0, seeding="sample"):
+            raise MeasurementError(f"the batches DIFFER from those without workers: {difference}")
+
+    def native_variants(self) -> list[Kind]:
+        """The other values of `native` that change which steps are sped up."""
+        seen = [self._in_child(_steps_that_ran, "shmloader", 0)]
+        variants = []
+        for kind, arguments in VARIANTS.items():
+            if (
+                "native" in arguments
+                and (ran := self._in_child(_steps_that_ran, kind, 0)) not in seen
+            ):
+                seen.append(ran)
+                variants.append(kind)
+        return variants
+
+    def _leaves(self, kind: Kind, workers: int, seed: int = 0, **more: Any) -> list[Leaf]:
+        return self._in_child(_all_leaves, kind, workers, seed, **more)
+
+    def _in_child(
+        self, read: Callable[[Epochs], T], kind: Kind, workers: int, seed: int = 0, **more: Any
+    ) -> T:
+        def load() -> T:
+            seed_everything(seed)
+            with closing(
+                Epochs(self._workload, kind, workers, **self._overrides, **more)
+            ) as epochs:
+                return read(epochs)
+
+        return isolated(load)
 
 
 def first_difference(expected: list[Leaf], actual: list[Leaf]) -> str | None:
@@ -77,6 +127,8 @@ def first_difference(expected: list[Leaf], actual: list[Leaf]) -> str | None:
             return f"found {got.path} in place of {wanted.path}"
         if wanted.form != got.form:
             return f"{got.path} is {got.form}, not {wanted.form}"
+        if wanted.type_path != got.type_path:
+            return f"{got.path} is a {got.type_path}, not a {wanted.type_path}"
         if wanted.digest != got.digest:
             return f"{got.path} has other values"
     return None
@@ -85,11 +137,14 @@ def first_difference(expected: list[Leaf], actual: list[Leaf]) -> str | None:
 def leaves(value: Any, path: str, depth: int = 0) -> Iterator[Leaf]:
     """A batch as a flat list that is small, picklable and comparable."""
     form = type(value).__name__
+    type_path = f"{type(value).__module__}.{type(value).__qualname__}"
     if (contents := _contents(value)) is not None:
         details, data = contents
-        yield Leaf(path, f"{form} {details}".strip(), hashlib.sha256(data).digest(), len(data))
+        yield Leaf(
+            path, f"{form} {details}".strip(), type_path, hashlib.sha256(data).digest(), len(data)
+        )
         return
-    yield Leaf(path, form)
+    yield Leaf(path, form, type_path)
     if depth < _MAX_DEPTH:
         for suffix, part in _parts(value):
             yield from leaves(part, path + suffix, depth + 1)
@@ -100,15 +155,16 @@ def _seeded_list(draws: Repeated) -> list[Any]:
     return list(draws)
 
 
-def _first_leaves(
-    workload: Workload, kind: Kind, workers: int, seed: int, overrides: dict[str, Any]
-) -> list[Leaf]:
-    seed_everything(seed)
-    epochs = Epochs(workload, kind, workers, **overrides)
+def _all_leaves(epochs: Epochs) -> list[Leaf]:
     batches = enumerate(epochs.epoch(_BATCHES))
-    found = [leaf for index, batch in batches for leaf in leaves(batch, f"batches[{index}]")]
-    epochs.close()
-    return found
+    return [leaf for index, batch in batches for leaf in leaves(batch, f"batches[{index}]")]
+
+
+def _steps_that_ran(epochs: Epochs) -> dict[str, int]:
+    warnings.simplefilter("ignore")  # the check has shown them once
+    deque(epochs.epoch(_BATCHES), maxlen=0)
+    steps = epochs.loader.stats()["fast_paths"].items()
+    return {step: counts["ran"] for step, counts in steps if counts["ran"]}
 
 
 def _contents(value: Any) -> tuple[str, Any] | None:
@@ -138,11 +194,4 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
         value = sorted(value, key=repr)
     elif isinstance(value, np.ndarray):
         value = list(value.flat)
-    if isinstance(value, Mapping):
-        yield from ((f"[{key!r}]", part) for key, part in value.items())
-    elif isinstance(value, list | tuple):
-        yield from ((f"[{index}]", part) for index, part in enumerate(value))
-    elif not callable(value):
-        slots = (name for cls in type(value).__mro__ for name in getattr(cls, "__slots__", ()))
-        names = [*getattr(value, "__dict__", ()), *(name for name in slots if name[:2] != "__")]
-        yield from ((f".{name}", getattr(value, name, None)) for name in names)
+    return iter(()) if callable(value) else _tree.parts(value)

@@ -6,7 +6,6 @@ import math
 import os
 import random
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +46,8 @@ class _PillowImages:
 
 
 class _FusedImages(_PillowImages):
+    """The same, with a transform that reads the file itself."""
+
     def __getitem__(self, index: int) -> tuple[Any, int]:
         path, label = self.files[index]
         return self.transform(path), label
@@ -103,8 +104,8 @@ def _find_images(root: Path) -> list[tuple[str, int]]:
 
 def _native_dataset(root: Path, files: list[tuple[str, int]], transform: Any) -> Any:
     transform = transform or vision.Decode(_SIZE, crop="random", flip=True, mean=_MEAN, std=_STD)
-    with suppress(FileNotFoundError):
-        folder = vision.ImageFolder(root, transform)
+    if all(Path(path).parent != root for path, _ in files):
+        folder = vision.ImageFolder(root, transform, allow_empty=True)
         if len(folder) == len(files):
             return folder
     return _FusedImages(files, vision.fuse(transform))  # the images are not all in class folders

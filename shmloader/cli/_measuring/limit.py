@@ -57,6 +57,7 @@ def _batches_per_second(workload: Workload, seconds: float, barrier: Barrier) ->
 
 def _without_transport(workload: Workload) -> Workload:
     arguments = {key: value for key, value in workload.arguments.items() if key != "pin_memory"}
+    own = {key: value for key, value in workload.own_arguments.items() if key != "device"}
     collator, default = Collator(), default_collate
     if workload.uses_torch:
         from shmloader.torch import _bench as bench
@@ -66,7 +67,7 @@ def _without_transport(workload: Workload) -> Workload:
     fills_batches_itself = all(readers.prepare(workload.dataset))
     if batched and not fills_batches_itself and arguments.get("collate_fn", default) is default:
         arguments["collate_fn"] = _CollateInPlace(collator)
-    return replace(workload, arguments=arguments)
+    return replace(workload, arguments=arguments, own_arguments=own)
 
 
 class _CollateInPlace:

@@ -26,6 +26,8 @@ _WARM_UP_SHARE = 0.15
 
 
 class Timing(NamedTuple):
+    """One epoch, as the trainer saw it."""
+
     seconds: float
     cpu_seconds: float
     waits: list[float]  # in each `next()`
@@ -53,6 +55,12 @@ def warm_up(epochs: Epochs, last: Timing, seconds: float) -> float:
     return last.seconds / len(last.waits)
 
 
+def epoch_length(seconds: float, batch_seconds: float, workers: int, in_flight: int) -> int:
+    """How many batches to time: enough for `seconds`, and the same number for each worker."""
+    batches = max(math.ceil(seconds / batch_seconds), _QUEUE_LENGTHS * in_flight)
+    return batches + -batches % max(1, workers)
+
+
 def waiting_share(timing: Timing, workers: int) -> float:
     """The share of a long epoch that would be spent in `next()`.
 
@@ -68,7 +76,7 @@ def waiting_share(timing: Timing, workers: int) -> float:
 def measure(
     workload: Workload, kind: Kind, workers: int, settings: Settings, with_resources: bool
 ) -> Figures:
-    _become_trainer()
+    become_trainer()
     in_flight = max(1, workers * workload.prefetch_factor)
     step_seconds = settings["step_ms"] / 1000
     open_before = open_files(os.getpid())
@@ -79,9 +87,9 @@ def measure(
     first = time_epoch(epochs, in_flight + max(1, workers))
     batch_seconds = warm_up(epochs, time_epoch(epochs, max(2, in_flight)), settings["seconds"])
 
-    batches = math.ceil(settings["seconds"] / max(batch_seconds, step_seconds))
-    batches = max(batches, _QUEUE_LENGTHS * in_flight)
-    batches += -batches % max(1, workers)  # the same number for each worker
+    batches = epoch_length(
+        settings["seconds"], max(batch_seconds, step_seconds), workers, in_flight
+    )
     has_stats = workers and kind != "torch"
     before = epochs.loader.stats() if has_stats else {}
     timing = time_epoch(epochs, batches, step_seconds)
@@ -114,7 +122,7 @@ def measure(
 
 def measure_short_epoch(workload: Workload, kind: Kind, workers: int) -> Figures:
     """A new loader's whole life: start its workers, load a few batches, and stop them."""
-    _become_trainer()
+    become_trainer()
     start = time.perf_counter()
     epochs = Epochs(workload, kind, workers)
     time_epoch(epochs, SHORT_EPOCH_BATCHES)
@@ -123,7 +131,7 @@ def measure_short_epoch(workload: Workload, kind: Kind, workers: int) -> Figures
     return Figures(short_epoch_seconds=seconds)
 
 
-def _become_trainer() -> None:
+def become_trainer() -> None:
     warnings.simplefilter("ignore")  # the check of the batches has shown them once
     if has_torch():
         from shmloader.torch import _bench as bench

@@ -4,23 +4,42 @@ from __future__ import annotations
 
 from statistics import median
 
+from shmloader._analysis.advice import NEGLIGIBLE_WAIT
 from shmloader._analysis.text import percent, plural, times
-from shmloader.cli._results import Kind, Recommendation, Row, measured, rate
+from shmloader.cli._results import VARIANTS, Kind, Recommendation, Row, measured, rate
 
 # Smaller gains are within the noise of a short run, and not worth a change or more processes.
 _WORTH_A_SWITCH = 1.10
 _WORTH_MORE_WORKERS = 1.05
-_NEGLIGIBLE_WAIT = 0.05
 _DATASET_BOUND = 0.7
 _NOISY = 1.3
+_ALTERNATIVES: dict[Kind, str] = {
+    "shmloader.vision": "shmloader.vision, which decodes and transforms in one native pass",
+    'native="close"': 'native="close", which may move pixels by one level in each step',
+    '"auto"': 'num_workers="auto", whose random draws differ from torch\'s',
+}
 
 
-def advise(rows: list[Row], current_workers: int | None) -> tuple[Recommendation | None, list[str]]:
-    kinds: tuple[Kind, ...] = ("torch", "shmloader", "shmloader.vision")
-    stock, ours, native = (max(measured(rows, kind), key=_speed, default=None) for kind in kinds)
+def recommend(
+    rows: list[Row], current_workers: int | None, torch_will_do: bool = True
+) -> tuple[Recommendation | None, list[str]]:
+    """Unless `torch_will_do`, the user relies on an option that torch's loader lacks."""
+    # From the least change to the most. Each must beat those before it clearly.
+    kinds: tuple[Kind, ...] = (
+        "torch",
+        "shmloader",
+        "native=True",
+        "native=False",
+        '"auto"',
+        "shmloader.vision",
+    )
+    bests = {kind: max(found, key=_speed) for kind in kinds if (found := measured(rows, kind))}
+    stock, ours = bests.get("torch"), bests.get("shmloader")
     fastest = None
-    for candidate in (stock, ours, native):
-        if candidate and (not fastest or _speed(candidate) >= _WORTH_A_SWITCH * _speed(fastest)):
+    for candidate in bests.values():
+        if candidate is stock and not torch_will_do:
+            continue
+        if not fastest or _speed(candidate) >= _WORTH_A_SWITCH * _speed(fastest):
             fastest = candidate
     if fastest is None:
         return None, ["No advice, since every loader failed."]
@@ -28,20 +47,27 @@ def advise(rows: list[Row], current_workers: int | None) -> tuple[Recommendation
 
     advice = _on_noise(measured(rows, *kinds))
     advice += _on_waiting(rows, stock, best, current_workers)
-    if stock and ours:
+    if stock and ours and torch_will_do:
         advice.append(_on_switching(stock, ours))
     if ours and (share := _dataset_share(ours)) >= _DATASET_BOUND:
         advice.append(
             f"The workers spend {percent(share)} of their time in the dataset's own code, "
             "which no transport speeds up."
         )
-    if fastest is native and (other := stock or ours):
-        advice.append(
-            f"shmloader.vision, which decodes and transforms in one native pass, is "
-            f"{times(_speed(fastest) / _speed(other))} as fast as {_name(other)}."
-        )
+    if fastest["loader"] in _ALTERNATIVES and (other := stock or ours):
+        advice.append(_on_alternative(fastest, other))
+    advice += [
+        _on_alternative(row, best)
+        for row in measured(rows, 'native="close"')  # it changes pixels, so it is only offered
+        if _speed(row) >= _WORTH_A_SWITCH * _speed(fastest)
+    ]
     advice.append(_setting(best, has_torch=any(row["loader"] == "torch" for row in rows)))
     return Recommendation(loader=best["loader"], num_workers=best["workers"]), advice
+
+
+def _on_alternative(row: Row, other: Row) -> str:
+    gain = times(_speed(row) / _speed(other))
+    return f"{_ALTERNATIVES[row['loader']]}, is {gain} as fast as {_name(other)}."
 
 
 def _speed(row: Row) -> float:
@@ -87,7 +113,7 @@ def _on_waiting(
     share = today["figures"].get("waiting_share")
     if share is None:
         return []
-    verdict = "is not the bottleneck" if share < _NEGLIGIBLE_WAIT else "holds training back"
+    verdict = "is not the bottleneck" if share < NEGLIGIBLE_WAIT else "holds training back"
     sentence = f"Loading {verdict}: on {_name(today)}, {percent(share)} of the time goes to waiting"
     if best is not today:
         sentence += f", against {percent(best['figures']['waiting_share'])} on {_name(best)}"
@@ -105,11 +131,16 @@ def _on_switching(stock: Row, ours: Row) -> str:
 
 
 def _setting(best: Row, has_torch: bool) -> str:
-    if not best["workers"]:
-        return "num_workers=0 is best here: workers gain little or nothing."
-    arguments = f"num_workers={best['workers']}, persistent_workers=True"
     if best["loader"] == "torch":
-        return f"Keep torch's DataLoader, with {arguments}."
+        if not best["workers"]:
+            return "num_workers=0 is best here: workers gain little or nothing."
+        return (
+            f"Keep torch's DataLoader, with num_workers={best['workers']}, persistent_workers=True."
+        )
+    values = {"num_workers": best["workers"], **VARIANTS.get(best["loader"], {})}
+    if values["num_workers"]:
+        values["persistent_workers"] = True
+    arguments = ", ".join(f"{name}={value!r}" for name, value in values.items()).replace("'", '"')
     loader = "shmloader.DataLoader" if has_torch else "shmloader.Loader"
     dataset = "shmloader.vision and " if best["loader"] == "shmloader.vision" else ""
     return f"Use {dataset}{loader}({arguments})."

@@ -8,11 +8,12 @@ from statistics import median
 from typing import Any, cast
 
 from shmloader._analysis.text import plural
-from shmloader.cli._measuring.check import check_batches
+from shmloader.cli._measuring.check import FirstBatches
+from shmloader.cli._measuring.copy_limit import measure_copy_limit
 from shmloader.cli._measuring.isolate import MeasurementError, isolated
 from shmloader.cli._measuring.limit import measure_limit
 from shmloader.cli._measuring.measure import measure, measure_short_epoch
-from shmloader.cli._measuring.recommend import advise
+from shmloader.cli._measuring.recommend import recommend
 from shmloader.cli._measuring.workload import Workload
 from shmloader.cli._results import Figures, Kind, Row, Settings, WorkloadResult
 
@@ -24,8 +25,11 @@ def run_workload(
     workload: Workload, counts: list[int], settings: Settings, on_progress: OnProgress
 ) -> WorkloadResult:
     on_progress("comparing batches", 0)
-    check, bytes_per_batch = check_batches(workload, min(2, max(counts)))
-    contenders = _contenders(workload, counts)
+    first_batches = FirstBatches(workload)
+    check, bytes_per_batch = first_batches.check(min(2, max(counts)))
+    bytes_per_sample = bytes_per_batch / workload.samples_per_batch
+    variants = first_batches.native_variants() if check["outcome"] != "different" else []
+    contenders = _contenders(workload, counts, variants)
     rounds: dict[tuple[Kind, int], list[Figures]] = {contender: [] for contender in contenders}
     errors = {}
     turns = [(index, each) for index in range(settings["rounds"]) for each in contenders]
@@ -34,17 +38,21 @@ def run_workload(
             continue
         on_progress(f"{kind}, {plural(workers, 'worker')}", turn / (len(turns) + 1))
         try:
-            rounds[kind, workers].append(_run_once(workload, kind, workers, settings, index == 0))
+            if kind == '"auto"' and index == 0:
+                first_batches.check_auto()
+            figures = _run_once(workload, kind, workers, settings, index == 0, bytes_per_sample)
+            rounds[kind, workers].append(figures)
         except MeasurementError as error:
             errors[kind, workers] = str(error)
             rounds[kind, workers].clear()
 
-    bytes_per_sample = bytes_per_batch / workload.samples_per_batch
     rows = [
         _row(kind, workers, figures, errors.get((kind, workers)), bytes_per_sample)
         for (kind, workers), figures in rounds.items()
     ]
-    recommendation, advice = advise(rows, workload.current_workers)
+    recommendation, advice = recommend(
+        rows, workload.current_workers, workload.reference == "torch"
+    )
     if check["outcome"] == "different":
         recommendation, advice = None, ["No advice, since the batches are not the same."]
     return WorkloadResult(
@@ -60,18 +68,31 @@ def run_workload(
     )
 
 
-def _contenders(workload: Workload, counts: list[int]) -> list[tuple[Kind, int]]:
-    kinds: list[Kind] = ["torch", "shmloader"] if workload.uses_torch else ["shmloader"]
-    contenders = [(workload.reference, 0), *((kind, count) for kind in kinds for count in counts)]
-    contenders.append(("no transport", max(counts)))
+def _contenders(
+    workload: Workload, counts: list[int], variants: list[Kind]
+) -> list[tuple[Kind, int]]:
+    kinds: list[Kind] = ["torch", "shmloader"] if workload.torch_can_load else ["shmloader"]
+    contenders = [(kind, count) for kind in kinds for count in (0, *counts)]
+    contenders += [(kind, max(counts)) for kind in variants]
     if workload.native_dataset is not None:
         contenders += [("shmloader.vision", count) for count in counts]
+    contenders.append(("no transport", max(counts)))
+    if workload.only_copies:
+        contenders.append(("copy only", max(counts)))
     return contenders
 
 
 def _run_once(
-    workload: Workload, kind: Kind, workers: int, settings: Settings, first_round: bool
+    workload: Workload,
+    kind: Kind,
+    workers: int,
+    settings: Settings,
+    first_round: bool,
+    bytes_per_sample: float,
 ) -> Figures:
+    if kind == "copy only":
+        sizes = round(bytes_per_sample), round(workload.samples_per_batch)
+        return isolated(partial(measure_copy_limit, *sizes, workers, settings["seconds"] / 2))
     if kind == "no transport":
         return measure_limit(workload, workers, settings["seconds"])
     figures = isolated(partial(measure, workload, kind, workers, settings, first_round))
@@ -88,7 +109,7 @@ def _row(
         figures["bytes_per_second"] = figures["samples_per_second"] * bytes_per_sample
     return Row(
         loader=kind,
-        workers=workers,
+        workers=round(figures.pop("workers", workers)),
         error=error,
         figures=figures,
         samples_per_second_by_round=[each["samples_per_second"] for each in rounds],

@@ -28,6 +28,15 @@ _KEPT_ARGUMENTS = (
     "multiprocessing_context",
     "timeout",
 )
+_OWN_ARGUMENTS = (
+    "max_restarts",
+    "on_error",
+    "memory_limit",
+    "native",
+    "seeding",
+    "max_workers",
+    "concurrency",
+)
 
 
 def check_target(target: str) -> None:
@@ -130,6 +139,19 @@ def _from_dataset(target: str, dataset: Any, batch_size: int) -> Workload:
     return Workload(target, description, dataset, batch_size, arguments, uses_torch=uses_torch)
 
 
+def _own_arguments(loader: Any) -> dict[str, Any]:
+    """What the loader has beyond torch's arguments, if it is shmloader's."""
+    device = None
+    if not isinstance(loader, shmloader.Loader):
+        from shmloader.torch import _bench as bench
+
+        if not bench.is_our_loader(loader):
+            return {}
+        device = bench.device_of(loader)
+    found = {name: getattr(loader, name, None) for name in _OWN_ARGUMENTS} | {"device": device}
+    return {name: value for name, value in found.items() if value is not None}
+
+
 def _from_loader(target: str, loader: Any, batch_size: int | None) -> Workload:
     arguments = {name: value for name in _KEPT_ARGUMENTS if (value := getattr(loader, name, None))}
     if not getattr(loader, "in_order", True):
@@ -148,13 +170,14 @@ def _from_loader(target: str, loader: Any, batch_size: int | None) -> Workload:
             raise CommandError(f"{target} returned a loader with no batches")
         samples_per_batch = fmean(sizes)
     description = f"your loader over {type(loader.dataset).__name__}"
-    description += f", now with num_workers={loader.num_workers}"
+    description += f", now with num_workers={loader.num_workers!r}"
     return Workload(
         target,
         description,
         loader.dataset,
         samples_per_batch,
         arguments,
-        current_workers=loader.num_workers,
+        own_arguments=_own_arguments(loader),
+        current_workers=None if loader.num_workers == "auto" else loader.num_workers,
         uses_torch=not isinstance(loader, shmloader.Loader),
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ import numpy as np
 
 import shmloader
 from shmloader.cli._measuring.machine import has_torch
-from shmloader.cli._results import Kind
+from shmloader.cli._results import VARIANTS, Kind
 
 # torch waits for ever on a batch that it cannot pickle.
 _TORCH_TIMEOUT_SECONDS = 120
@@ -21,22 +22,40 @@ _WORKER_ARGUMENTS = ("prefetch_factor", "multiprocessing_context", "timeout", "i
 
 @dataclass(frozen=True)
 class Workload:
+    """A dataset, and the arguments with which each loader is to read it."""
+
     name: str
     description: str
     dataset: Any
     samples_per_batch: float
     # What every loader gets. A `sampler` or `batch_sampler` among them is repeated as needed.
     arguments: Mapping[str, Any] = field(default_factory=dict)
+    # What shmloader's loaders get besides, and torch's does not take.
+    own_arguments: Mapping[str, Any] = field(default_factory=dict)
     # The same samples through `shmloader.vision`.
     native_dataset: Any = None
     # The `num_workers` of the loader that the user gave.
     current_workers: int | None = None
     # Otherwise `shmloader.Loader` is compared with its own `num_workers=0`.
     uses_torch: bool = field(default_factory=has_torch)
+    # Whether the samples are ready, so that loading them is only a matter of copying.
+    only_copies: bool = False
+
+    @property
+    def torch_can_load(self) -> bool:
+        is_async = inspect.iscoroutinefunction(getattr(self.dataset, "__getitem__", None))
+        return self.uses_torch and not is_async
 
     @property
     def reference(self) -> Kind:
-        return "torch" if self.uses_torch else "shmloader"
+        """The loader whose batches shmloader's must equal."""
+        own = self.own_arguments
+        unlike_torch = (
+            own.get("on_error") == "skip"
+            or own.get("seeding") == "sample"
+            or own.get("native") == "close"
+        )
+        return "torch" if self.torch_can_load and not unlike_torch else "shmloader"
 
     @property
     def order_argument(self) -> str | None:
@@ -89,19 +108,40 @@ class Repeated:
 class Epochs:
     """One loader over a workload, whose epochs have as many batches as the caller asks for."""
 
-    def __init__(self, workload: Workload, kind: Kind, workers: int, **overrides: Any) -> None:
-        arguments = {**workload.arguments, "num_workers": workers, **overrides}
+    def __init__(
+        self,
+        workload: Workload,
+        kind: Kind,
+        workers: int,
+        make: Callable[..., Any] | None = None,
+        **overrides: Any,
+    ) -> None:
+        """`make` stands in for the loader's class."""
+        self._is_torch = kind == "torch"
+        arguments = {
+            **workload.arguments,
+            **({} if self._is_torch else workload.own_arguments),
+            "num_workers": workers,
+            **VARIANTS.get(kind, {}),
+            **overrides,
+        }
         self._draws_per_batch = workload.draws_per_batch
         self._order = None
         if key := workload.order_argument:
             self._order = arguments[key] = Repeated(arguments[key])
+        if arguments["num_workers"] != "auto":
+            arguments.pop("max_workers", None)
         if not workers:
             for name in (*_WORKER_ARGUMENTS, "persistent_workers"):
                 arguments.pop(name, None)
-        elif kind == "torch":
+        elif self._is_torch:
             arguments.setdefault("timeout", _TORCH_TIMEOUT_SECONDS)
         dataset = workload.native_dataset if kind == "shmloader.vision" else workload.dataset
-        self.loader = loader_class(kind, workload.uses_torch)(dataset, **arguments)
+        if self._is_torch and "device" in workload.own_arguments:
+            from shmloader.torch import _bench as bench
+
+            make = bench.stock_loader_on(workload.own_arguments["device"])
+        self.loader = (make or loader_class(kind, workload.uses_torch))(dataset, **arguments)
 
     def epoch(self, batches: int) -> Iterator[Any]:
         if self._order is None:
@@ -111,7 +151,7 @@ class Epochs:
         return iterator
 
     def close(self) -> None:
-        if hasattr(self.loader, "close"):
+        if not self._is_torch:
             self.loader.close()
         del self.loader  # which is how torch's workers are stopped
 

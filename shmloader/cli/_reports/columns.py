@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from statistics import median
 from typing import Any, NamedTuple
 
 from shmloader._analysis.text import duration, number, percent, plural, size, times
-from shmloader.cli._results import Results, Row, WorkloadResult, baseline, rate
+from shmloader.cli._results import (
+    LIMITS,
+    VARIANTS,
+    Results,
+    Row,
+    WorkloadResult,
+    baseline,
+    measured,
+    rate,
+)
 
 
 class Column(NamedTuple):
+    """`key` names a figure, and `show` turns it into text."""
+
     title: str
     key: str
     show: Callable[[Any], str]
@@ -58,9 +70,32 @@ def table(
 
 
 def row_name(row: Row) -> str:
-    if row["loader"] == "no transport":
-        return f"no transport, {row['workers']} at once"
+    if row["loader"] in LIMITS:
+        return f"{row['loader']}, {row['workers']} at once"
     return f"{row['loader']}, {plural(row['workers'], 'worker')}"
+
+
+def comparisons(rows: list[Row]) -> list[str]:
+    """shmloader's fastest workers against no workers and the limits, round by round."""
+    ours = max(
+        (row for row in measured(rows, "shmloader") if row["workers"]), key=rate, default=None
+    )
+    if ours is None:
+        return []
+    alone = [row for row in measured(rows, "torch", "shmloader") if not row["workers"]]
+    ratios = [f"{times(_ratio(ours, row))} {row['loader']} without workers" for row in alone[:1]]
+    ratios += [
+        f'{percent(_ratio(ours, row))} of the "{row["loader"]}" limit'
+        for row in measured(rows, *LIMITS)
+    ]
+    cpu = duration(ours["figures"]["trainer_cpu_seconds_per_batch"])
+    ratios.append(f"{cpu} of the trainer's CPU time a batch")
+    return [f"{row_name(ours)}: {'; '.join(ratios)}."]
+
+
+def _ratio(row: Row, other: Row) -> float:
+    rounds = row["samples_per_second_by_round"], other["samples_per_second_by_round"]
+    return median(one / two for one, two in zip(*rounds, strict=True))
 
 
 def is_recommended(row: Row, workload: WorkloadResult) -> bool:
@@ -80,8 +115,14 @@ def setting_line(results: Results) -> str:
 
 def legend(results: Results) -> list[str]:
     batches = results["settings"]["short_epoch_batches"]
-    return [
+    kinds = {row["loader"] for workload in results["workloads"] for row in workload["rows"]}
+    lines = [
         "Speed-up: over torch's fastest workers, or failing those, over no workers.",
         f"Short epoch: {batches} batches from a new loader. All other workers are persistent.",
         "No transport: the limit; the same work in as many processes, with nothing sent.",
     ]
+    if "copy only" in kinds:
+        lines.append("Copy only: as many threads that do nothing but copy the same bytes.")
+    if variants := [kind for kind in VARIANTS if kind in kinds]:
+        lines.append(f"{', '.join(variants)}: shmloader with that value for native or num_workers.")
+    return lines

@@ -72,7 +72,9 @@ def print_workload(console: Console, workload: WorkloadResult) -> None:
         if shares := row["figures"].get("worker_time"):
             stages = ", ".join(f"{stage} {percent(shares[stage])}" for stage in STAGES)
             say(console, f"{columns.row_name(row)}: {stages}", "dim")
-    for sentence in workload["advice"]:
+    for line in workload.get("explanation", ()):
+        say(console, line)
+    for sentence in columns.comparisons(workload["rows"]) + workload["advice"]:
         say(console, sentence)
 
 

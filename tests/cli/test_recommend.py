@@ -2,7 +2,7 @@ import pytest
 
 from shmloader.cli._commands.bench import worker_counts
 from shmloader.cli._measuring.measure import Timing, waiting_share
-from shmloader.cli._measuring.recommend import advise
+from shmloader.cli._measuring.recommend import recommend
 from shmloader.cli._measuring.rounds import median_figures
 
 
@@ -19,7 +19,7 @@ def row(loader, workers, rate, rounds=None, **figures):
 
 
 def outcome(*rows, current=None):
-    recommendation, advice = advise(list(rows), current)
+    recommendation, advice = recommend(list(rows), current)
     return recommendation and tuple(recommendation.values()), " ".join(advice)
 
 
