@@ -9,6 +9,7 @@ from tests.support import ROOT
 LAYERS = [
     {"_core", "_nvml", "_tree", "_fast_paths", "_warnings"},
     {"_image_scope", "_memory"},
+    {"_analysis"},
     {"_random"},
     {"_wire"},
     {"_worker"},
