@@ -1,124 +1,210 @@
-/* Compiled for AVX2 function by function, so the module still loads on processors without it. */
+/* The primitives of vector_kernels.h for AVX2. Most work on the two halves of a register apart.
+ * Compiled function by function, so the module still loads on processors without AVX2. */
 #include "kernels.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
 #include <immintrin.h>
 
-#define AVX2 static __attribute__((target("avx2,f16c")))
-#define AVX2_INLINE AVX2 inline __attribute__((always_inline))
+#define NAME "avx2"
+#define VECTOR 32
+#define KERNEL static __attribute__((target("avx2,f16c")))
+#include "vector_types.h"
 
-AVX2_INLINE __m256i load_halves(const uint8_t *low, const uint8_t *high) {
-    return _mm256_loadu2_m128i((const __m128i *)high, (const __m128i *)low);
+#define IN_BOTH_HALVES(...) ((Bytes){__VA_ARGS__, __VA_ARGS__})
+
+INLINE Bytes larger(Bytes a, Bytes b) {
+    return (Bytes)_mm256_max_epu8((__m256i)a, (__m256i)b);
 }
 
-AVX2_INLINE __m256i load_eight(const uint8_t *bytes) {
-    return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)bytes));
+INLINE Bytes smaller(Bytes a, Bytes b) {
+    return (Bytes)_mm256_min_epu8((__m256i)a, (__m256i)b);
 }
 
-/* Scale, clamp and pack. Each 128-bit half gets its own half of a, b, c and d, in that order. */
-AVX2_INLINE __m256i to_bytes(__m256i a, __m256i b, __m256i c, __m256i d) {
-    a = _mm256_packs_epi32(_mm256_srai_epi32(a, WEIGHT_BITS), _mm256_srai_epi32(b, WEIGHT_BITS));
-    c = _mm256_packs_epi32(_mm256_srai_epi32(c, WEIGHT_BITS), _mm256_srai_epi32(d, WEIGHT_BITS));
-    return _mm256_packus_epi16(a, c);
+/* Picks among 16 bytes. An index of 128 or more gives zero. */
+INLINE Bytes shuffle(Bytes bytes, Bytes indices) {
+    return (Bytes)_mm256_shuffle_epi8((__m256i)bytes, (__m256i)indices);
 }
 
-AVX2_INLINE __m256i interleave_halves(__m256i words) {
-    return _mm256_permutevar8x32_epi32(words, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+INLINE Bytes reversed(Bytes bytes) {
+    bytes = shuffle(bytes, IN_BOTH_HALVES(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0));
+    return (Bytes)_mm256_permute4x64_epi64((__m256i)bytes, 0x4E);
 }
 
-/* The sums of two neighbouring outputs, as RGB_ RGB_. One load serves five taps. */
-AVX2_INLINE __m256i sum_pair(const uint8_t *row, const int *first, const int32_t *weights,
-                             int taps) {
-    const uint8_t *left = row + 3 * (size_t)first[0], *right = row + 3 * (size_t)first[1];
-    __m256i sum = _mm256_set1_epi32(WEIGHT_HALF);
-    for (int done = 0; done < taps; done += 5, left += 15, right += 15) {
-        __m256i pixels = load_halves(left, right);
-#pragma GCC unroll 5
-        for (int tap = 0; tap < 5; tap++, weights += 8) {
-            if (done + tap == taps)
-                break;
-            int red = 3 * tap - 256; /* a byte index, under three bytes that select zero */
-            __m256i widen = _mm256_setr_epi32(red, red + 1, red + 2, -1, red, red + 1, red + 2, -1);
-            __m256i weight = _mm256_loadu_si256((const __m256i *)weights);
-            __m256i pixel = _mm256_shuffle_epi8(pixels, widen);
-            sum = _mm256_add_epi32(sum, _mm256_mullo_epi32(pixel, weight));
+INLINE ShortsPair zip_bytes(Bytes low, Bytes high) {
+    return (ShortsPair){{(Shorts)_mm256_unpacklo_epi8((__m256i)low, (__m256i)high),
+                         (Shorts)_mm256_unpackhi_epi8((__m256i)low, (__m256i)high)}};
+}
+
+INLINE void zip_shorts(Ints out[2], Shorts low, Shorts high) {
+    out[0] = (Ints)_mm256_unpacklo_epi16((__m256i)low, (__m256i)high);
+    out[1] = (Ints)_mm256_unpackhi_epi16((__m256i)low, (__m256i)high);
+}
+
+/* Both take signed lanes and saturate, the first to int16 and the second to uint8. */
+INLINE Shorts narrow_ints(Ints a, Ints b) {
+    return (Shorts)_mm256_packs_epi32((__m256i)a, (__m256i)b);
+}
+
+INLINE Bytes narrow_shorts(Shorts a, Shorts b) {
+    return (Bytes)_mm256_packus_epi16((__m256i)a, (__m256i)b);
+}
+
+/* After narrowing four vectors that no widening made, gives each its own quarter. */
+INLINE Bytes in_order(Bytes bytes) {
+    return (Bytes)_mm256_permutevar8x32_epi32((__m256i)bytes,
+                                              _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
+
+INLINE void store_quarter(uint8_t *to, Bytes bytes, int quarter) {
+    long long eight = ((__m256i)bytes)[quarter];
+    memcpy(to, &eight, sizeof eight);
+}
+
+INLINE Bytes load_halves(const uint8_t *low, const uint8_t *high) {
+    return (Bytes)_mm256_loadu2_m128i((const __m128i *)high, (const __m128i *)low);
+}
+
+INLINE Bytes load_twice(const uint8_t *from) {
+    return (Bytes)_mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)from));
+}
+
+/* For each four lanes, the 16 bytes from their start on. */
+INLINE Bytes load_windows(const uint8_t *row, const int *starts, bool equal) {
+    return equal ? load_twice(row + starts[0]) : load_halves(row + starts[0], row + starts[1]);
+}
+
+/* The gather instruction is slower than this on AMD's processors, and on Intel's patched ones. */
+INLINE Words gather(const uint8_t *row, const int *offsets) {
+#define WORD(lane) _mm256_set1_epi32(load_word(row + offsets[lane]))
+#define TWO(lane) _mm256_blend_epi32(WORD(lane), WORD(lane + 1), 0xAA)
+#define FOUR(lane) _mm256_blend_epi32(TWO(lane), TWO(lane + 2), 0xCC)
+    return (Words)_mm256_blend_epi32(FOUR(0), FOUR(4), 0xF0);
+}
+
+INLINE Doubles to_doubles(Ints ints, int half) {
+    __m256i both = (__m256i)ints;
+    return _mm256_cvtepi32_pd(half ? _mm256_extracti128_si256(both, 1)
+                                   : _mm256_castsi256_si128(both));
+}
+
+INLINE Ints from_doubles(Doubles low, Doubles high) {
+    return (Ints)_mm256_setr_m128i(_mm256_cvttpd_epi32(low), _mm256_cvttpd_epi32(high));
+}
+
+INLINE Doubles rounded_down(Doubles values) {
+    return _mm256_floor_pd(values);
+}
+
+/* Weights are too long for the instruction that multiplies pairs of 16 bits and adds them, so two
+ * taps' weights are cut into a pair of high parts and a pair of low ones. */
+#define LOW_BITS 11
+
+INLINE void pack_pair(Words pair[2]) {
+    Words first = pair[0], second = pair[1];
+    pair[0] = (first >> LOW_BITS & 0xFFFF) | second >> LOW_BITS << 16;
+    pair[1] = (first & ((1 << LOW_BITS) - 1)) | (second & ((1 << LOW_BITS) - 1)) << 16;
+}
+
+INLINE Sums sums_from(uint32_t start) {
+    return (Sums){{0}, (Words){0} + start};
+}
+
+/* Each lane of `values` holds two numbers of 16 bits, one for each tap of the packed pair. */
+INLINE void accumulate(Sums *sums, Ints values, const Words pair[2]) {
+    sums->high += (Words)_mm256_madd_epi16((__m256i)values, (__m256i)pair[0]);
+    sums->low += (Words)_mm256_madd_epi16((__m256i)values, (__m256i)pair[1]);
+}
+
+INLINE Words total(Sums sums) {
+    return (sums.high << LOW_BITS) + sums.low;
+}
+
+/* Of three registers of RGBRGB..., each byte position holds every channel exactly once. This takes
+ * from `a` at positions 0, 3, 6..., from `b` at 1, 4, 7... and from `c` at the rest. */
+INLINE Bytes by_thirds(Bytes a, Bytes b, Bytes c) {
+    const Bytes third = IN_BOTH_HALVES(0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0);
+    __m256i both = _mm256_blendv_epi8((__m256i)a, (__m256i)b, (__m256i)(third == 1));
+    return (Bytes)_mm256_blendv_epi8(both, (__m256i)c, (__m256i)(third == 2));
+}
+
+#define EVERY_THIRD IN_BOTH_HALVES(0, 3, 6, 9, 12, 15, 2, 5, 8, 11, 14, 1, 4, 7, 10, 13)
+#define EVERY_THIRD_UNDONE IN_BOTH_HALVES(0, 11, 6, 1, 12, 7, 2, 13, 8, 3, 14, 9, 4, 15, 10, 5)
+
+INLINE void load_pixels(Bytes channels[3], const uint8_t *pixels, int size) {
+    if (size == 3) {
+        Bytes a = load_halves(pixels, pixels + 48), b = load_halves(pixels + 16, pixels + 64);
+        Bytes c = load_halves(pixels + 32, pixels + 80);
+        channels[0] = shuffle(by_thirds(a, c, b), EVERY_THIRD);
+        channels[1] = shuffle(by_thirds(b, a, c), (EVERY_THIRD + 1) & 15);
+        channels[2] = shuffle(by_thirds(c, b, a), (EVERY_THIRD + 2) & 15);
+        return;
+    }
+    const Bytes sort = IN_BOTH_HALVES(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    __m256i sorted[4];
+    UNROLLED for (int part = 0; part < 4; part++) {
+        sorted[part] = (__m256i)shuffle(load(pixels + 32 * part), sort);
+    }
+    __m256i front = _mm256_unpacklo_epi32(sorted[0], sorted[1]);
+    __m256i back = _mm256_unpacklo_epi32(sorted[2], sorted[3]);
+    channels[0] = in_order((Bytes)_mm256_unpacklo_epi64(front, back));
+    channels[1] = in_order((Bytes)_mm256_unpackhi_epi64(front, back));
+    front = _mm256_unpackhi_epi32(sorted[0], sorted[1]);
+    back = _mm256_unpackhi_epi32(sorted[2], sorted[3]);
+    channels[2] = in_order((Bytes)_mm256_unpacklo_epi64(front, back));
+}
+
+INLINE void store_halves(uint8_t *low, uint8_t *high, Bytes bytes) {
+    _mm256_storeu2_m128i((__m128i *)high, (__m128i *)low, (__m256i)bytes);
+}
+
+INLINE void store_pixels(uint8_t *pixels, const Bytes channels[3], int size) {
+    if (size == 3) {
+        Bytes red = shuffle(channels[0], EVERY_THIRD_UNDONE);
+        Bytes green = shuffle(channels[1], (EVERY_THIRD_UNDONE + 5) & 15);
+        Bytes blue = shuffle(channels[2], (EVERY_THIRD_UNDONE + 10) & 15);
+        store_halves(pixels, pixels + 48, by_thirds(red, green, blue));
+        store_halves(pixels + 16, pixels + 64, by_thirds(green, blue, red));
+        store_halves(pixels + 32, pixels + 80, by_thirds(blue, red, green));
+        return;
+    }
+    ShortsPair front = zip_bytes(channels[0], channels[1]);
+    ShortsPair back = zip_bytes(channels[2], ~(Bytes){0});
+    Ints whole[4];
+    zip_shorts(whole, front.half[0], back.half[0]);
+    zip_shorts(whole + 2, front.half[1], back.half[1]);
+    UNROLLED for (int part = 0; part < 4; part++) {
+        store_halves(pixels + 16 * part, pixels + 64 + 16 * part, (Bytes)whole[part]);
+    }
+}
+
+/* A shuffle looks up 16 entries. Counting the index down by 16, it gives zero once the index is
+ * negative, so rows that hold differences add up to the entry. Each half of the table goes apart.
+ */
+KERNEL void look_up(uint8_t *bytes, size_t count, const uint8_t table[256]) {
+    Bytes rows[16];
+    for (int row = 0; row < 16; row++)
+        rows[row] = load_twice(table + 16 * row) ^
+                    (row % 8 ? load_twice(table + 16 * (row - 1)) : (Bytes){0});
+    for (size_t x = 0; x < count; x += VECTOR) {
+        Bytes whole = load(bytes + x), index = whole & 127, low = {0}, high = {0};
+        UNROLLED for (int row = 0; row < 8; row++, index -= 16) {
+            low ^= shuffle(rows[row], index);
+            high ^= shuffle(rows[8 + row], index);
         }
-    }
-    return sum;
-}
-
-AVX2_INLINE void horizontal_of(uint8_t *out, const uint8_t *row, const Weights *weights, int taps) {
-    const __m256i drop_fourth = _mm256_broadcastsi128_si256(
-        _mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
-    const int *first = weights->first, *end = first + weights->count;
-    const int32_t *values = weights->values;
-    size_t pair = 8 * (size_t)taps;
-    for (; first < end; first += 8, values += 4 * pair, out += 24) {
-        __m256i pixels = to_bytes(sum_pair(row, first, values, taps),
-                                  sum_pair(row, first + 2, values + pair, taps),
-                                  sum_pair(row, first + 4, values + 2 * pair, taps),
-                                  sum_pair(row, first + 6, values + 3 * pair, taps));
-        pixels = _mm256_shuffle_epi8(interleave_halves(pixels), drop_fourth);
-        _mm_storeu_si128((__m128i *)out, _mm256_castsi256_si128(pixels));
-        _mm_storeu_si128((__m128i *)(out + 12), _mm256_extracti128_si256(pixels, 1));
+        store(bytes + x, (Bytes)_mm256_blendv_epi8((__m256i)low, (__m256i)high, (__m256i)whole));
     }
 }
 
-AVX2 void horizontal(uint8_t *out, const uint8_t *row, const Weights *weights) {
-    /* A constant count unrolls the taps away; these cover shrinking by up to 2.5. */
-    if (weights->taps == 2)
-        horizontal_of(out, row, weights, 2);
-    else if (weights->taps == 3)
-        horizontal_of(out, row, weights, 3);
-    else if (weights->taps == 4)
-        horizontal_of(out, row, weights, 4);
-    else if (weights->taps == 5)
-        horizontal_of(out, row, weights, 5);
-    else
-        horizontal_of(out, row, weights, weights->taps);
-}
-
-AVX2 void vertical(uint8_t *out, size_t bytes, const uint8_t *const *rows, const int32_t *weights,
-                   int taps) {
-    for (size_t at = 0; at < bytes; at += 32) {
-        __m256i a = _mm256_set1_epi32(WEIGHT_HALF), b = a, c = a, d = a;
-        for (int tap = 0; tap < taps; tap++) {
-            __m256i weight = _mm256_set1_epi32(weights[8 * (size_t)tap]);
-            const uint8_t *row = rows[tap] + at;
-            a = _mm256_add_epi32(a, _mm256_mullo_epi32(load_eight(row), weight));
-            b = _mm256_add_epi32(b, _mm256_mullo_epi32(load_eight(row + 8), weight));
-            c = _mm256_add_epi32(c, _mm256_mullo_epi32(load_eight(row + 16), weight));
-            d = _mm256_add_epi32(d, _mm256_mullo_epi32(load_eight(row + 24), weight));
-        }
-        _mm256_storeu_si256((__m256i *)(out + at), interleave_halves(to_bytes(a, b, c, d)));
-    }
-}
-
-AVX2 void split(uint8_t *const planes[3], const uint8_t *row, size_t pixels) {
-    const __m256i by_channel = _mm256_broadcastsi128_si256(
-        _mm_setr_epi8(0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8, 11, -1, -1, -1, -1));
-    uint8_t *red = planes[0], *green = planes[1], *blue = planes[2];
-    for (size_t x = 0; x < pixels; x += 8, row += 24) {
-        __m256i sorted = _mm256_shuffle_epi8(load_halves(row, row + 12), by_channel);
-        sorted = interleave_halves(sorted);
-        __m128i red_green = _mm256_castsi256_si128(sorted);
-        _mm_storel_epi64((__m128i *)(red + x), red_green);
-        _mm_storel_epi64((__m128i *)(green + x), _mm_unpackhi_epi64(red_green, red_green));
-        _mm_storel_epi64((__m128i *)(blue + x), _mm256_extracti128_si256(sorted, 1));
-    }
-}
-
-AVX2 size_t normalize(void *out, int size, const uint8_t *row, size_t count,
-                      const Formula *formula) {
-    __m256 coarse = _mm256_set1_ps(formula->coarse);
-    __m256 fine = _mm256_set1_ps(formula->fine);
+KERNEL size_t normalize(void *out, int size, const uint8_t *bytes, size_t count,
+                        const Formula *formula) {
+    float coarse = formula->coarse, fine = formula->fine;
     size_t at = 0;
     for (int phase = 0; at + 8 <= count; at += 8, phase = phase == 16 ? 0 : phase + 8) {
-        __m256 bytes = _mm256_cvtepi32_ps(load_eight(row + at));
-        __m256 value = _mm256_add_ps(_mm256_mul_ps(bytes, coarse), _mm256_mul_ps(bytes, fine));
-        value = _mm256_sub_ps(value, _mm256_loadu_ps(formula->mean + phase));
-        value = _mm256_div_ps(value, _mm256_loadu_ps(formula->std + phase));
+        __m128i eight = _mm_loadl_epi64((const __m128i *)(bytes + at));
+        Floats value = to_floats((Ints)_mm256_cvtepu8_epi32(eight));
+        value = value * coarse + value * fine - (Floats)load(formula->mean + phase);
+        value /= (Floats)load(formula->std + phase);
         if (size == 4)
             _mm256_storeu_ps((float *)out + at, value);
         else
@@ -128,11 +214,12 @@ AVX2 size_t normalize(void *out, int size, const uint8_t *row, size_t count,
     return at;
 }
 
+#include "vector_kernels.h"
+
 const Kernels *avx2_kernels(void) {
-    static const Kernels kernels = {"avx2", horizontal, vertical, split, normalize};
     unsigned eax, ebx, ecx, edx;
     bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
-    return f16c && __builtin_cpu_supports("avx2") ? &kernels : NULL;
+    return f16c && __builtin_cpu_supports("avx2") ? &vector_kernels : NULL;
 }
 
 #else

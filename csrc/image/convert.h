@@ -1,31 +1,29 @@
-/* The last step of the pass: rows of RGB bytes into the caller's layout and element type. */
+/* The end of a chain: planes of bytes into the caller's layout and element type. */
 #ifndef SHMLOADER_CONVERT_H
 #define SHMLOADER_CONVERT_H
 
-#include "kernels.h"
+#include "steps.h"
+
+/* The last is Pillow's own: four bytes for a colour pixel, one for a grey one. */
+typedef enum { LAYOUT_HWC, LAYOUT_CHW, LAYOUT_RGBX, LAYOUTS } Layout;
 
 typedef struct {
-    uint8_t *data;
-    int item_size; /* 1, 2, 4 or 8 */
-    bool planar;   /* CHW, not HWC */
+    Layout layout;
+    size_t item_size; /* 1, 2, 4 or 8 */
     /* 3 x 256 elements: what each byte of each channel becomes. NULL keeps the bytes. */
     const uint8_t *table;
-    /* Coarse, fine, three means and three deviations that give exactly that table, or NULL.
-     * Arithmetic is faster than looking up. */
-    const float *formula;
-} Target;
+    bool has_formulas;   /* they give exactly that table, and are faster than looking up */
+    Formula formulas[4]; /* for each channel's plane, and for interleaved pixels */
+} Format;
 
-typedef struct {
-    const Kernels *kernels;
-    const Target *target;
-    size_t height, width;
-    uint8_t *planes[3];
-    Formula formulas[3]; /* one a plane; interleaved output uses the first */
-} Converter;
+/* `numbers` are coarse, fine, three means and three deviations. */
+void format_set_formula(Format *format, const float numbers[8]);
 
-/* `scratch` holds three rows of width + ROW_SLACK bytes. */
-void converter_init(Converter *converter, const Kernels *kernels, const Target *target,
-                    size_t height, size_t width, uint8_t *scratch);
-void convert_row(const Converter *converter, size_t y, const uint8_t *row);
+/* `out` must have exactly the `size` of the result. */
+Fault write_image(Canvas *canvas, const Format *format, uint8_t *out, size_t size);
+/* Overwrites part of what write_image wrote. `values` are `size` bytes of finished elements: one,
+ * one for each channel, or channels x height x width. */
+Fault erase(const Canvas *canvas, const Format *format, uint8_t *out, Rectangle area,
+            const uint8_t *values, size_t size);
 
 #endif

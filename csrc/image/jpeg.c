@@ -3,6 +3,7 @@
 #ifdef HAVE_LIBJPEG_TURBO
 #include <setjmp.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <jpeglib.h>
@@ -29,11 +30,15 @@ static void on_message(j_common_ptr info, int level) {
         on_error(info);
 }
 
-static bool read_header(Decoder *decoder, const uint8_t *data, size_t size) {
+static void ignore_message(j_common_ptr info, int level) {
+    (void)info, (void)level;
+}
+
+static bool read_header(Decoder *decoder, const uint8_t *data, size_t size, bool strict) {
     j_decompress_ptr info = &decoder->info;
     info->err = jpeg_std_error(&decoder->errors);
     decoder->errors.error_exit = on_error;
-    decoder->errors.emit_message = on_message;
+    decoder->errors.emit_message = strict ? on_message : ignore_message;
     jpeg_create_decompress(info);
     jpeg_mem_src(info, data, size);
     jpeg_read_header(info, TRUE);
@@ -42,29 +47,68 @@ static bool read_header(Decoder *decoder, const uint8_t *data, size_t size) {
            (space == JCS_YCbCr || space == JCS_GRAYSCALE || space == JCS_RGB);
 }
 
-/* Does the scan run unbroken to the end-of-image marker? A crop above a cut would never notice. */
-static bool scan_is_whole(const uint8_t *at, size_t size) {
-    const uint8_t *end = at + size;
-    while (end - at > 1 && (at = memchr(at, 0xFF, end - at - 1))) {
-        uint8_t code = *++at;
-        bool restart = code >= JPEG_RST0 && code <= JPEG_RST0 + 7;
-        if (code != 0x00 && code != 0xFF && !restart)
-            return code == JPEG_EOI;
+enum {
+    SOF_BASELINE = 0xC0,
+    SOF_PROGRESSIVE = 0xC2,
+    DHT = 0xC4,
+    SOS = 0xDA,
+    DQT = 0xDB,
+    DRI = 0xDD
+};
+
+/* The first marker after a scan's data, or `end`. */
+static const uint8_t *end_of_scan(const uint8_t *at, const uint8_t *end) {
+    for (; end - at > 1 && (at = memchr(at, 0xFF, end - at - 1)); at++) {
+        bool restart = at[1] >= JPEG_RST0 && at[1] <= JPEG_RST0 + 7;
+        if (at[1] != 0x00 && at[1] != 0xFF && !restart)
+            return at;
     }
-    return false;
+    return end;
 }
 
-static bool probe(Decoder *decoder, const uint8_t *data, size_t size, int *height, int *width) {
-    j_decompress_ptr info = &decoder->info;
+/* Copies a file's segments without the data of its scans, as those of an image of one pixel.
+ * Returns the copy's size, or 0 unless ordinary segments lead to the end-of-image marker. */
+static size_t make_skeleton(const uint8_t *at, const uint8_t *end, uint8_t *out, Frame *frame) {
+    size_t size = 2;
+    memcpy(out, at, size);
+    for (at += size; end - at >= 2 && at[0] == 0xFF;) {
+        int code = at[1];
+        if (code == 0xFF) {
+            at++;
+            continue;
+        }
+        ptrdiff_t length = code == JPEG_EOI || end - at < 4 ? 2 : 2 + (at[2] << 8 | at[3]);
+        if (length > end - at)
+            return 0;
+        uint8_t *copy = memcpy(out + size, at, length);
+        size += length;
+        if (code == JPEG_EOI)
+            return size;
+        bool is_frame = code >= SOF_BASELINE && code <= SOF_PROGRESSIVE;
+        bool is_note = (code >= JPEG_APP0 && code <= JPEG_APP0 + 15) || code == JPEG_COM;
+        bool is_table = code == DHT || code == DQT || code == DRI;
+        if (length < (is_frame ? 10 : 4) || !(is_frame || is_note || is_table || code == SOS))
+            return 0;
+        if (is_frame) {
+            *frame = (Frame){at[5] << 8 | at[6], at[7] << 8 | at[8], at[9]};
+            memcpy(copy + 5, "\0\1\0\1", 4);
+        }
+        at = code == SOS ? end_of_scan(at + length, end) : at + length;
+    }
+    return 0;
+}
+
+/* libjpeg stops only at a fault in a segment, so the skeleton fails where the whole file would.
+ * That its scans are empty is a mere warning. */
+static bool skeleton_decodes(Decoder *decoder, const uint8_t *data, size_t size) {
     if (setjmp(decoder->escape))
         return false;
-    if (!read_header(decoder, data, size))
+    if (!read_header(decoder, data, size, false))
         return false;
-    *height = info->image_height;
-    *width = info->image_width;
-    /* A file of several scans is read to its end for any region, which shows any cut. */
-    return jpeg_has_multiple_scans(info) ||
-           scan_is_whole(info->src->next_input_byte, info->src->bytes_in_buffer);
+    jpeg_start_decompress(&decoder->info);
+    JSAMPLE pixel[64], *row = pixel;
+    return jpeg_read_scanlines(&decoder->info, &row, 1) == 1 &&
+           jpeg_finish_decompress(&decoder->info);
 }
 
 /* libjpeg smooths over coefficients that a progressive file never sent, and how it does so depends
@@ -94,7 +138,7 @@ static bool read_region(j_decompress_ptr info, Region region, uint8_t *out, int 
         return false;
     *skip = region.left - left;
     jpeg_skip_scanlines(info, region.top);
-    size_t stride = 3 * ((size_t)region.width + REGION_MARGIN);
+    size_t stride = region.channels * ((size_t)region.width + REGION_MARGIN);
     for (int y = 0; y < region.height;) {
         JSAMPROW rows[16];
         int wanted = region.height - y < 16 ? region.height - y : 16;
@@ -113,9 +157,9 @@ static bool decode(Decoder *decoder, const uint8_t *data, size_t size, const Reg
     j_decompress_ptr info = &decoder->info;
     if (setjmp(decoder->escape))
         return false;
-    if (!read_header(decoder, data, size))
+    if (!read_header(decoder, data, size, true) || region->channels < info->num_components)
         return false;
-    info->out_color_space = JCS_EXT_RGB;
+    info->out_color_space = region->channels == 1 ? JCS_GRAYSCALE : JCS_EXT_RGB;
     info->scale_num = 1;
     info->scale_denom = region->shrink;
     jpeg_start_decompress(info);
@@ -126,11 +170,19 @@ const char *turbo_version(void) {
     return QUOTED(LIBJPEG_TURBO_VERSION);
 }
 
-bool turbo_probe(const uint8_t *data, size_t size, int *height, int *width) {
+bool turbo_inspect(const uint8_t *data, size_t size, Frame *frame) {
+    uint8_t *skeleton = size > 2 && data[0] == 0xFF && data[1] == 0xD8 ? malloc(size) : NULL;
+    if (!skeleton)
+        return false;
+    *frame = (Frame){0};
+    size = make_skeleton(data, data + size, skeleton, frame);
     Decoder decoder = {0};
-    bool done = probe(&decoder, data, size, height, width);
+    bool sound = size && frame->height > 0 && frame->height <= JPEG_MAX_DIMENSION &&
+                 frame->width > 0 && frame->width <= JPEG_MAX_DIMENSION &&
+                 skeleton_decodes(&decoder, skeleton, size);
     jpeg_destroy_decompress(&decoder.info);
-    return done;
+    free(skeleton);
+    return sound;
 }
 
 bool turbo_decode(const uint8_t *data, size_t size, Region region, uint8_t *out, int *skip) {
@@ -146,8 +198,8 @@ const char *turbo_version(void) {
     return NULL;
 }
 
-bool turbo_probe(const uint8_t *data, size_t size, int *height, int *width) {
-    (void)data, (void)size, (void)height, (void)width;
+bool turbo_inspect(const uint8_t *data, size_t size, Frame *frame) {
+    (void)data, (void)size, (void)frame;
     return false;
 }
 

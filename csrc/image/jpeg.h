@@ -15,13 +15,19 @@
 typedef struct {
     int top, left, height, width; /* in pixels of the shrunken image */
     int shrink;                   /* 1, 2, 4 or 8: by how much the inverse DCT scales down */
+    int channels;                 /* 3, or 1 for a grey file */
 } Region;
+
+typedef struct {
+    int height, width, channels;
+} Frame;
 
 /* "2.1.5", or NULL if built without the library. */
 const char *turbo_version(void);
-/* Reads the size and checks that the file is whole. Allocates nothing that grows with the size. */
-bool turbo_probe(const uint8_t *data, size_t size, int *height, int *width);
-/* `out` has region.height rows of region.width + REGION_MARGIN RGB pixels.
+/* Is this a grey or RGB file that Pillow decodes without an exception? Decodes no pixels.
+ * Damage inside a scan goes unseen here, and is no error to Pillow. */
+bool turbo_inspect(const uint8_t *data, size_t size, Frame *frame);
+/* `out` has region.height rows of region.width + REGION_MARGIN pixels.
  * The region begins at pixel `*skip` of each. */
 bool turbo_decode(const uint8_t *data, size_t size, Region region, uint8_t *out, int *skip);
 

@@ -1,13 +1,17 @@
-/* The inner loops, each over one row of RGB bytes. Every set of kernels gives the same bytes. */
+/* The inner loops. Each works on runs of bytes of one channel, and every set gives the same bytes.
+ * Unless its comment says "exact", a kernel may read and write up to SLACK bytes past a run. */
 #ifndef SHMLOADER_KERNELS_H
 #define SHMLOADER_KERNELS_H
 
 #include "weights.h"
 
-/* Kernels may read and write this many bytes past the end of a scratch row. */
-#define ROW_SLACK 64
+#define SLACK 64
 /* Three channels and eight lanes line up again after this many elements. */
 #define FORMULA_PERIOD 24
+/* Pillow's box blur has weights with this many fraction bits. */
+#define BOX_BITS 24
+/* The sum of a box up to this wide fits an int16. */
+#define WIDEST_BOX 127
 
 /* Element i becomes (byte * coarse + byte * fine - mean[i % 24]) / std[i % 24] in float32.
  * Two products can round exactly as a division by 255 does, at a fraction of its cost. */
@@ -16,19 +20,59 @@ typedef struct {
     float mean[FORMULA_PERIOD], std[FORMULA_PERIOD];
 } Formula;
 
+/* A mean of 2 * radius + 1 pixels, and with less weight of the two beyond them. */
+typedef struct {
+    int radius;
+    uint32_t inner_weight, outer_weight;
+} Box;
+
+/* An affine map from output to source coordinates, over planes whose edge pixels are repeated
+ * WARP_MARGIN times on every side. */
+#define WARP_MARGIN 2
+typedef struct {
+    const uint8_t *planes[3]; /* each at its pixel (0, 0) */
+    int channels, height, width, stride;
+    double matrix[6];
+    bool bicubic;
+    uint8_t fill[3];
+} Warp;
+
 typedef struct {
     const char *name;
-    /* Resize a scratch row that also has room for `taps` more pixels. */
-    void (*horizontal)(uint8_t *out, const uint8_t *row, const Weights *weights);
-    /* Blend `taps` scratch rows. Consecutive taps' weights lie 8 apart. */
-    void (*vertical)(uint8_t *out, size_t bytes, const uint8_t *const *rows, const int32_t *weights,
-                     int taps);
-    /* RGBRGB... to three scratch rows. */
-    void (*split)(uint8_t *const planes[3], const uint8_t *row, size_t pixels);
-    /* Write float32 (`size` 4) or float16 (2), never past `count`. Returns how many it wrote:
+    /* Exact. Pixels of `size` 3 or 4 bytes to three runs, and back. A fourth byte becomes 255. */
+    void (*split)(uint8_t *const planes[3], const uint8_t *pixels, size_t count, int size);
+    void (*merge)(uint8_t *pixels, uint8_t *const planes[3], size_t count, int size);
+    /* Exact. */
+    void (*reverse)(uint8_t *out, const uint8_t *bytes, size_t count);
+
+    /* Puts `taps` x OUTPUT_GROUP weights into the form that the next two take. */
+    void (*pack_weights)(int32_t *values, size_t taps);
+    /* Resizes a row of each channel. The rows also have room for `taps` more pixels. */
+    void (*horizontal)(uint8_t *const out[3], uint8_t *const rows[3], int channels,
+                       const Weights *weights);
+    /* The weighted sum of an even number of runs, each from `offset` on.
+     * Consecutive taps' weights lie OUTPUT_GROUP apart. */
+    void (*vertical)(uint8_t *out, size_t count, const uint8_t *const *rows, size_t offset,
+                     const int32_t *weights, int taps);
+
+    void (*look_up)(uint8_t *bytes, size_t count, const uint8_t table[256]);
+    void (*grey)(uint8_t *out, uint8_t *const planes[3], size_t count);
+    /* Each byte becomes base + factor * (byte - base). */
+    void (*blend)(uint8_t *bytes, const uint8_t *base, size_t count, float factor);
+    void (*shift_hue)(uint8_t *const planes[3], size_t count, int shift);
+    /* Pillow's SMOOTH filter. Reads the eight neighbours of each pixel. */
+    void (*smooth)(uint8_t *out, const uint8_t *centre, ptrdiff_t stride, size_t count);
+    /* `rows` are the 2 * radius + 3 runs under a box that is at most WIDEST_BOX wide. */
+    void (*box)(uint8_t *out, size_t count, const uint8_t *const *rows, const Box *box);
+    /* Writes row `y` of each channel. */
+    void (*warp)(uint8_t *const out[3], int count, int y, const Warp *warp);
+
+    /* Writes float32 (`size` 4) or float16 (2), never past `count`. Returns how many it wrote:
      * the caller looks the rest up in a table. NULL in the scalar set. */
-    size_t (*normalize)(void *out, int size, const uint8_t *row, size_t count,
+    size_t (*normalize)(void *out, int size, const uint8_t *bytes, size_t count,
                         const Formula *formula);
+    /* Exact. Each value becomes (value - mean) / std. `out` may be `values`. */
+    void (*standardize)(float *out, const float *values, size_t count, float mean, float std);
 } Kernels;
 
 extern const Kernels scalar_kernels;
@@ -39,5 +83,29 @@ const Kernels *neon_kernels(void);
 static inline const Kernels *best_kernels(void) {
     return avx2_kernels() ? avx2_kernels() : neon_kernels() ? neon_kernels() : &scalar_kernels;
 }
+
+/* Pillow truncates where it turns a real number into a pixel. */
+static inline uint8_t truncate_to_byte(double value) {
+    return value <= 0 ? 0 : value >= 255 ? 255 : (uint8_t)value;
+}
+
+static inline uint8_t blend_byte(int byte, int base, float factor) {
+    return truncate_to_byte(base + factor * (byte - base));
+}
+
+static inline uint8_t box_mean(const Box *box, uint32_t inner, uint32_t outer) {
+    uint32_t sum = inner * box->inner_weight + outer * box->outer_weight;
+    return (sum + (1 << (BOX_BITS - 1))) >> BOX_BITS;
+}
+
+/* ITU-R 601 luma, in Pillow's fixed point. Takes integers or vectors of them. */
+#define LUMA(red, green, blue) (((red) * 19595 + (green) * 38470 + (blue) * 7471 + 32768) >> 16)
+
+/* The value at `t` in [0, 1) between the middle samples. Pillow's order of operations decides on
+ * which side of a whole number the result falls. They take doubles or vectors of them. */
+#define LINEAR(a, b, t) ((a) + ((b) - (a)) * (t))
+#define CUBIC(a, b, c, d, t)                                                                       \
+    ((b) +                                                                                         \
+     (t) * (((c) - (a)) + (t) * ((2 * ((a) - (b)) + (c) - (d)) + (t) * ((b) - (a) - (c) + (d)))))
 
 #endif

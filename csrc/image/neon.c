@@ -1,70 +1,136 @@
-/* Every 64-bit Arm processor has NEON. */
+/* The primitives of vector_kernels.h for NEON, which every 64-bit Arm processor has.
+ * avx2.c says what they do. */
 #include "kernels.h"
 
 #if defined(__aarch64__) && !defined(__ARM_BIG_ENDIAN)
 #include <arm_neon.h>
 
-static inline int32x4_t widen(uint16x4_t values) {
-    return vreinterpretq_s32_u32(vmovl_u16(values));
+#define NAME "neon"
+#define VECTOR 16
+#define KERNEL static
+#include "vector_types.h"
+
+INLINE Bytes larger(Bytes a, Bytes b) {
+    return vmaxq_u8(a, b);
 }
 
-static inline uint8x8_t to_bytes(int32x4_t low, int32x4_t high) {
-    uint16x8_t words = vcombine_u16(vqshrun_n_s32(low, 16), vqshrun_n_s32(high, 16));
-    return vqshrn_n_u16(words, WEIGHT_BITS - 16);
+INLINE Bytes smaller(Bytes a, Bytes b) {
+    return vminq_u8(a, b);
 }
 
-static void horizontal(uint8_t *out, const uint8_t *row, const Weights *weights) {
-    static const uint8_t order[8] = {0, 1, 2, 4, 5, 6, 255, 255};
-    const uint8x8_t drop_fourth = vld1_u8(order);
-    const int32_t *weight = weights->values;
-    int count = weights->count, taps = weights->taps;
-    for (int x = 0; x < count; x += 2, out += 6) {
-        const uint8_t *left = row + 3 * (size_t)weights->first[x];
-        const uint8_t *right = row + 3 * (size_t)weights->first[x + 1];
-        int32x4_t a = vdupq_n_s32(WEIGHT_HALF), b = a;
-        for (int tap = 0; tap < taps; tap++, left += 3, right += 3, weight += 8) {
-            a = vmlaq_s32(a, widen(vget_low_u16(vmovl_u8(vld1_u8(left)))), vld1q_s32(weight));
-            b = vmlaq_s32(b, widen(vget_low_u16(vmovl_u8(vld1_u8(right)))), vld1q_s32(weight + 4));
+INLINE Bytes shuffle(Bytes bytes, Bytes indices) {
+    return vqtbl1q_u8(bytes, indices);
+}
+
+INLINE Bytes reversed(Bytes bytes) {
+    return shuffle(bytes, (Bytes){15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0});
+}
+
+INLINE ShortsPair zip_bytes(Bytes low, Bytes high) {
+    return (ShortsPair){{(Shorts)vzip1q_u8(low, high), (Shorts)vzip2q_u8(low, high)}};
+}
+
+INLINE void zip_shorts(Ints out[2], Shorts low, Shorts high) {
+    out[0] = (Ints)vzip1q_u16(low, high);
+    out[1] = (Ints)vzip2q_u16(low, high);
+}
+
+INLINE Shorts narrow_ints(Ints a, Ints b) {
+    return (Shorts)vqmovn_high_s32(vqmovn_s32(a), b);
+}
+
+INLINE Bytes narrow_shorts(Shorts a, Shorts b) {
+    return vqmovun_high_s16(vqmovun_s16((int16x8_t)a), (int16x8_t)b);
+}
+
+INLINE Bytes in_order(Bytes bytes) {
+    return bytes;
+}
+
+INLINE void store_quarter(uint8_t *to, Bytes bytes, int quarter) {
+    uint32_t four = ((Words)bytes)[quarter];
+    memcpy(to, &four, sizeof four);
+}
+
+INLINE Bytes load_windows(const uint8_t *row, const int *starts, bool equal) {
+    (void)equal;
+    return load(row + starts[0]);
+}
+
+INLINE Words gather(const uint8_t *row, const int *offsets) {
+    return (Words){load_word(row + offsets[0]), load_word(row + offsets[1]),
+                   load_word(row + offsets[2]), load_word(row + offsets[3])};
+}
+
+INLINE Doubles to_doubles(Ints ints, int half) {
+    return vcvtq_f64_s64(half ? vmovl_high_s32(ints) : vmovl_s32(vget_low_s32(ints)));
+}
+
+INLINE Ints from_doubles(Doubles low, Doubles high) {
+    return vmovn_high_s64(vmovn_s64(vcvtq_s64_f64(low)), vcvtq_s64_f64(high));
+}
+
+INLINE Doubles rounded_down(Doubles values) {
+    return vrndmq_f64(values);
+}
+
+/* NEON multiplies and adds 32 bits at once, so weights stay whole. */
+INLINE void pack_pair(Words pair[2]) {
+    (void)pair;
+}
+
+INLINE Sums sums_from(uint32_t start) {
+    return (Sums){{0}, (Words){0} + start};
+}
+
+INLINE void accumulate(Sums *sums, Ints values, const Words pair[2]) {
+    sums->low += ((Words)values & 0xFFFF) * pair[0];
+    sums->high += ((Words)values >> 16) * pair[1];
+}
+
+INLINE Words total(Sums sums) {
+    return sums.high + sums.low;
+}
+
+INLINE void load_pixels(Bytes channels[3], const uint8_t *pixels, int size) {
+    if (size == 3) {
+        uint8x16x3_t three = vld3q_u8(pixels);
+        channels[0] = three.val[0], channels[1] = three.val[1], channels[2] = three.val[2];
+    } else {
+        uint8x16x4_t four = vld4q_u8(pixels);
+        channels[0] = four.val[0], channels[1] = four.val[1], channels[2] = four.val[2];
+    }
+}
+
+INLINE void store_pixels(uint8_t *pixels, const Bytes channels[3], int size) {
+    if (size == 3)
+        vst3q_u8(pixels, ((uint8x16x3_t){{channels[0], channels[1], channels[2]}}));
+    else
+        vst4q_u8(pixels, ((uint8x16x4_t){{channels[0], channels[1], channels[2], ~(Bytes){0}}}));
+}
+
+KERNEL void look_up(uint8_t *bytes, size_t count, const uint8_t table[256]) {
+    uint8x16x4_t rows[4];
+    UNROLLED for (int row = 0; row < 4; row++) {
+        rows[row] = vld1q_u8_x4(table + 64 * row);
+    }
+    for (size_t x = 0; x < count; x += VECTOR) {
+        Bytes index = load(bytes + x), found = {0};
+        UNROLLED for (int row = 0; row < 4; row++, index -= 64) {
+            found = vqtbx4q_u8(found, rows[row], index);
         }
-        vst1_u8(out, vtbl1_u8(to_bytes(a, b), drop_fourth));
+        store(bytes + x, found);
     }
 }
 
-static void vertical(uint8_t *out, size_t bytes, const uint8_t *const *rows, const int32_t *weights,
-                     int taps) {
-    for (size_t at = 0; at < bytes; at += 16) {
-        int32x4_t a = vdupq_n_s32(WEIGHT_HALF), b = a, c = a, d = a;
-        for (int tap = 0; tap < taps; tap++) {
-            int32_t weight = weights[8 * (size_t)tap];
-            uint8x16_t row = vld1q_u8(rows[tap] + at);
-            uint16x8_t low = vmovl_u8(vget_low_u8(row)), high = vmovl_high_u8(row);
-            a = vmlaq_n_s32(a, widen(vget_low_u16(low)), weight);
-            b = vmlaq_n_s32(b, widen(vget_high_u16(low)), weight);
-            c = vmlaq_n_s32(c, widen(vget_low_u16(high)), weight);
-            d = vmlaq_n_s32(d, widen(vget_high_u16(high)), weight);
-        }
-        vst1q_u8(out + at, vcombine_u8(to_bytes(a, b), to_bytes(c, d)));
-    }
-}
-
-static void split(uint8_t *const planes[3], const uint8_t *row, size_t pixels) {
-    for (size_t x = 0; x < pixels; x += 16) {
-        uint8x16x3_t channels = vld3q_u8(row + 3 * x);
-        for (int channel = 0; channel < 3; channel++)
-            vst1q_u8(planes[channel] + x, channels.val[channel]);
-    }
-}
-
-static size_t normalize(void *out, int size, const uint8_t *row, size_t count,
+KERNEL size_t normalize(void *out, int size, const uint8_t *bytes, size_t count,
                         const Formula *formula) {
-    float32x4_t coarse = vdupq_n_f32(formula->coarse);
-    float32x4_t fine = vdupq_n_f32(formula->fine);
+    float coarse = formula->coarse, fine = formula->fine;
     size_t at = 0;
     for (int phase = 0; at + 4 <= count; at += 4, phase = phase == 20 ? 0 : phase + 4) {
-        float32x4_t bytes = vcvtq_f32_s32(widen(vget_low_u16(vmovl_u8(vld1_u8(row + at)))));
-        float32x4_t value = vaddq_f32(vmulq_f32(bytes, coarse), vmulq_f32(bytes, fine));
-        value = vsubq_f32(value, vld1q_f32(formula->mean + phase));
-        value = vdivq_f32(value, vld1q_f32(formula->std + phase));
+        Floats value = vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vld1_u8(bytes + at)))));
+        value = value * coarse + value * fine - (Floats)load(formula->mean + phase);
+        value /= (Floats)load(formula->std + phase);
         if (size == 4)
             vst1q_f32((float *)out + at, value);
         else
@@ -73,9 +139,10 @@ static size_t normalize(void *out, int size, const uint8_t *row, size_t count,
     return at;
 }
 
+#include "vector_kernels.h"
+
 const Kernels *neon_kernels(void) {
-    static const Kernels kernels = {"neon", horizontal, vertical, split, normalize};
-    return &kernels;
+    return &vector_kernels;
 }
 
 #else

@@ -68,24 +68,53 @@ static void set_output(Weights *weights, const Axis *axis, int output, Footprint
     for (int tap = 0; tap < at.count; tap++) {
         double scaled = real[axis->mirror_source ? at.count - 1 - tap : tap] * (1 << bits);
         int32_t fixed = (int32_t)(scaled + copysign(0.5, scaled)) * (1 << (WEIGHT_BITS - bits));
-        int32_t *lanes = weights->values + weight_index(weights, output, tap);
-        lanes[0] = lanes[1] = lanes[2] = lanes[3] = fixed;
+        weights_of(weights, output)[(size_t)tap * OUTPUT_GROUP] = fixed;
+    }
+}
+
+static int lower(int a, int b) {
+    return a < b ? a : b;
+}
+
+static int higher(int a, int b) {
+    return a > b ? a : b;
+}
+
+/* Footprints move one way, so of any stretch of outputs the first and last bound them all. */
+static void find_windows(Weights *weights, int padded) {
+    int *first = weights->first, last = weights->count - 1;
+    weights->begin = lower(first[0], first[last]);
+    weights->end = higher(first[0] + weights->used[0], first[last] + weights->used[last]);
+    for (int output = 0; output < padded; output++)
+        first[output] = output <= last ? first[output] - weights->begin : first[last];
+    int eight = 0, four = 0;
+    for (const int *group = first; group < first + padded; group += 8) {
+        eight = higher(eight, abs(group[7] - group[0]));
+        four = higher(four, higher(abs(group[3] - group[0]), abs(group[7] - group[4])));
+    }
+    weights->spread = eight < 15 ? SPREAD_NARROW : four < 15 ? SPREAD_WIDE : SPREAD_SCATTERED;
+    int others = weights->spread == SPREAD_NARROW ? 7 : 3;
+    for (int output = 0; output < padded; output++) {
+        int start = lower(first[output & ~others], first[output | others]);
+        weights->starts[output / 4] = start;
+        weights->picks[output] = (uint32_t)(first[output] - start) * 0x10001 + 0x80018000;
     }
 }
 
 bool weights_build(Weights *weights, const Axis *axis, Filter filter, bool like_torch) {
     *weights = (Weights){.count = axis->count, .taps = 1};
-    for (int index = 0; index < axis->count; index++) {
-        int used = footprint(axis, filter, axis->start + index).count;
-        weights->taps = used > weights->taps ? used : weights->taps;
-    }
-    size_t padded = ((size_t)axis->count + OUTPUT_GROUP - 1) / OUTPUT_GROUP * OUTPUT_GROUP;
-    weights->first = calloc(padded, sizeof(int));
-    weights->used = calloc(padded, sizeof(int));
-    weights->values = calloc(padded * 4, weights->taps * sizeof(int32_t));
+    for (int index = 0; index < axis->count; index++)
+        weights->taps = higher(weights->taps, footprint(axis, filter, axis->start + index).count);
+    weights->taps += weights->taps % 2;
+    size_t padded = weights_groups(weights) * OUTPUT_GROUP;
+    weights->values = calloc(padded, ((size_t)weights->taps + 4) * sizeof(int32_t));
     double *real = malloc((size_t)axis->length * sizeof(double));
-    bool allocated = weights->first && weights->used && weights->values && real;
+    bool allocated = weights->values && real;
     if (allocated) {
+        weights->first = weights->values + padded * weights->taps;
+        weights->used = weights->first + padded;
+        weights->starts = weights->used + padded;
+        weights->picks = (uint32_t *)weights->starts + padded;
         int bits = like_torch ? torch_bits(axis, filter, real) : WEIGHT_BITS;
         for (int index = 0; index < axis->count; index++) {
             Footprint at = footprint(axis, filter, axis->start + index);
@@ -93,13 +122,12 @@ bool weights_build(Weights *weights, const Axis *axis, Filter filter, bool like_
             int output = axis->mirror_output ? axis->count - 1 - index : index;
             set_output(weights, axis, output, at, real, bits);
         }
+        find_windows(weights, (int)padded);
     }
     free(real);
     return allocated;
 }
 
 void weights_free(Weights *weights) {
-    free(weights->first);
-    free(weights->used);
     free(weights->values);
 }

@@ -26,17 +26,28 @@ typedef struct {
     int mirror_output;
 } Axis;
 
+/* How many neighbouring outputs find two taps' source pixels within the same 16 bytes. */
+typedef enum { SPREAD_NARROW /* eight */, SPREAD_WIDE /* four */, SPREAD_SCATTERED } Spread;
+
 typedef struct {
     int count;       /* outputs */
-    int taps;        /* the most source pixels that any output reads */
-    int *first;      /* per output, its first source pixel */
+    int begin, end;  /* the source pixels that any of them reads */
+    int taps;        /* the most that one reads, rounded up to an even number */
+    int *first;      /* per output, its first source pixel, counted from `begin` */
     int *used;       /* per output, how many it reads; its other taps weigh zero */
-    int32_t *values; /* see weight_index */
+    int32_t *values; /* per group of outputs, per tap, per output of the group */
+    Spread spread;
+    int *starts;     /* per four outputs, where their 16 bytes start */
+    uint32_t *picks; /* per output, the shuffle that widens its two pixels among those bytes */
 } Weights;
 
-/* One 256-bit load gives a tap's weights for two neighbouring outputs, four lanes each. */
-static inline size_t weight_index(const Weights *weights, int output, int tap) {
-    return ((size_t)(output / 2) * weights->taps + tap) * 8 + (output % 2) * 4;
+static inline int32_t *weights_of(const Weights *weights, size_t output) {
+    size_t lane = output % OUTPUT_GROUP;
+    return weights->values + (output - lane) * weights->taps + lane;
+}
+
+static inline size_t weights_groups(const Weights *weights) {
+    return ((size_t)weights->count + OUTPUT_GROUP - 1) / OUTPUT_GROUP;
 }
 
 /* `like_torch` rounds the weights to 16 bits, as torch does when it resizes a uint8 tensor.

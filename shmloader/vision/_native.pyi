@@ -1,3 +1,27 @@
+"""The image kernels in csrc/image. They raise ValueError for arguments that do not fit.
+
+Pixels are uint8, height x width or height x width x (1 or 3), with any strides. A `table` holds
+3 x 256 output elements, and a `formula` the eight float32 that give the same ones faster.
+
+A step is a tuple. Each takes colour and grey, and gives the bytes of the call beside it:
+
+    ("resize", rows, columns, bicubic, like_torch, vertical_first)  crop, resize and flip; `rows`
+        and `columns` hold the fields of Axis in csrc/image/weights.h
+    ("nearest", height, width)                          resize(..., NEAREST)
+    ("window", top, left, height, width, mode, rgb)     crop, with np.pad's `mode` outside the image
+    ("flip", horizontal)                                transpose
+    ("affine", height, width, matrix, resample, rgb)    transform(..., AFFINE, ..., fillcolor)
+    ("grey",), ("rgb",)                                 convert
+    ("permute", (i, j, k))                              array[..., [i, j, k]]; colour only
+    ("brightness" | "contrast" | "saturation" | "sharpness", factor)   ImageEnhance
+    ("hue", shift)                                      to HSV, add 0 to 255 to H, and back
+    ("table", 256 or 768 bytes)                         point
+    ("autocontrast",), ("equalize",)                    ImageOps
+    ("blur", x_radius, y_radius)                        ImageFilter.GaussianBlur, up to 1000
+    ("gaussian", x_size, y_size, x_sigma, y_sigma)      within one level of torchvision's
+"""
+
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -7,24 +31,90 @@ VECTOR: str
 LIBJPEG_TURBO: str  # the version; empty when built without it
 REGION_MARGIN: int
 
-# The fields of Axis in csrc/image/weights.h.
-_Axis: TypeAlias = tuple[int, int, bool, float, float, int, int, int, bool]
+# Layouts. The last is Pillow's memory: four bytes for a colour pixel, one for a grey one.
+HWC: int
+CHW: int
+RGBX: int
+# Padding modes.
+CONSTANT: int
+EDGE: int
+REFLECT: int
+SYMMETRIC: int
+# Rules for the nearest pixel: Pillow's, and torch's "nearest" and "nearest-exact".
+PILLOW: int
+TORCH: int
+TORCH_EXACT: int
 
-def probe(data: bytes, /) -> tuple[int, int] | None: ...
-def decode(
-    data: bytes, region: tuple[int, int, int, int], shrink: int, out: NDArray[np.uint8], /
-) -> int | None: ...
-def render(
+_Step: TypeAlias = tuple[Any, ...]
+
+def apply(
     pixels: NDArray[np.uint8],
-    rows: _Axis,
-    columns: _Axis,
-    bicubic: bool,
-    like_torch: bool,
-    vertical_first: bool,
+    steps: Sequence[_Step],
     out: NDArray[Any],
-    planar: bool,
+    layout: int,
+    table: bytes | None = None,
+    formula: bytes | None = None,
+    erase: tuple[int, int, int, int, NDArray[Any] | bytes] | None = None,
+    /,
+) -> None:
+    """Write the result of the steps to the C-contiguous `out`.
+
+    `erase` is (top, left, height, width, values), with 1, C or C x height x width output elements.
+    """
+
+def histogram(pixels: NDArray[np.uint8], steps: Sequence[_Step], /) -> list[int]:
+    """Pillow's histogram of the result of the steps."""
+
+def render_batch(
+    images: NDArray[np.uint8],
+    indices: NDArray[np.int64],
+    windows: NDArray[np.int32] | None,
+    mode: int,
+    fill: Sequence[int],
+    out: NDArray[Any],
     table: bytes | None,
     formula: bytes | None,
-    scalar: bool = False,
+    boxes: NDArray[np.int32] | None = None,
+    values: NDArray[Any] | bytes | None = None,
     /,
-) -> None: ...
+) -> None:
+    """Write `images[indices]` to the C-contiguous `out`, of images x channels x height x width.
+
+    A row of `windows` is (top, left, flip horizontally, flip vertically); the window is padded
+    where it leaves the image, and flipped afterwards. A row of `boxes` is (top, left, height,
+    width), and is overwritten with `values`: one output element, or one for each channel.
+    """
+
+def resize_nearest(source: NDArray[Any], out: NDArray[Any], rule: int, /) -> None:
+    """Resize a mask. Both have two axes, any strides and items of the same size."""
+
+def normalize(
+    source: NDArray[np.float32],
+    out: NDArray[np.float32],
+    mean: NDArray[np.float32],
+    std: NDArray[np.float32],
+    /,
+) -> None:
+    """(source - mean) / std for each channel of a C-contiguous CHW array. `out` may be `source`."""
+
+def inspect(data: bytes, /) -> tuple[int, int, int] | None:
+    """The height, width and channels of a JPEG, if Pillow decodes it to L or RGB without error."""
+
+def decode(
+    data: bytes,
+    region: tuple[int, int, int, int],
+    shrink: int,
+    out: NDArray[np.uint8],
+    channels: int = 3,
+    /,
+) -> int | None:
+    """Decode (top, left, height, width) into rows of width + REGION_MARGIN pixels.
+
+    Returns the column where the region starts, or None for a file that Pillow must decode.
+    """
+
+def use_vectors(wanted: bool, /) -> str:
+    """For tests: switch between the vector kernels and the scalar ones. Returns their name."""
+
+def probe(data: bytes, /) -> tuple[int, int] | None: ...
+def render(*arguments: Any) -> None: ...

@@ -1,11 +1,11 @@
-/* Random geometries through the vector and the scalar kernels, without Python, so that it can run
- * under qemu. Buffers have their exact size, for the sanitizers. The digest at the end must be the
- * same on every processor. */
+/* Random chains of steps through the vector and the scalar kernels, without Python, so that it can
+ * run under qemu. Buffers have their exact size, for the sanitizers. The digest at the end must be
+ * the same on every processor. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "render.h"
+#include "convert.h"
 
 static uint32_t below(uint32_t bound) {
     static uint64_t state = 1;
@@ -13,10 +13,22 @@ static uint32_t below(uint32_t bound) {
     return (uint32_t)(state >> 33) % bound;
 }
 
-static Axis random_axis(void) {
-    Axis axis = {0};
-    axis.length = 1 + below(below(2) ? 12 : 160);
-    axis.resized = below(5) ? 1 + (int)below(below(2) ? 12 : 160) : axis.length;
+static int random_side(void) {
+    return 1 + below(below(3) ? 160 : 12);
+}
+
+static double between(double low, double high) {
+    return low + (high - low) * below(1000) / 1000;
+}
+
+static void randomize(uint8_t *bytes, size_t count) {
+    while (count--)
+        *bytes++ = below(2) ? below(256) : 255 * below(2);
+}
+
+static Axis random_axis(int length) {
+    Axis axis = {.length = length};
+    axis.resized = below(5) ? random_side() : length;
     axis.shift = below(4) ? 0 : below(8) / 8.0;
     axis.scale = (axis.length - axis.shift) / axis.resized;
     axis.start = below(2) ? 0 : below(axis.resized);
@@ -41,50 +53,117 @@ static void random_values(float formula[8], uint8_t *table, int item_size) {
     }
 }
 
-static bool check_one(const Kernels *kernels, uint32_t *digest) {
-    Geometry geometry;
-    geometry.rows = random_axis();
-    geometry.columns = random_axis();
-    geometry.filter = below(2);
-    geometry.like_torch = below(2);
-    geometry.vertical_first = below(2);
+/* One statement for each draw, since C leaves the order of a call's arguments open. */
+static Step *random_step(const Canvas *canvas, Arguments *to) {
+    Step *blends[] = {step_brightness, step_contrast, step_saturation, step_sharpness};
+    Step *plain[] = {step_grey, step_rgb, step_autocontrast, step_equalize};
+    int height = random_side(), width = random_side();
+    switch (below(12)) {
+    case 0:
+    case 1:
+        to->resize.rows = random_axis(canvas->image.height);
+        to->resize.columns = random_axis(canvas->image.width);
+        to->resize.bicubic = below(2);
+        to->resize.like_torch = below(2);
+        to->resize.vertical_first = below(2);
+        return step_resize;
+    case 2:
+        to->window.area = (Rectangle){height % 9 - 4, width % 9 - 4, height, width};
+        to->window.padding.mode = below(PAD_MODES);
+        randomize(to->window.padding.fill, 3);
+        return step_window;
+    case 3:
+        to->affine.height = height, to->affine.width = width;
+        for (int index = 0; index < 6; index++)
+            to->affine.matrix[index] =
+                below(3) ? between(-1, 1.5) * (index % 3 == 2 ? 40 : 1) : index % 4 == 0;
+        to->affine.resample = below(3) ? RESAMPLE_BILINEAR + below(2) : RESAMPLE_NEAREST;
+        randomize(to->affine.fill, 3);
+        return step_affine;
+    case 4:
+        to->horizontal = below(2);
+        return step_flip;
+    case 5:
+        to->factor = between(-0.5, 2.5);
+        return blends[below(4)];
+    case 6:
+        to->shift = below(256);
+        return step_hue;
+    case 7:
+        to->table.channels = canvas->channels;
+        randomize((uint8_t *)to->table.entries, sizeof to->table.entries);
+        return step_table;
+    case 8:
+        to->radius[0] = between(0, 3);
+        to->radius[1] = between(0, height % 8 ? 3 : 80);
+        return step_blur;
+    case 9:
+        to->gaussian.size[0] = 1 + 2 * (width % 12 % canvas->image.width);
+        to->gaussian.size[1] = 1 + 2 * (height % 12 % canvas->image.height);
+        to->gaussian.sigma[0] = to->gaussian.sigma[1] = between(0.1, 3);
+        return step_gaussian;
+    case 10:
+        to->nearest.height = height, to->nearest.width = width;
+        return step_nearest;
+    default:
+        return plain[below(4)];
+    }
+}
 
-    int height = geometry.rows.length, width = geometry.columns.length;
-    uint8_t *bytes = malloc(3 * height * width);
-    for (int index = 0; index < 3 * height * width; index++)
-        bytes[index] = below(2) ? below(256) : 255 * below(2);
-    Pixels source = {bytes, height, width, 3 * width, 3, 1};
-
+/* Runs both canvases through the same steps and into the same format. */
+static Fault compare(Canvas canvases[2], uint32_t *digest) {
+    for (int steps = below(4); steps > 0; steps--) {
+        Arguments arguments;
+        Step *step = random_step(&canvases[0], &arguments);
+        TRY(step(&canvases[0], &arguments));
+        TRY(step(&canvases[1], &arguments));
+    }
     float formula[8];
     uint8_t table[3 * 256 * 4];
-    Target target = {.item_size = 1 << below(3)};
-    target.planar = below(2);
-    if (target.item_size > 1) {
-        random_values(formula, table, target.item_size);
-        target.table = table;
-        target.formula = formula;
+    Format format = {.layout = below(LAYOUTS)};
+    format.item_size = format.layout == LAYOUT_RGBX ? 1 : 1 << below(3);
+    if (format.item_size > 1) {
+        random_values(formula, table, format.item_size);
+        format.table = table;
+        format_set_formula(&format, formula);
     }
-    size_t size = 3 * geometry.rows.count * geometry.columns.count * target.item_size;
+    int channels = canvases->channels + (canvases->channels == 3 && format.layout == LAYOUT_RGBX);
+    size_t size =
+        (size_t)channels * canvases->image.height * canvases->image.width * format.item_size;
     uint8_t *expected = malloc(size), *actual = malloc(size);
-    target.data = expected;
-    bool same = render(&scalar_kernels, &source, &geometry, &target) == RENDER_DONE;
-    target.data = actual;
-    same = same && render(kernels, &source, &geometry, &target) == RENDER_DONE &&
-           memcmp(expected, actual, size) == 0;
+    bool same = !write_image(&canvases[0], &format, expected, size) &&
+                !write_image(&canvases[1], &format, actual, size) &&
+                memcmp(expected, actual, size) == 0;
     for (size_t index = 0; same && index < size; index++)
         *digest = *digest * 31 + actual[index];
-    free(bytes);
     free(expected);
     free(actual);
-    return same;
+    return same ? NULL : "the vector kernels differ from the scalar ones";
+}
+
+static Fault check_one(const Kernels *kernels, uint32_t *digest) {
+    int height = random_side(), width = random_side(), channels = below(4) ? 3 : 1;
+    int stride = channels + below(2), size = (height * width - 1) * stride + channels;
+    uint8_t *bytes = malloc(size);
+    randomize(bytes, size);
+    Pixels source = {bytes, height, width, channels, stride * width, stride, 1};
+    Canvas canvases[2] = {{.kernels = &scalar_kernels}, {.kernels = kernels}};
+    canvas_begin(&canvases[0], &source);
+    canvas_begin(&canvases[1], &source);
+    Fault fault = compare(canvases, digest);
+    canvas_free(&canvases[0]);
+    canvas_free(&canvases[1]);
+    free(bytes);
+    return fault;
 }
 
 int main(void) {
     const Kernels *kernels = best_kernels();
     uint32_t digest = 0;
-    for (int round = 0; round < 5000; round++) {
-        if (!check_one(kernels, &digest)) {
-            fprintf(stderr, "%s differs from scalar in round %d\n", kernels->name, round);
+    for (int round = 0; round < 10000; round++) {
+        Fault fault = check_one(kernels, &digest);
+        if (fault) {
+            fprintf(stderr, "%s, round %d: %s\n", kernels->name, round, fault);
             return 1;
         }
     }
