@@ -1,4 +1,4 @@
-"""The time-series figures: `python -m bench.timeseries [gluonts] [windows] [scale]`.
+"""The time-series figures: `python -m bench.timeseries [gluonts] [windows] [forecasting] [scale]`.
 
 Rates and ratios are medians of interleaved rounds, with a consumer that does nothing.
 """
@@ -6,27 +6,34 @@ Rates and ratios are medians of interleaved rounds, with a consumer that does no
 from __future__ import annotations
 
 import argparse
+import itertools
 import multiprocessing
 import statistics
 import tempfile
 import time
+import timeit
 import tracemalloc
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
+from torch.utils.data import ConcatDataset, Subset
 
 import shmloader
 from shmloader.timeseries import Windows
 
 CONTEXT, HORIZON, CHANNELS, BATCH = 336, 96, 8, 256
-ROUNDS, ROUND_SECONDS = 15, 0.6
+STEPS, CALENDAR = 200_000, ["hour", "weekday"]
+ROUNDS, ROUND_SECONDS = 15, 0.4
 # Taken before the clock starts, so that batches prefetched during other rounds do not count.
 DRAINED = 16
+TWO_PROCESSES, BARE_COPY = "the limit: two processes, no transport", "the limit: a bare copy"
 
 
 def epochs(loader: Iterable[Any]) -> Iterator[Any]:
@@ -73,14 +80,19 @@ def race(loaders: dict[str, Iterable[Any]], doubled: str | None = None) -> dict[
         for name, stream in streams.items():
             rates[name].append(batches_a_second(stream))
         if doubled:
-            rates["two processes, no transport"].append(in_two_processes(streams[doubled]))
+            rates[TWO_PROCESSES].append(in_two_processes(streams[doubled]))
     return rates
 
 
-def report(rates: dict[str, list[float]], baseline: str) -> None:
+def report(rates: dict[str, list[float]], baseline: str, limit: str) -> None:
+    def ratio(name: str, other: str) -> float:
+        return statistics.median(a / b for a, b in zip(rates[name], rates[other], strict=True))
+
     for name, found in rates.items():
-        ratio = statistics.median(a / b for a, b in zip(found, rates[baseline], strict=True))
-        print(f"  {name:38} {statistics.median(found):9,.1f} batches/s {ratio:7.2f}x")
+        print(
+            f"  {name:48} {statistics.median(found):7,.0f} batches/s "
+            f"{ratio(name, baseline):6.2f}x {ratio(name, limit):5.0%} of the limit"
+        )
 
 
 def gluonts() -> None:
@@ -103,7 +115,7 @@ def gluonts() -> None:
         loader = parallelize(stock, workers).create_training_data_loader(series, module)
         loaders[f"parallelize, num_workers={workers}"] = loader
     baseline = "GluonTS, cache_data=True"
-    report(race(loaders, doubled=baseline), baseline)
+    report(race(loaders, doubled=baseline), baseline, TWO_PROCESSES)
 
 
 class Slices(torch.utils.data.Dataset[Any]):
@@ -120,52 +132,115 @@ class Slices(torch.utils.data.Dataset[Any]):
         return self.series[index:origin], self.series[origin : origin + HORIZON]
 
 
-def windows(steps: int = 200_000) -> None:
-    print(f"Windows: {steps:,} steps of {CHANNELS} channels, {CONTEXT} + {HORIZON}, shuffled")
-    series = np.random.default_rng(0).random((steps, CHANNELS), np.float32)
-    loaders = {}
-    for name, kind, dataset in [
-        ("torch, array slices", torch.utils.data.DataLoader, Slices(series)),
-        ("torch, tensor slices", torch.utils.data.DataLoader, Slices(torch.from_numpy(series))),
-        ("shmloader, Windows", shmloader.DataLoader, Windows(series, CONTEXT, HORIZON)),
-    ]:
-        for workers in 0, 1, 2:
-            loaders[f"{name}, num_workers={workers}"] = kind(
-                dataset, BATCH, shuffle=True, num_workers=workers, persistent_workers=workers > 0
-            )
-    rates = race(loaders)
-    stock = [name for name in rates if name.startswith("torch")]
-    report(rates, max(stock, key=lambda name: statistics.median(rates[name])))
+class ForecastSlices(Slices):
+    """The same with a target and a calendar, from a series that was scaled beforehand."""
+
+    def __init__(self, series: Any, calendar: Any) -> None:
+        self.series, self.calendar = series, calendar
+
+    def __getitem__(self, index: int) -> Any:
+        origin = index + CONTEXT
+        past, future = slice(index, origin), slice(origin, origin + HORIZON)
+        extras = {"past_calendar": self.calendar[past], "future_calendar": self.calendar[future]}
+        return self.series[past], self.series[future, -1], extras
+
+
+def bare_copies(series: Any, sample: Any) -> Iterator[None]:
+    """One memcpy of a batch's bytes, from a changing place in the series to one warm buffer."""
+    size = BATCH * sum(array.nbytes for array in [*sample[:2], *dict(*sample[2:]).values()])
+    source, batch = series.reshape(-1).view(np.uint8), np.empty(size, np.uint8)
+    starts = np.random.default_rng(0).integers(0, (len(source) - size) // 64, 1000) * 64
+    for start in itertools.cycle(starts.tolist()):
+        np.copyto(batch, source[start : start + size])
+        yield
+
+
+def shuffled(kind: Any, name: str, dataset: Any, *workers: int, **options: Any) -> dict[str, Any]:
+    return {
+        f"{name}, num_workers={count}": kind(
+            dataset, BATCH, shuffle=True, num_workers=count, persistent_workers=count > 0, **options
+        )
+        for count in workers
+    }
+
+
+def against_torch(loaders: dict[str, Any], sliced: type[Slices], *arrays: Any) -> None:
+    """Race the loaders against torch's over arrays and over tensors, and against a bare copy."""
+    stock = {}
+    for name, parts in ("array", arrays), ("tensor", map(torch.from_numpy, arrays)):
+        dataset = sliced(*parts)
+        stock |= shuffled(torch.utils.data.DataLoader, f"torch, {name} slices", dataset, 0, 1, 2)
+    rates = race({**stock, **loaders, BARE_COPY: bare_copies(arrays[0], sliced(*arrays)[0])})
+    report(rates, max(stock, key=lambda name: statistics.median(rates[name])), BARE_COPY)
+
+
+def windows() -> None:
+    print(f"Windows: {STEPS:,} steps of {CHANNELS} channels, {CONTEXT} + {HORIZON}, shuffled")
+    series = np.random.default_rng(0).random((STEPS, CHANNELS), np.float32)
+    dataset = Windows(series, CONTEXT, HORIZON)
+    against_torch(shuffled(shmloader.DataLoader, "shmloader", dataset, 0, 1, 2), Slices, series)
+
+
+def forecasting() -> None:
+    print(f"The same windows with one channel as the target, standard scaling and {CALENDAR}")
+    hours = pd.date_range("2000", periods=STEPS, freq="h")
+    frame = pd.DataFrame(np.random.default_rng(0).random((STEPS, CHANNELS)), hours)
+
+    def windows_of(rows: Any) -> Windows:
+        return Windows(rows, CONTEXT, HORIZON, target=CHANNELS - 1, calendar=CALENDAR)
+
+    whole = windows_of(frame).scaled("standard")
+    halves = [windows_of(rows).scaled() for rows in (frame[: STEPS // 2], frame[STEPS // 2 :])]
+    ours = partial(shuffled, shmloader.DataLoader)
+    loaders = {
+        **ours("shmloader", whole, 0, 1, 2),
+        **ours("shmloader, Subset", Subset(whole, list(range(0, len(whole), 2))), 0),
+        **ours("shmloader, ConcatDataset", ConcatDataset(halves), 0),
+        **ours("shmloader, a collate_fn", whole, 0, collate_fn=collate),
+        **ours('shmloader, fit="window"', whole.scaled("standard", fit="window"), 0, 2),
+    }
+    series = np.ascontiguousarray((frame - frame.mean()) / frame.std(ddof=0), np.float32)
+    calendar = np.stack([getattr(hours, name) for name in CALENDAR], axis=1, dtype=np.float32)
+    against_torch(loaders, ForecastSlices, series, calendar)
+
+
+def collate(samples: list[Any]) -> Any:
+    """Stands for a user's own function, which the loader must hand a list of samples."""
+    return torch.utils.data.default_collate(samples)
 
 
 def scale() -> None:
-    print("Windows over 100 series in a sparse float32 file: construction and the first batch")
+    print("Windows with a target, over 100 series in a sparse float32 file")
+
+    def cost(make: Callable[[], Any], rounds: int) -> str:
+        seconds = timeit.repeat(make, number=1, repeat=rounds)
+        tracemalloc.start()
+        make()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return f"{statistics.median(seconds) * 1e3:7.1f} ms, {peak / 1024:4.0f} KiB"
+
+    def make(series: list[Any]) -> Windows:
+        return Windows(series, CONTEXT, HORIZON, target=0).scaled(fit="window")
+
     with tempfile.TemporaryDirectory() as folder:
         for count in 10**5, 10**7, 10**9:
             shape = (100, count // 100 + CONTEXT + HORIZON - 1)
             series = list(np.memmap(Path(folder, str(count)), np.float32, "w+", shape=shape))
-            seconds = []
-            for _ in range(ROUNDS):
-                started = time.perf_counter()
-                dataset = Windows(series, CONTEXT, HORIZON)
-                seconds.append(time.perf_counter() - started)
-            tracemalloc.start()
-            Windows(series, CONTEXT, HORIZON)
-            peak = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
+            making, dataset = cost(partial(make, series), ROUNDS), make(series)
             started = time.perf_counter()
             sampler = shmloader.ShardedSampler(len(dataset))
             with shmloader.DataLoader(dataset, BATCH, sampler=sampler, num_workers=2) as loader:
                 next(iter(loader))
                 first = time.perf_counter() - started
             print(
-                f"  {len(dataset):13,} windows: {statistics.median(seconds) * 1e3:5.1f} ms, "
-                f"{peak / 1024:4.0f} KiB at most; first shuffled batch after {first:.2f} s"
+                f"  {len(dataset):13,} windows: {making}; first shuffled batch after {first:.2f} s;"
+                f" statistics of whole series: {cost(dataset.scaled, 3)}"
             )
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (gluonts, windows, scale)}
+    parts = {part.__name__: part for part in (gluonts, windows, forecasting, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="|".join(parts))
     chosen = parser.parse_args().parts or parts

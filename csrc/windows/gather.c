@@ -1,12 +1,10 @@
 /* Turns window numbers into rows of series, and copies those rows into one batch. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "functions.h"
 
-#include <stdint.h>
-#include <string.h>
+#include <math.h>
 
 #include "../streaming.h"
-#include "steps.h"
+#include "scale.h"
 
 /* An unbroken stretch of one series. One more piece follows the last, holding the window count. */
 typedef struct {
@@ -17,18 +15,17 @@ typedef struct {
 } Piece;
 
 typedef struct {
-    PyObject *blocks;
+    Source source;
     const Piece *pieces;
     Py_ssize_t num_pieces, stride, shift;
-    double limit;
-    int complete; /* no value is missing, so rows of the output's type can be copied unread */
+    int complete; /* no value is missing, so none needs to be tested */
     int cold; /* the batch's memory is not in the cache, and is best written without reading it */
     Py_buffer out;
-    Type out_type;
-    int64_t open_block; /* -1, or the block that the three fields below describe */
-    Py_buffer source;
-    Convert convert;
-    bool verbatim;
+    Py_buffer rows;   /* the place of each window in `out`; no `buf` if they fill it in order */
+    Py_buffer scales; /* (2, channels) for each piece or each window; no `buf` without scaling */
+    int by_window;
+    Pattern pattern;
+    Py_ssize_t in_pattern; /* the row of `scales` that `pattern` holds, or -1 */
 } Gather;
 
 static const Piece *piece_of(const Gather *job, int64_t window) {
@@ -38,90 +35,90 @@ static const Piece *piece_of(const Gather *job, int64_t window) {
     return piece;
 }
 
-static void close_block(Gather *job) {
-    if (job->open_block >= 0)
-        PyBuffer_Release(&job->source);
-    job->open_block = -1;
+static Py_ssize_t row_bytes(const Gather *job) {
+    return job->out.shape[2] * job->out.itemsize;
 }
 
-static int open_block(Gather *job, int64_t block) {
-    if (block >= 0 && block == job->open_block)
-        return 0;
-    close_block(job);
-    PyObject *array = PyTuple_GetItem(job->blocks, block);
-    if (!array || PyObject_GetBuffer(array, &job->source, PyBUF_RECORDS_RO) < 0)
-        return -1;
-    job->open_block = block;
-    Type type = type_of(job->source.format, job->source.itemsize);
-    job->convert = converter(type, job->out_type);
-    job->verbatim = job->complete && type == job->out_type;
-    if (!job->convert || job->source.ndim != 2 || job->source.shape[1] != job->out.shape[2]) {
-        PyErr_SetString(PyExc_ValueError, "the series and the batch differ in type or channels");
-        return -1;
-    }
-    return 0;
-}
-
-/* Returns whether a value was missing. */
+/* This and the next return whether a value was missing. */
 static bool copy_rows(const Gather *job, char *out, int64_t first, int64_t rows) {
-    const Py_ssize_t *strides = job->source.strides;
-    const Py_ssize_t channels = job->out.shape[2], row_bytes = channels * job->out.itemsize;
-    const char *in = (const char *)job->source.buf + first * strides[0];
-    const Py_ssize_t step = strides[channels == 1 ? 0 : 1];
+    const char *in = job->complete ? rows_in_place(&job->source, first) : NULL;
+    if (!in)
+        return read_rows(&job->source, out, first, rows, 0);
+    if (job->cold)
+        stream_bytes(out, in, rows * row_bytes(job));
+    else
+        memcpy(out, in, rows * row_bytes(job));
+    return false;
+}
 
-    if (strides[0] == channels * step) {
-        if (!job->verbatim || step != job->source.itemsize)
-            return job->convert(out, in, rows * channels, step, job->limit);
-        if (job->cold)
-            stream_bytes(out, in, rows * row_bytes);
-        else
-            memcpy(out, in, rows * row_bytes);
-        return false;
-    }
-    bool missing = false;
-    for (int64_t row = 0; row < rows; row++, in += strides[0], out += row_bytes)
-        missing |= job->convert(out, in, channels, step, job->limit);
-    return missing;
+static bool scale_rows(Gather *job, char *out, int64_t first, int64_t rows, Py_ssize_t scale) {
+    if (scale != job->in_pattern)
+        set_pattern(&job->pattern, (const char *)job->scales.buf + scale * 2 * row_bytes(job));
+    job->in_pattern = scale;
+    const char *in = rows_in_place(&job->source, first);
+    const bool complete = in ? job->complete : !read_rows(&job->source, out, first, rows, NAN);
+    return scale_values(&job->pattern, out, in ? in : out, rows * job->out.shape[2], complete,
+                        job->cold);
 }
 
 /* Returns 1 if a value was missing, 0 if none was, and -1 on error. */
-static int copy_window(Gather *job, char *out, int64_t index) {
-    const int64_t total = job->pieces[job->num_pieces].first_window;
-    if (index < -total || index >= total) {
-        PyErr_Format(PyExc_IndexError, "window %lld is out of range for %lld windows",
-                     (long long)index, (long long)total);
+static int copy_window(Gather *job, Py_ssize_t position, int64_t window) {
+    if (window < 0 || window >= job->pieces[job->num_pieces].first_window) {
+        PyErr_Format(PyExc_IndexError, "there is no window %lld", (long long)window);
         return -1;
     }
-    const int64_t window = index < 0 ? index + total : index;
     const Piece *piece = piece_of(job, window);
-    if (open_block(job, piece->block) < 0)
-        return -1;
-
-    int64_t first = piece->first_origin + (window - piece->first_window) * job->stride + job->shift;
-    const int64_t end = first + job->out.shape[1];
-    if (piece->first_row < 0 || end < piece->first_row || end > job->source.shape[0]) {
-        PyErr_SetString(PyExc_ValueError, "a window lies outside its series");
+    const int64_t place = job->rows.buf ? ((const int64_t *)job->rows.buf)[position] : position;
+    if (place < 0 || place >= job->out.shape[0]) {
+        PyErr_SetString(PyExc_ValueError, "a window's place lies outside the batch");
         return -1;
     }
-    if (first < piece->first_row) {
-        size_t padding = (piece->first_row - first) * job->out.shape[2] * job->out.itemsize;
-        memset(out, 0, padding);
-        out += padding;
-        first = piece->first_row;
+    char *out = (char *)job->out.buf + place * job->out.shape[1] * row_bytes(job);
+    const int64_t start =
+        piece->first_origin + (window - piece->first_window) * job->stride + job->shift;
+    const int64_t first = start < piece->first_row ? piece->first_row : start;
+    const int64_t stop = start + job->out.shape[1];
+    if (open_rows(&job->source, piece->block, first, stop) < 0)
+        return -1;
+    if (first > start) {
+        memset(out, 0, (first - start) * row_bytes(job));
+        out += (first - start) * row_bytes(job);
     }
-    return copy_rows(job, out, first, end - first);
+    if (!job->scales.buf)
+        return copy_rows(job, out, first, stop - first);
+    return scale_rows(job, out, first, stop - first,
+                      job->by_window ? position : piece - job->pieces);
 }
 
-static PyObject *copy_windows(Gather *job, const Py_buffer *indices) {
-    const Py_ssize_t count = indices->len / (Py_ssize_t)sizeof(int64_t);
-    if (job->num_pieces < 1 || job->out.ndim != 3 || job->out.shape[0] != count) {
-        PyErr_SetString(PyExc_ValueError, "the batch must be (windows, steps, channels)");
+static bool shapes_agree(const Gather *job, Py_ssize_t count, const Py_buffer *picked) {
+    if (job->num_pieces < 1 || job->out.ndim != 3 || !row_bytes(job))
+        return false;
+    if (count != (job->rows.buf ? job->rows.len / (Py_ssize_t)sizeof(int64_t) : job->out.shape[0]))
+        return false;
+    if (picked->buf && picked->len != job->out.shape[2] * (Py_ssize_t)sizeof(int64_t))
+        return false;
+    const Py_ssize_t scales = job->by_window ? count : job->num_pieces;
+    return !job->scales.buf ||
+           (job->source.out_type != BOOL && job->scales.len == scales * 2 * row_bytes(job));
+}
+
+static PyObject *copy_windows(Gather *job, const Py_buffer *windows, const Py_buffer *picked) {
+    const Py_ssize_t count = windows->len / (Py_ssize_t)sizeof(int64_t);
+    job->source.out_type = type_of(job->out.format, job->out.itemsize);
+    if (!shapes_agree(job, count, picked)) {
+        PyErr_SetString(PyExc_ValueError, "the batch, its channels and its scales do not agree");
         return NULL;
     }
+    job->source.out_itemsize = job->pattern.itemsize = job->out.itemsize;
+    job->source.out_channels = job->pattern.channels = job->out.shape[2];
+    job->source.picked = picked->buf;
+    job->pattern.numbers = PyMem_Malloc(pattern_bytes(job->out.shape[2], job->out.itemsize));
+    if (!job->pattern.numbers)
+        return PyErr_NoMemory();
+
     Py_ssize_t first_missing = -1;
     for (Py_ssize_t position = 0; position < count; position++) {
-        char *out = (char *)job->out.buf + position * (job->out.len / count);
-        int missing = copy_window(job, out, ((const int64_t *)indices->buf)[position]);
+        int missing = copy_window(job, position, ((const int64_t *)windows->buf)[position]);
         if (missing < 0)
             return NULL;
         if (missing && first_missing < 0)
@@ -130,35 +127,28 @@ static PyObject *copy_windows(Gather *job, const Py_buffer *indices) {
     return PyLong_FromSsize_t(first_missing);
 }
 
-static PyObject *gather(PyObject *Py_UNUSED(module), PyObject *args) {
-    Gather job = {.open_block = -1};
+PyObject *gather(PyObject *Py_UNUSED(module), PyObject *args) {
+    Gather job = {.source.open_block = -1, .in_pattern = -1};
     PyObject *out, *result = NULL;
-    Py_buffer pieces, indices;
-    if (!PyArg_ParseTuple(args, "OO!y*y*nndpp", &out, &PyTuple_Type, &job.blocks, &pieces, &indices,
-                          &job.stride, &job.shift, &job.limit, &job.complete, &job.cold))
+    Py_buffer pieces, windows, picked;
+    if (!PyArg_ParseTuple(args, "Oz*O!y*y*nnz*z*pdpp", &out, &job.rows, &PyTuple_Type,
+                          &job.source.blocks, &pieces, &windows, &job.stride, &job.shift, &picked,
+                          &job.scales, &job.by_window, &job.source.limit, &job.complete, &job.cold))
         return NULL;
     job.pieces = pieces.buf;
     job.num_pieces = pieces.len / (Py_ssize_t)sizeof(Piece) - 1;
-    if (PyObject_GetBuffer(out, &job.out, PyBUF_WRITABLE | PyBUF_FORMAT | PyBUF_C_CONTIGUOUS) ==
-        0) {
-        job.out_type = type_of(job.out.format, job.out.itemsize);
-        result = copy_windows(&job, &indices);
+    const int flags = PyBUF_WRITABLE | PyBUF_FORMAT | PyBUF_C_CONTIGUOUS;
+    if (PyObject_GetBuffer(out, &job.out, flags) == 0) {
+        result = copy_windows(&job, &windows, &picked);
         finish_streaming();
-        close_block(&job);
+        PyMem_Free(job.pattern.numbers);
+        close_source(&job.source);
         PyBuffer_Release(&job.out);
     }
+    PyBuffer_Release(&job.rows);
     PyBuffer_Release(&pieces);
-    PyBuffer_Release(&indices);
+    PyBuffer_Release(&windows);
+    PyBuffer_Release(&picked);
+    PyBuffer_Release(&job.scales);
     return result;
-}
-
-static PyMethodDef methods[] = {
-    {"gather", gather, METH_VARARGS, "Copy windows into a batch; see _gather.pyi."},
-    {NULL, NULL, 0, NULL},
-};
-
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_gather", .m_methods = methods};
-
-PyMODINIT_FUNC PyInit__gather(void) {
-    return PyModuleDef_Init(&definition);
 }

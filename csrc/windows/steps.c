@@ -10,26 +10,26 @@
 #define WITHIN_LIMIT(value) (fabs(value) <= limit)
 
 /* Loads go through memcpy because a file's header can leave its numbers unaligned. */
-#define LOOP(In, Out, is_present, result, step)                                                    \
+#define LOOP(In, Out, is_present, result, in_step, out_step)                                       \
     for (ptrdiff_t i = 0; i < count; i++) {                                                        \
         In value;                                                                                  \
-        memcpy(&value, in + i * (step), sizeof value);                                             \
+        memcpy(&value, in + i * (in_step), sizeof value);                                          \
         int present = is_present(value);                                                           \
         missing |= !present;                                                                       \
-        value = present ? value : 0;                                                               \
-        ((Out *)out)[i] = (Out)(result);                                                           \
+        value = present ? value : (In)filler;                                                      \
+        ((Out *)out)[i * (out_step)] = (Out)(result);                                              \
     }
 
 /* The loop stands twice so that the compiler vectorises the contiguous case. */
 #define KERNEL(name, In, Out, is_present, result)                                                  \
-    static bool name(void *restrict out, const char *restrict in, ptrdiff_t count,                 \
-                     ptrdiff_t stride, double limit) {                                             \
+    static bool name(void *restrict out, ptrdiff_t spacing, const char *restrict in,               \
+                     ptrdiff_t stride, ptrdiff_t count, double limit, float filler) {              \
         int missing = 0;                                                                           \
         (void)limit;                                                                               \
-        if (stride == (ptrdiff_t)sizeof(In)) {                                                     \
-            LOOP(In, Out, is_present, result, (ptrdiff_t)sizeof(In))                               \
+        if (stride == (ptrdiff_t)sizeof(In) && spacing == 1) {                                     \
+            LOOP(In, Out, is_present, result, (ptrdiff_t)sizeof(In), 1)                            \
         } else {                                                                                   \
-            LOOP(In, Out, is_present, result, stride)                                              \
+            LOOP(In, Out, is_present, result, stride, spacing)                                     \
         }                                                                                          \
         return missing;                                                                            \
     }

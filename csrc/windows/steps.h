@@ -7,10 +7,11 @@
 
 typedef enum { I8, I16, I32, I64, U8, U16, U32, U64, F32, F64, BOOL, UNSUPPORTED } Type;
 
-/* Reads `count` numbers `stride` bytes apart and writes them side by side. A number that is NaN or
- * beyond +-`limit` is missing: it is written as 0, or as false where the output is a mask.
- * Returns whether any was missing. */
-typedef bool (*Convert)(void *out, const char *in, ptrdiff_t count, ptrdiff_t stride, double limit);
+/* Reads `count` numbers `stride` bytes apart and writes them `spacing` elements apart. A number
+ * that is NaN or beyond +-`limit` is missing: it is written as `filler`, or as false where the
+ * output is a mask. Returns whether any was missing. */
+typedef bool (*Convert)(void *out, ptrdiff_t spacing, const char *in, ptrdiff_t stride,
+                        ptrdiff_t count, double limit, float filler);
 
 /* The type of a buffer's elements, from its struct format and item size. */
 Type type_of(const char *format, ptrdiff_t itemsize);

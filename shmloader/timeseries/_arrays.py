@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -14,19 +15,31 @@ from shmloader.timeseries._blocks import Blocks, is_mapped
 from shmloader.timeseries._series import Ints, Series, Table, is_missing
 
 
+def is_pandas(given: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(given, pandas.DataFrame | pandas.Series)
+
+
+def is_table(given: Any) -> bool:
+    """Whether it is a pandas object, or a table of another library such as polars or Arrow."""
+    return is_pandas(given) or hasattr(type(given), "columns")
+
+
 def named(series: Any) -> tuple[Sequence[Any], Sequence[Any]]:
     """The names and the members of a collection of series. A lone series is number 0."""
     if isinstance(series, Mapping):
         return list(series), list(series.values())
+    if is_table(series):
+        return range(1), [series]
     if isinstance(series, str | bytes) or not hasattr(series, "__iter__"):
-        raise TypeError(f"expected arrays or a pandas frame, not {series!r:.80}")
-    if hasattr(series, "columns") and not hasattr(series, "iloc"):
-        raise TypeError("only pandas frames are read: convert this one with to_pandas()")
+        raise TypeError(
+            f"expected arrays or a pandas frame, polars frame or Arrow table, not {series!r:.80}"
+        )
     if hasattr(series, "ndim"):
         members = series if series.ndim == 3 else [series]
     else:
         members = list(series)
-        if members and not hasattr(members[0], "__len__"):
+        if members and not hasattr(members[0], "__len__") and not is_table(members[0]):
             members = [members]
     return range(len(members)), members
 
@@ -49,7 +62,7 @@ def read_arrays(
 
 def read_static(static: Any, names: Sequence[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """One row for each series. Whole numbers stay whole, so that they can index an embedding."""
-    if hasattr(static, "iloc"):
+    if is_pandas(static):
         if not static.index.is_unique:
             twice = static.index[static.index.duplicated()][0]
             raise ValueError(f"static has more than one row for series {twice!r}")

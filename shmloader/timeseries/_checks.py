@@ -1,9 +1,13 @@
-"""Checks of arguments."""
+"""Checks of arguments, and warnings about data."""
 
 from __future__ import annotations
 
+import sys
+import warnings
 from numbers import Integral
 from typing import Any
+
+from shmloader._warnings import DataWarning
 
 
 def whole_number(name: str, value: Any, *, least: int) -> int:
@@ -17,3 +21,11 @@ def whole_number(name: str, value: Any, *, least: int) -> int:
 def one_of(name: str, value: Any, *choices: str) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def warn_about_data(message: str) -> None:
+    """Warn at the user's line, however deep in this package the doubt arose."""
+    level, frame = 2, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, DataWarning, stacklevel=level)

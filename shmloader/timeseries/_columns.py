@@ -21,8 +21,10 @@ _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", 
 
 @dataclass
 class Columns:
+    """The headings of a frame, by their use."""
+
     frame: Any  # with its index turned into columns, and without blank rows
-    time: Any
+    time: list[Any]  # one heading, several that are parts of the time, or none
     ids: list[Any]
     values: list[Any]
     covariates: list[Any]
@@ -32,7 +34,7 @@ class Columns:
 def assign_columns(
     frame: Any, time: Any, ids: Any, values: Any, covariates: Any, static: Any
 ) -> Columns:
-    ids, covariates, static = _listed(ids), _listed(covariates), _listed(static)
+    time, ids, covariates, static = map(_listed, (time, ids, covariates, static))
     if isinstance(frame.columns, pd.MultiIndex):
         raise ValueError("the frame has several levels of headings: stack or flatten them")
     for heading in frame.columns[frame.columns.duplicated()][:1]:
@@ -41,18 +43,18 @@ def assign_columns(
     unnamed = [name for name in frame.columns if str(name).startswith("Unnamed: ")]
     empty = [name for name in unnamed if frame[name].isna().all()]
     frame, levels = _index_as_columns(frame.drop(columns=empty) if empty else frame)
-    for heading in [*_listed(time), *ids, *_listed(values), *covariates, *static]:
+    for heading in [*time, *ids, *_listed(values), *covariates, *static]:
         if not pd.api.types.is_hashable(heading):
             raise TypeError("with a frame, covariates and values are given by their headings")
         if heading not in frame.columns:
             raise ValueError(f"the frame has no column {heading!r}, only {list(frame.columns)}")
 
-    free = [name for name in frame.columns if name not in {time, *ids, *covariates, *static}]
-    if time is None:
+    free = [name for name in frame.columns if name not in {*time, *ids, *covariates, *static}]
+    if not time:
         unused = [name for name in free if name not in _listed(values)]
         time = _find_time(frame, unused, levels, values_given=values is not None)
     if values is None:
-        values = [name for name in free if name != time and name not in levels]
+        values = [name for name in free if name not in time and name not in levels]
         for heading in values:
             if _is_time_heading(heading) or heading == "Unnamed: 0":
                 raise ValueError(
@@ -64,8 +66,8 @@ def assign_columns(
         raise ValueError(f"none of the columns {list(frame.columns)} is left to forecast")
     for heading in set(values) & set(covariates):
         raise ValueError(f"column {heading!r} is in values, so as a covariate it leaks the future")
-    if time is not None:  # without times, a blank row is a step whose values are missing
-        blank = frame[[time, *values]].isna().all(axis=1)
+    if time:  # without times, a blank row is a step whose values are missing
+        blank = frame[[*time, *values]].isna().all(axis=1)
         frame = frame[~blank] if blank.any() else frame
     if not len(frame):
         raise ValueError("the frame has no rows")
@@ -92,7 +94,7 @@ def _index_as_columns(frame: Any) -> tuple[Any, list[Any]]:
     return frame, list(levels)
 
 
-def _find_time(frame: Any, free: list[Any], levels: list[Any], values_given: bool) -> Any:
+def _find_time(frame: Any, free: list[Any], levels: list[Any], values_given: bool) -> list[Any]:
     dated = [
         name
         for name in free
@@ -105,8 +107,11 @@ def _find_time(frame: Any, free: list[Any], levels: list[Any], values_given: boo
     if not candidates and values_given:
         candidates = [name for name in free if _is_time_heading(name)]
     if len(candidates) > 1:
-        raise ValueError(f"any of {candidates} could be the time: say which with time=")
-    return candidates[0] if candidates else None
+        raise ValueError(
+            f"any of {candidates} could be the time: say which with time=, "
+            "or pass a list if they are its parts"
+        )
+    return candidates
 
 
 def _is_time_heading(heading: Any) -> bool:
@@ -114,7 +119,7 @@ def _is_time_heading(heading: Any) -> bool:
 
 
 def _holds_date_text(column: Any) -> bool:
-    if column.dtype.kind != "O" or (row := column.first_valid_index()) is None:
+    if column.dtype.kind not in "OU" or (row := column.first_valid_index()) is None:
         return False
     first = column[row]
     if not isinstance(first, str | datetime.date):
@@ -124,6 +129,10 @@ def _holds_date_text(column: Any) -> bool:
     return _is_time_heading(column.name) or (not is_number and bool(date_formats(str(first))))
 
 
+def holds_numbers(column: Any) -> bool:
+    return column.dtype.kind in "biuf" or infer_dtype(column) in _NUMBERS
+
+
 def read_numbers(
     frame: Any, headings: list[Any], dtype: Any, series_at: Callable[[int], str]
 ) -> NDArray[Any]:
@@ -131,12 +140,12 @@ def read_numbers(
     numbers = np.empty((len(frame), len(headings)), dtype)
     for place, heading in enumerate(headings):
         column = frame[heading]
-        if column.dtype.kind not in "biuf" and infer_dtype(column) not in _NUMBERS:
+        if not holds_numbers(column):
             unreadable = pd.to_numeric(column.astype(str), errors="coerce").isna() & column.notna()
             row = int(np.argmax(unreadable if unreadable.any() else column.notna()))
             raise TypeError(
                 f"column {heading!r} is not numeric: {series_at(row)} has {column.iloc[row]!r}. "
-                "Convert it, pass it as time= or id=, or name the columns to forecast in values=."
+                "Convert it; pass it as time=, id= or static=; or leave it out of values=."
             )
         with np.errstate(over="ignore"):  # what overflows is reported as missing
             numbers[:, place] = column.to_numpy(np.float64, na_value=np.nan)

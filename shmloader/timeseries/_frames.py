@@ -1,10 +1,8 @@
-"""Reads series from pandas frames, wide or long: sorts the rows and deals with their flaws."""
+"""Reads series from tables, wide or long, and lays their rows out step by step."""
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import is_list_like
 
-from shmloader.timeseries._columns import Columns, assign_columns, read_numbers
+from shmloader.timeseries._arrays import is_pandas, is_table
+from shmloader.timeseries._columns import assign_columns, read_numbers
+from shmloader.timeseries._doubts import warn_of_unused_times
+from shmloader.timeseries._grid import Grid
+from shmloader.timeseries._rows import Rows, check_steps, identify, put_in_order
 from shmloader.timeseries._series import (
     COVARIATE_ADVICE,
     MISSING_ADVICE,
@@ -24,37 +26,9 @@ from shmloader.timeseries._series import (
     Table,
     is_missing,
 )
-from shmloader.timeseries._times import kind_of, parse_times, steps_between, ticks_of
+from shmloader.timeseries._static import encode
 
-# Times that are fractions, such as 0.1 s, are on the grid only to within their rounding.
-_FLOAT_TOLERANCE = 1e-3
-# Masked gaps take memory. Beyond both bounds, a wrong date is likelier than a sparse series.
-_MAX_FILL_FACTOR, _MAX_FILL_STEPS = 100, 10**6
 _MEMBER = "series number"
-
-
-@dataclass
-class _Rows:
-    """The rows of a frame in the order of series and time."""
-
-    names: Sequence[Any]
-    source: Ints  # the row of the frame
-    series: Ints
-    times: Any
-
-    def take(self, keep: NDArray[Any]) -> _Rows:
-        times = None if self.times is None else self.times[keep]
-        return _Rows(self.names, self.source[keep], self.series[keep], times)
-
-    def follows(self) -> NDArray[np.bool_]:
-        """Whether each row is of the same series as the row before."""
-        return np.asarray(np.diff(self.series, prepend=-1) == 0)
-
-    def label(self, row: int) -> str:
-        return f"series {self.names[self.series[row]]!r}"
-
-    def when(self, row: int) -> str:
-        return f"row {self.source[row]}" if self.times is None else str(self.times[row])
 
 
 def read_frames(
@@ -81,16 +55,18 @@ def read_frames(
     columns = assign_columns(
         frame, options.time, ids, options.values, covariates, static if in_frame else None
     )
-    unsorted = _identify(columns, names, numbered=several)
-    rows = _resolve_duplicates(_sort(unsorted), options.duplicates)
+    unsorted = identify(columns, names, numbered=several)
+    rows = put_in_order(unsorted, columns, options.duplicates)
 
-    def read(headings: list[Any], dtype: Any = dtype) -> NDArray[Any]:
+    def read(headings: list[Any]) -> NDArray[Any]:
         return read_numbers(columns.frame, headings, dtype, unsorted.label)[rows.source]
 
     values, known = read(columns.values), read(columns.covariates)
     if missing != "split":
         _require_complete(known, columns.covariates, rows, COVARIATE_ADVICE)
-    steps = _steps(rows, options)
+    layout = _Layout(rows, check_steps(rows, options), options.gaps)
+    if rows.times is None:
+        warn_of_unused_times(columns, rows, values_given=options.values is not None)
     if options.per_column:
         spans = _column_spans(values)
         if missing == "error":
@@ -98,29 +74,60 @@ def read_frames(
                 part = rows.take(np.arange(start, stop))
                 part.names = [columns.values[place]]
                 _require_complete(values[start:stop, [place]], part.names, part, MISSING_ADVICE)
-        series = _wide(values, known, spans, columns.values, _Layout(rows, steps, options.gaps))
+        series = _wide(values, known, spans, columns.values, layout)
     else:
         if missing == "error":
             _require_complete(values, columns.values, rows, MISSING_ADVICE)
         if len(columns.values) == 1 and not is_list_like(options.values):
             values = values[:, 0]
-        series = _long(values, known, rows, _Layout(rows, steps, options.gaps))
+        series = _long(values, known, rows, layout)
+        series.columns = columns.values
     if in_frame:
-        whole = all(columns.frame[name].dtype.kind in "biu" for name in columns.static)
-        static = _constants(read(columns.static, np.float64), columns.static, rows, whole)
+        coded, series.vocabulary = encode(columns.frame[list(dict.fromkeys(columns.static))])
+        whole = all(coded[name].dtype.kind in "biu" for name in columns.static)
+        numbers = read_numbers(coded, columns.static, np.float64, unsorted.label)[rows.source]
+        static = _constants(numbers, columns.static, rows, whole)
     series.static = static
     return series
 
 
+def read_static_table(table: Any, ids: Any) -> tuple[Any, dict[Any, list[Any]]]:
+    """A table with a row for each series, as numbers indexed by id; and its vocabulary."""
+    if isinstance(table, pd.Series):
+        coded, vocabulary = encode(table.to_frame())
+        return coded.iloc[:, 0], vocabulary
+    frame, ids = _as_frame(table), list(ids) if is_list_like(ids) else [ids]
+    if is_pandas(table):
+        return encode(frame)
+    # Other libraries' tables have no index. Without the ids, their rows are in the series' order.
+    if set(ids) <= set(frame.columns):
+        return encode(frame.set_index(ids))
+    coded, vocabulary = encode(frame)
+    return coded.to_numpy(), vocabulary
+
+
 def _as_frame(member: Any) -> Any:
-    return member.to_frame("value") if isinstance(member, pd.Series) else member
+    if isinstance(member, pd.Series):
+        return member.to_frame("value")
+    if is_pandas(member) or not is_table(member):
+        return member
+    try:
+        import narwhals
+    except ModuleNotFoundError as error:
+        error.add_note("Tables other than pandas' need: pip install 'shmloader[tables]'")
+        raise
+    # Categories of no declared order would be numbered as they happen to appear.
+    unordered = narwhals.selectors.categorical().cast(narwhals.String)
+    table = narwhals.from_native(member)
+    table = table.collect() if isinstance(table, narwhals.LazyFrame) else table
+    return table.with_columns(unordered).to_pandas()
 
 
 def _stack(names: Sequence[Any], members: Sequence[Any]) -> Any:
     frames = [_as_frame(member) for member in members]
     for name, frame in zip(names, frames, strict=True):
         if not isinstance(frame, pd.DataFrame):
-            raise TypeError(f"series {name!r} is not a pandas object, but others are")
+            raise TypeError(f"series {name!r} is not a table, but others are")
         if set(frame.columns) != set(frames[0].columns):
             raise ValueError(
                 f"series {name!r} has the columns {list(frame.columns)}, "
@@ -130,90 +137,7 @@ def _stack(names: Sequence[Any], members: Sequence[Any]) -> Any:
     return pd.concat(frames).assign(**{_MEMBER: numbers})
 
 
-def _identify(columns: Columns, names: Sequence[Any], numbered: bool) -> _Rows:
-    """Find each row's series and time. Series are numbered in the order of their ids."""
-    frame = columns.frame
-    series = np.zeros(len(frame), np.int64)
-    if numbered:
-        series = frame[_MEMBER].to_numpy(np.int64)
-    elif columns.ids:
-        for row in np.flatnonzero(frame[columns.ids].isna().any(axis=1))[:1]:
-            raise ValueError(f"row {frame.index[row]} has no id in {columns.ids}")
-        groups = frame.groupby(columns.ids, observed=True)
-        series, names = groups.ngroup().to_numpy(np.int64), groups.size().index.tolist()
-        _require_distinct(names)
-    rows = _Rows(names, np.arange(len(frame), dtype=np.int64), series, None)
-    if columns.time is not None:
-        rows.times = parse_times(frame[columns.time], rows.label)
-    return rows
-
-
-def _require_distinct(names: Sequence[Any]) -> None:
-    """Two spellings that look the same would cut one series in two."""
-    spelled: dict[str, str] = {}
-    for name in names:
-        if isinstance(name, str):
-            twin = spelled.setdefault(unicodedata.normalize("NFC", name.strip()), name)
-            if twin != name:
-                raise ValueError(
-                    f"the ids {twin!a} and {name!a} differ only in spaces or in how an accent "
-                    "is encoded: give them one spelling, or clearly different ones"
-                )
-
-
-def _sort(rows: _Rows) -> _Rows:
-    keys = [rows.series] if rows.times is None else [ticks_of(rows.times), rows.series]
-    return rows.take(np.lexsort(keys))
-
-
-def _resolve_duplicates(rows: _Rows, policy: str) -> _Rows:
-    if rows.times is None:
-        return rows
-    repeats = rows.follows() & (np.diff(ticks_of(rows.times), prepend=0) == 0)
-    if not repeats.any():
-        return rows
-    if policy == "error":
-        row = int(np.argmax(repeats))
-        raise ValueError(
-            f"{rows.label(row)} has more than one row at {rows.when(row)}. If the rows are of "
-            'different series, pass id=; to keep one, pass duplicates="first" or "last".'
-        )
-    return rows.take(~(repeats if policy == "first" else np.roll(repeats, -1)))
-
-
-def _steps(rows: _Rows, options: FrameOptions) -> Ints:
-    """The whole number of steps from the row before to each row."""
-    if rows.times is None and (options.freq is not None or options.gaps in ("mask", "split")):
-        raise ValueError("freq= and gaps= need the times: name their column with time=")
-    if rows.times is None or options.gaps == "ignore":
-        return np.ones(len(rows.source), np.int64)
-
-    def stretch(row: int) -> str:
-        return f"{rows.label(row)} goes from {rows.when(row - 1)} to {rows.when(row)}"
-
-    exact = steps_between(rows.times, rows.follows(), options.freq)
-    steps = np.rint(exact)
-    tolerance = _FLOAT_TOLERANCE if rows.times.dtype.kind == "f" else 0
-    for row in np.flatnonzero(~(np.abs(exact - steps) <= tolerance) | (steps < 1))[:1]:
-        raise ValueError(
-            f"{stretch(row)}, which is not a whole number of steps. Resample it, give the step "
-            'as freq=, or pass gaps="ignore" to take each row as one step.'
-        )
-    if options.gaps == "error":
-        for row in np.flatnonzero(steps > 1)[:1]:
-            raise ValueError(
-                f'{stretch(row)}, a gap of {steps[row] - 1:.0f} steps. Pass gaps="mask", '
-                '"split" or "ignore", or give the step as freq= ("B" for business days).'
-            )
-    if options.gaps == "mask" and steps.sum() > max(_MAX_FILL_STEPS, _MAX_FILL_FACTOR * len(steps)):
-        raise ValueError(
-            f"{stretch(int(np.argmax(steps)))}; masking the gaps would turn {len(steps)} rows "
-            f'into {steps.sum():.0f} steps. Check the times, or pass gaps="split".'
-        )
-    return steps.astype(np.int64)
-
-
-def _require_complete(numbers: NDArray[Any], headings: Any, rows: _Rows, advice: str) -> None:
+def _require_complete(numbers: NDArray[Any], headings: Any, rows: Rows, advice: str) -> None:
     missing = is_missing(numbers, numbers.dtype)
     if missing.any():
         row, place = np.unravel_index(np.argmax(missing), missing.shape)
@@ -223,7 +147,7 @@ def _require_complete(numbers: NDArray[Any], headings: Any, rows: _Rows, advice:
         )
 
 
-def _constants(numbers: NDArray[Any], headings: list[Any], rows: _Rows, whole: bool) -> Any:
+def _constants(numbers: NDArray[Any], headings: list[Any], rows: Rows, whole: bool) -> Any:
     _require_complete(numbers, headings, rows, "A static feature is needed on every row.")
     follows = rows.follows()
     for row, place in np.argwhere((numbers != np.roll(numbers, 1, axis=0)) & follows[:, None])[:1]:
@@ -238,8 +162,9 @@ def _constants(numbers: NDArray[Any], headings: list[Any], rows: _Rows, whole: b
 class _Layout:
     """Where the rows go once masked gaps are given room."""
 
-    def __init__(self, rows: _Rows, steps: Ints, gaps: str) -> None:
-        self.times = rows.times
+    def __init__(self, rows: Rows, grid: Grid | None, gaps: str) -> None:
+        self.rows, self.grid = rows, grid
+        steps = np.ones_like(rows.source) if grid is None else grid.steps.astype(np.int64)
         self.room = steps if gaps == "mask" else np.ones_like(steps)
         self.places = np.cumsum(self.room) - 1
         self.size = int(self.room.sum())
@@ -256,15 +181,31 @@ class _Layout:
         """Give the series, which begin at `offset`, their covariates and their times."""
         if known.shape[1]:
             series.covariates = Table.of(self.spread(known, 0), offset)
-        if self.times is not None:
-            # A masked step counts as the row before it: a split then moves no value across.
-            ticks = np.repeat(ticks_of(self.times), np.roll(self.room, -1))
-            zone = getattr(self.times, "tz", None)
-            series.clock = Clock(Table.of(ticks, offset), kind_of(self.times), zone)
+        series.clock = self._clock(offset)
         return series
 
+    def _clock(self, offset: Ints) -> Clock | None:
+        times = self.rows.times
+        if times is None:
+            return None
+        ticks = self.spread(times.ticks(), 0)
+        offsets = None if times.offsets is None else self.spread(times.offsets, 0)
+        is_row = uncertain = None
+        if self.grid is not None and self.size > len(self.places):
+            present = self.spread(np.ones(len(self.places), bool), False)
+            absent, is_row = np.flatnonzero(~present), Table.of(present, offset)
+            before = np.searchsorted(self.places, absent) - 1
+            ticks[absent], carried = self.grid.times_after(before, absent - self.places[before])
+            if offsets is not None and times.offsets is not None:
+                offsets[absent] = carried
+                for row in before[times.offsets[before + 1] != carried][:1]:
+                    uncertain = None if self.grid.local else self.rows.stretch(row + 1)
+        zone = getattr(times.index, "tz", None)
+        shifts = None if offsets is None else Table.of(offsets, offset)
+        return Clock(Table.of(ticks, offset), times.kind, zone, shifts, is_row, uncertain)
 
-def _long(values: NDArray[Any], known: NDArray[Any], rows: _Rows, layout: _Layout) -> Series:
+
+def _long(values: NDArray[Any], known: NDArray[Any], rows: Rows, layout: _Layout) -> Series:
     first_rows = np.searchsorted(rows.series, np.arange(len(rows.names) + 1))
     bounds = np.append(layout.places, layout.size)[first_rows]
     offset = bounds[:-1]

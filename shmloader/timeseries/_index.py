@@ -6,6 +6,7 @@ A window is known by its origin, the step at which its future begins.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from shmloader.timeseries._series import Ints, Runs, Table
 
 @dataclass
 class Index:
+    """Maps the number of a window to its series and its origin. It never changes."""
+
     runs: Runs
     history: int  # the steps that a window needs before its origin
     horizon: int
@@ -34,12 +37,26 @@ class Index:
     def __len__(self) -> int:
         return int(self.first_window[-1])
 
-    def locate(self, window: int) -> tuple[int, int]:
-        """The series and the origin of a window."""
-        window %= len(self)
-        piece = np.searchsorted(self.first_window, window, side="right") - 1
-        later = (window - self.first_window[piece]) * self.stride
-        return int(self.series[piece]), int(self.origin[piece] + later)
+    def pieces_of(self, windows: Ints) -> Ints:
+        """The stretch in which each window lies, as a place in `series`, `start` and `origin`."""
+        return np.searchsorted(self.first_window, windows, side="right") - 1
+
+    def origins_of(self, windows: Ints, pieces: Ints) -> Ints:
+        origins: Ints = self.origin[pieces] + (windows - self.first_window[pieces]) * self.stride
+        return origins
+
+    def checked(self, indices: Any) -> Ints:
+        """A user's indices as a flat array, with negative ones counted from the end."""
+        given = np.asarray(indices.tolist() if hasattr(indices, "tolist") else indices)
+        if given.ndim > 1 or (given.size and given.dtype.kind not in "iu"):
+            raise TypeError(f"expected whole numbers, one for each window, not {indices!r:.80}")
+        windows, total = given.astype(np.int64).reshape(-1), len(self)
+        for index in windows[(windows < -total) | (windows >= total)][:1]:
+            raise self.out_of_range(index)
+        return windows % total
+
+    def out_of_range(self, index: int) -> IndexError:
+        return IndexError(f"window {index} is out of range for {len(self)} windows")
 
     def pieces(self, table: Table) -> Ints:
         """The array of `Piece` by which gather.c finds the windows in one table."""
@@ -50,15 +67,3 @@ class Index:
         pieces[:-1, 2] = offset + self.origin
         pieces[:-1, 3] = offset + self.start
         return pieces
-
-
-def steps_before(ticks: Table, lengths: Ints, tick: float) -> Ints:
-    """How many steps of each series come before `tick`, by one bisection of all of them."""
-    times = ticks.blocks.arrays[0][:, 0]
-    low, high = np.zeros_like(lengths), lengths.copy()
-    while len(open_ := np.flatnonzero(low < high)):
-        middle = (low[open_] + high[open_]) // 2
-        before = times[ticks.offset[open_] + middle] < tick
-        low[open_[before]] = middle[before] + 1
-        high[open_[~before]] = middle[~before]
-    return low

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
+import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +18,14 @@ Ints = NDArray[np.int64]
 MISSING_ADVICE = 'Fill it in, or pass missing="mask" or missing="split".'
 COVARIATE_ADVICE = 'Fill it in, or pass missing="split".'
 
+# By item size: a value beyond this does not fit the dtype, and counts as missing.
+LARGEST = {4: float(np.finfo(np.float32).max), 8: sys.float_info.max}
 # Values tested at once in a search for missing ones, so that a huge file needs little memory.
 _SCAN_VALUES = 1 << 22
 
 
 class FrameOptions(NamedTuple):
-    """The arguments of `Windows` that only a pandas frame can use."""
+    """The arguments of `Windows` that only a table can use."""
 
     time: Any = None
     id: Any = None
@@ -62,6 +66,14 @@ class Table:
         """Hold series that lie in one array."""
         blocks = Blocks([rows.reshape(len(rows), -1)])
         return cls(blocks, np.zeros_like(offset), offset, rows.shape[1:])
+
+    @property
+    def channels(self) -> int:
+        return math.prod(self.step_shape)
+
+    def column(self) -> NDArray[Any]:
+        """All the rows of a table that has one block and one channel."""
+        return self.blocks.arrays[0][:, 0]
 
     def holes(self, lengths: Ints, dtype: np.dtype[Any], *, read_files: bool) -> Iterator[Runs]:
         """Find the steps at which any channel is missing."""
@@ -107,6 +119,9 @@ class Clock:
     ticks: Table
     kind: str  # "number", "duration", "naive" or "aware"
     zone: Any = None
+    offsets: Table | None = None  # nanoseconds ahead of UTC, where no zone tells them
+    is_row: Table | None = None  # false for the steps of a masked gap, if there are any
+    uncertain_gap: str | None = None  # names a masked gap in which `offsets` are only a guess
 
 
 @dataclass
@@ -120,6 +135,12 @@ class Series:
     static: Any = None  # a row of features for each series, as the user gave them
     clock: Clock | None = None
     breaks: Runs = NO_RUNS  # empty runs, at the gaps that no window may span
+    columns: list[Any] | None = None  # the heading of each channel, if it has one
+    vocabulary: dict[Any, list[Any]] = field(default_factory=dict)  # of coded static columns
+
+    def headings(self) -> list[Any]:
+        """A name for each channel: its column, or else its number."""
+        return list(self.columns or range(self.values.channels))
 
     def unbroken(self, holes: Sequence[Runs]) -> Runs:
         """What is left of the series between `holes` and the breaks, in order."""

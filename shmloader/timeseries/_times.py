@@ -1,11 +1,12 @@
-"""Reads a pandas column of times, and measures the distance between rows in steps."""
+"""Reads a pandas column of times, keeping both the instant and the local clock."""
 
 from __future__ import annotations
 
+import datetime
 import re
 import warnings
 from collections.abc import Callable
-from numbers import Real
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,33 +14,73 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype, is_numeric_dtype
 from pandas.tseries.api import guess_datetime_format
-from pandas.tseries.frequencies import to_offset
 
-from shmloader.timeseries._series import Clock
+from shmloader.timeseries._series import Ints
 
-_DAY = 86_400 * 10**9
-_UTC_OFFSET = r"\d:\d\d.*(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
+_UTC_OFFSET = r"\d:\d\d.*(Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 
 
-def parse_times(column: Any, series_at: Callable[[int], str]) -> Any:
-    """Return an index of datetimes, durations or numbers."""
+@dataclass
+class Times:
+    """A time for each row, none of them missing."""
+
+    index: Any  # a pandas index of datetimes, durations or numbers
+    # Nanoseconds ahead of UTC, for text with several offsets, which name no time zone.
+    # `index` is then in UTC.
+    offsets: Ints | None = None
+
+    def __getitem__(self, rows: NDArray[Any]) -> Times:
+        return Times(self.index[rows], None if self.offsets is None else self.offsets[rows])
+
+    @property
+    def kind(self) -> str:
+        if isinstance(self.index, pd.DatetimeIndex):
+            return "naive" if self.index.tz is None else "aware"
+        return "duration" if isinstance(self.index, pd.TimedeltaIndex) else "number"
+
+    @property
+    def dated(self) -> bool:
+        return isinstance(self.index, pd.DatetimeIndex)
+
+    def ticks(self) -> NDArray[Any]:
+        """Numbers that sort and subtract like the times."""
+        if self.kind == "number":
+            return np.asarray(self.index, np.float64 if self.index.dtype.kind == "f" else np.int64)
+        return np.asarray(self.index.as_unit("ns").asi8)
+
+    def local(self) -> Any:
+        """What the local clock showed, as datetimes without a zone."""
+        clock = self.index.tz_localize(None).as_unit("ns")
+        return clock if self.offsets is None else clock + self.offsets.view("m8[ns]")
+
+    def show(self, row: int) -> str:
+        time = self.index[row]
+        return str(time if self.offsets is None else time.tz_convert(_zone(self.offsets[row])))
+
+
+def parse_times(column: Any, heading: Any, series_at: Callable[[int], str]) -> Times:
+    if isinstance(getattr(column, "dtype", None), pd.ArrowDtype):
+        column = column.array.__arrow_array__().to_pandas(date_as_object=False)
     times = pd.Index(column)
     if isinstance(times, pd.CategoricalIndex):
         times = pd.Index(np.asarray(times))
     for row in np.flatnonzero(times.isna())[:1]:
-        raise ValueError(f"{series_at(row)} has a row without a time")
+        raise ValueError(f"{series_at(row)} has a row without a time in column {heading!r}")
     if isinstance(times, pd.PeriodIndex):
-        return times.to_timestamp()
+        return Times(times.to_timestamp())
     if isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex) or is_numeric_dtype(times):
-        return times
+        return Times(times)
     if infer_dtype(times) in ("integer", "floating", "mixed-integer-float"):
-        return pd.Index(pd.to_numeric(times))
+        return Times(pd.Index(pd.to_numeric(times)))
     codes, texts = pd.factorize(times)
 
-    def holder(code: int) -> str:
-        return series_at(int(np.argmax(codes == code)))
+    def refuse(code: int, flaw: str) -> ValueError:
+        return ValueError(
+            f"{series_at(int(np.argmax(codes == code)))} has the {flaw}. Correct column "
+            f"{heading!r}, or convert it with pandas.to_datetime(column, format=...)."
+        )
 
-    return _parse_text(texts.astype(str).str.strip(), holder)[codes]
+    return _parse_text(texts.astype(str).str.strip(), refuse)[codes]
 
 
 def date_formats(text: str) -> list[str]:
@@ -51,15 +92,13 @@ def date_formats(text: str) -> list[str]:
     return sorted(guess for guess in guesses if guess and not re.match("%Y.?%d", guess))
 
 
-def _parse_text(texts: Any, series_of: Callable[[int], str]) -> Any:
+def _parse_text(texts: Any, refuse: Callable[[int, str], ValueError]) -> Times:
     """Accept a format only if it fits every row, and no other format does."""
-    advice = "Convert the column with pandas.to_datetime(column, format=...)."
-    zoned = np.asarray(texts.str.contains(_UTC_OFFSET))
+    suffixes = texts.str.extract(_UTC_OFFSET, expand=False)
+    zoned = np.asarray(suffixes.notna())
     for code in np.flatnonzero(zoned != zoned[0])[:1]:
-        raise ValueError(
-            f"{series_of(code)} has the time {texts[code]!r} beside {texts[0]!r}, "
-            f"and only one of them has a time zone. {advice}"
-        )
+        pair = f"{texts[code]!r} beside {texts[0]!r}"
+        raise refuse(code, f"time {pair}, and only one of them has a time zone")
     readings = [
         pd.to_datetime(texts, format=form, errors="coerce", utc=bool(zoned[0]))
         for form in ["ISO8601", *date_formats(texts[0])]
@@ -67,83 +106,19 @@ def _parse_text(texts: Any, series_of: Callable[[int], str]) -> Any:
     whole = [reading for reading in readings if not reading.hasnans]
     if not whole:
         code = int(np.argmax(min((reading.isna() for reading in readings), key=np.sum)))
-        raise ValueError(f"{series_of(code)} has the unreadable time {texts[code]!r}. {advice}")
+        raise refuse(code, f"unreadable time {texts[code]!r}")
     for code in np.flatnonzero(whole[0] != whole[-1])[:1]:
-        raise ValueError(
-            f"{series_of(code)} has the time {texts[code]!r}, "
-            f"where either the day or the month may come first. {advice}"
+        raise refuse(
+            code, f"time {texts[code]!r}, where either the day or the month may come first"
         )
-    return whole[0]
+    if not zoned[0]:
+        return Times(whole[0])
+    codes, distinct = pd.factorize(suffixes)
+    offsets = np.array([-pd.Timestamp(f"1970-01-01 00:00 {suffix}").value for suffix in distinct])
+    if (offsets == offsets[0]).all():
+        return Times(whole[0].tz_convert(_zone(offsets[0])))
+    return Times(whole[0], offsets[codes])
 
 
-def ticks_of(times: Any) -> NDArray[Any]:
-    """Numbers that sort and subtract like the times."""
-    if is_numeric_dtype(times):
-        return np.asarray(times, np.float64 if times.dtype.kind == "f" else np.int64)
-    return np.asarray(times.as_unit("ns").asi8)
-
-
-def kind_of(times: Any) -> str:
-    if isinstance(times, pd.DatetimeIndex):
-        return "naive" if times.tz is None else "aware"
-    return "duration" if isinstance(times, pd.TimedeltaIndex) else "number"
-
-
-def tick_at(clock: Clock, time: Any) -> Any:
-    """The tick of one time. A time without a zone is taken to be in that of the series."""
-    if isinstance(time, Real) != (clock.kind == "number"):
-        wanted = "numbers" if clock.kind == "number" else "not numbers"
-        raise TypeError(f"cannot split at {time!r}: the times of these series are {wanted}")
-    if clock.kind == "number":
-        return time
-    if clock.kind == "duration":
-        return pd.Timedelta(time).value
-    stamp = parse_times([time], lambda _: "the split")[0]
-    if stamp.tz is not None and clock.kind == "naive":
-        raise TypeError(f"cannot split at {time!r}: the times of these series have no time zone")
-    return (stamp.tz_localize(clock.zone) if stamp.tz is None else stamp).value
-
-
-def steps_between(times: Any, follows: NDArray[np.bool_], freq: Any) -> NDArray[np.float64]:
-    """How many steps each sorted row lies after the one before; 1 where a series begins.
-
-    Without `freq`, a step is the median distance between rows, counted in calendar months or days
-    where the times fall on those.
-    """
-    steps = np.ones(len(times))
-    if follows.any():
-        ticks, step = (_natural_ticks(times), None) if freq is None else _grid_ticks(times, freq)
-        distances = np.diff(ticks, prepend=ticks[0])[follows]
-        steps[follows] = distances / (step or np.quantile(distances, 0.5, method="lower"))
-    return steps
-
-
-def _natural_ticks(times: Any) -> NDArray[Any]:
-    if not isinstance(times, pd.DatetimeIndex):
-        return ticks_of(times)
-    # Days differ in length where clocks change, and months always do.
-    local = times.tz_localize(None)
-    days, time_of_day = np.divmod(ticks_of(local), _DAY)
-    if (time_of_day != time_of_day[0]).any():
-        return ticks_of(times)
-    if (local.day == local.day[0]).all() or local.is_month_end.all():
-        return np.asarray(local.year * 12 + local.month, np.int64)
-    return np.asarray(days)
-
-
-def _grid_ticks(times: Any, freq: Any) -> tuple[NDArray[Any], float]:
-    if is_numeric_dtype(times):
-        if not isinstance(freq, Real) or not float(freq) > 0:
-            raise ValueError(f"the times are numbers, so freq must be one above 0, not {freq!r}")
-        return ticks_of(times), float(freq)
-    offset = to_offset(freq)
-    if offset.n <= 0:
-        raise ValueError(f"freq must be positive, not {freq!r}")
-    dated = isinstance(times, pd.DatetimeIndex)
-    local = times.tz_localize(None) if dated else times
-    if isinstance(offset, pd.offsets.Day):
-        return ticks_of(local), offset.n * _DAY
-    if isinstance(offset, pd.offsets.Tick) or not dated:
-        return ticks_of(times), offset.nanos
-    places = pd.date_range(local.min(), local.max(), freq=offset.base).get_indexer(local)
-    return np.where(places < 0, np.nan, places), offset.n
+def _zone(offset: int) -> datetime.timezone:
+    return datetime.timezone(datetime.timedelta(seconds=int(offset) // 10**9))

@@ -4,63 +4,64 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import math
-import sys
-from array import array
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from shmloader._tree import map_leaves
 from shmloader._wire.deferred import Deferred
-from shmloader._worker.readers import Declined, Indices, Rows, in_range, register
-from shmloader.timeseries._arrays import named, read_arrays, read_static
-from shmloader.timeseries._checks import one_of, whole_number
-from shmloader.timeseries._gather import gather
-from shmloader.timeseries._index import Index, steps_before
+from shmloader._worker.readers import Declined, Rows, in_range, register
+from shmloader.timeseries import _scaling
+from shmloader.timeseries._checks import one_of, warn_about_data, whole_number
+from shmloader.timeseries._fields import Field, Target
+from shmloader.timeseries._index import Index
+from shmloader.timeseries._input import read_series, require_windows
+from shmloader.timeseries._scaling import Scaling
 from shmloader.timeseries._series import (
     COVARIATE_ADVICE,
     MISSING_ADVICE,
     FrameOptions,
     Ints,
     Runs,
-    Series,
     Table,
 )
+from shmloader.timeseries._transform import sample_of, transformed
 
-# By item size: a value beyond this does not fit the dtype, and counts as missing.
-_LARGEST = {4: float(np.finfo(np.float32).max), 8: sys.float_info.max}
-# A slot with an array this large has left the cache by the time that its turn comes again.
-_COLD_BYTES = 512 << 10
+_FRACTION_ADVICE = "To cut each series by a share of its steps, pass last={:.6g}."
+_Field = Field  # the name under which pickles of version 0.1 look for it
 
 
-class _Field(NamedTuple):
-    """One array of a sample: `steps` rows of a table, from `shift` rows past the origin."""
-
-    table: Table
-    pieces: Ints
-    shift: int
-    steps: int
-    dtype: np.dtype[Any]
-    complete: bool  # known to have no missing value
-    advice: str | None  # for the error that a missing value is; None where it is masked
+class _Reason(StrEnum):
+    MISSING = "a window holds a missing value"
 
 
 class Windows:
     """`(past, future)` windows of `context` and `horizon` steps, one every `stride` steps.
 
     `series` is an array of shape (time,), (time, channels) or (series, time, channels); a list or
-    a dict of series of any lengths; or a pandas frame, wide or long. Memory maps are read in place.
+    a dict of series of any lengths; or a pandas, polars or Arrow table, wide or long. Memory maps
+    are read in place.
 
-    With `covariates`, `static`, `pad` or a mask, a sample is `(past, future, extras)`, and the dict
-    `extras` holds those of `past_observed`, `future_observed`, `past_covariates`,
-    `future_covariates` and `static` that apply.
+    With `covariates`, `static`, `calendar`, `index`, `pad` or a mask, a sample is
+    `(past, future, extras)`, and the dict `extras` holds those of `past_observed`,
+    `future_observed`, `past_covariates`, `future_covariates`, `past_calendar`, `future_calendar`,
+    `static` and `index` that apply.
+
+    Attributes:
+        columns: The heading of each channel of the past, or its number.
+        vocabulary: For each static column of text or categories, what its codes stand for.
 
     Args:
+        target: The columns or channel numbers that the future holds; by default all.
+        calendar: Parts of the local time to give for each step, such as "hour" and "weekday".
+        index: Put each window's index in the extras, for `locate` and `unscale`.
+        transform: A function from a whole batch of numpy arrays to the batch that is wanted.
         covariates: Values known in advance, shaped like `series`, or headings of a frame.
         static: One row of features for each series, or headings of a frame.
         pad: Also make the windows whose past begins before the series does.
@@ -68,11 +69,19 @@ class Windows:
         short: A series without a window is an error, or is skipped.
         dtype: float32 or float64.
         time, id, values: The columns of a frame that hold times, series names and values.
+            A list as `time` names the parts of the time.
         per_column: Each column of a wide frame is a series, and not a channel.
         freq: The length of a step; by default the median distance between rows.
         gaps: Absent rows are an error, are masked, split the series, or are ignored.
         duplicates: Rows with the same time are an error, or the first or last counts.
     """
+
+    # Defaults on the class, because pickles of version 0.1 lack these.
+    _target: Target | None = None
+    _calendar: Table | None = None
+    _scaling: Scaling | None = None
+    _batch_transform: Callable[[Any], Any] | None = None
+    _gives_index = False
 
     def __init__(
         self,
@@ -81,6 +90,10 @@ class Windows:
         horizon: int,
         stride: int = 1,
         *,
+        target: Any = None,
+        calendar: str | Sequence[str] | None = None,
+        index: bool = False,
+        transform: Callable[[Any], Any] | None = None,
         covariates: Any = None,
         static: Any = None,
         pad: bool = False,
@@ -106,25 +119,60 @@ class Windows:
         one_of("duplicates", duplicates, "error", "first", "last")
         if (missing, gaps) == ("split", "mask"):
             raise ValueError('missing="split" would split at masked gaps too: pass gaps="split"')
-        self._missing = missing
+        if per_column and target is not None:
+            raise ValueError("with per_column=True each column is a series and its own target")
+        if transform is not None and not callable(transform):
+            raise TypeError(f"transform must be a function of a batch, not {transform!r:.80}")
+        if not isinstance(index, bool):
+            raise TypeError(f"index must be True or False, not {index!r:.80}")
+        self._missing, self._gives_index, self._batch_transform = missing, index, transform
         self._masks_holes = "mask" in (missing, gaps)
         self._has_masks = pad or self._masks_holes
 
         options = FrameOptions(time, id, values, per_column, freq, gaps, duplicates)
-        self._series = found = _read(series, options, covariates, static, missing, self._dtype)
-        if found.static is not None:
-            found.static = read_static(found.static, found.names, self._dtype)
+        found = read_series(series, options, covariates, static, missing, self._dtype)
+        self._series, self.columns, self.vocabulary = found, found.headings(), found.vocabulary
+        if target is not None:
+            self._target = Target.of(target, found)
+        if names := [calendar] if isinstance(calendar, str) else list(calendar or ()):
+            if found.clock is None or found.clock.kind not in ("naive", "aware"):
+                raise ValueError(
+                    "calendar= needs a table with dates: name their column with time=, "
+                    "and convert it with pandas.to_datetime if it holds numbers"
+                )
+            from shmloader.timeseries._clock import calendar_of
+
+            self._calendar = calendar_of(found.clock, names, self._dtype)
         runs = found.unbroken(self._find_holes())
         history = 1 if pad else self._context
-        index = Index(runs, history, horizon, stride, np.zeros_like(found.lengths), found.lengths)
-        _require_windows(found, index, short)
-        self._use(index)
+        numbered = Index(
+            runs, history, horizon, stride, np.zeros_like(found.lengths), found.lengths
+        )
+        require_windows(found, numbered, short)
+        self._use(numbered)
 
     def __len__(self) -> int:
         return len(self._index)
 
-    def __getitem__(self, index: int) -> tuple[Any, ...]:
-        return self._assemble(array("q", [index]), _first_row)
+    def __getitem__(self, index: int) -> Any:
+        window, total = operator.index(index), len(self._index)
+        if not -total <= window < total:
+            raise self._index.out_of_range(window)
+        windows = np.array([window % total], np.int64)
+        if self._batch_transform is None:
+            return self._assemble(windows, lambda leaf: leaf.array()[0])
+        return sample_of(self._transformed(windows), 0)
+
+    @property
+    def __getitems__(self) -> Callable[[Sequence[int]], list[Any]]:
+        """How torch's loader hands `transform` a whole batch.
+
+        It exists only where it is needed, since torch would call it in place of the `__getitem__`
+        of a subclass, or of a wrapper that forwards attributes.
+        """
+        if self._batch_transform is None or type(self).__getitem__ is not Windows.__getitem__:
+            raise AttributeError("__getitems__")
+        return self._samples
 
     def __repr__(self) -> str:
         return (
@@ -140,29 +188,148 @@ class Windows:
         """
         index = self._index
         cut = np.clip(self._cut(at, last), index.earliest, index.latest)
+        fitted_until = None if self._scaling is None else self._scaling.fitted_until
+        if fitted_until is not None and (fitted_until > cut).any():
+            raise ValueError(
+                "these windows are scaled by values from after the cut: split them first, "
+                "then scale each part with fit=train"
+            )
         before, after = copy.copy(self), copy.copy(self)
         before._use(dataclasses.replace(index, latest=cut))
         after._use(dataclasses.replace(index, earliest=cut))
         for side, part in ("before", before), ("after", after):
             if not len(part):
                 where = f"last={last!r}" if at is None else f"{at!r}"
-                raise ValueError(f"no window fits {side} the split at {where}")
+                advice = f". {_FRACTION_ADVICE.format(1 - at)}" if _is_fraction(at) else ""
+                raise ValueError(f"no window fits {side} the split at {where}{advice}")
         return before, after
+
+    def scaled(
+        self,
+        method: Literal["standard", "minmax", "robust"] = "standard",
+        *,
+        fit: Windows | Literal["window"] | None = None,
+    ) -> Self:
+        """Return the same windows with past and future scaled, in place of any earlier scaling.
+
+        `method` centres and divides by the mean and standard deviation, the minimum and range, or
+        the median and interquartile range. They are those of each series and channel over the
+        observed steps of the part `fit`, by default this one; with `fit="window"`, over each
+        window's own past.
+        """
+        one_of("method", method, *_scaling.METHODS)
+        if fit is None and self._index.earliest.any():
+            raise TypeError(
+                "this part lies after a split: pass fit=train, or it is scaled by itself"
+            )
+        part = copy.copy(self)
+        if isinstance(fit, str) and fit == "window":
+            part._scaling = Scaling(method)
+        elif fit is None or isinstance(fit, Windows):
+            part._scaling = self._fit(method, self if fit is None else fit)
+        else:
+            raise TypeError(f'fit must be a part of the windows or "window", not {fit!r:.80}')
+        part._use(self._index)
+        return part
+
+    def unscale(self, values: Any, indices: Any) -> Any:
+        """Return an array or tensor in the original units. `values[k]` is of window `indices[k]`.
+
+        Values are taken for the target's, unless their last axis has a place for each channel of
+        the past. Axes between the first and the channels, such as steps or quantiles, are free.
+        """
+        windows, batched = self._index.checked(indices), np.ndim(indices) > 0
+        values = values if hasattr(values, "ndim") else np.asarray(values)
+        shape = tuple(values.shape)
+        if batched and shape[:1] != windows.shape:
+            raise ValueError(
+                f"values of shape {shape} need one index for each row, not {len(windows)}"
+            )
+        if self._scaling is None:
+            return values
+        field = self._field_shaped(shape[batched:])
+        if self._scaling.by_series is None:
+            scales = self._window_scales(windows, self._scaling)
+        else:
+            scales = self._scaling.by_series[self._index.series[self._index.pieces_of(windows)]]
+        scales = field.pick(scales).reshape(len(windows), 2, *field.shape[1:])
+        return _scaling.invert(values, scales, batched)
+
+    def locate(self, indices: Any) -> Any:
+        """Return a pandas frame of each window's `series` and the `time` its future begins.
+
+        Where there are no times, `time` is the number of the step.
+        """
+        import pandas as pd
+
+        from shmloader.timeseries._clock import times_at
+
+        index, clock = self._index, self._series.clock
+        windows = index.checked(indices)
+        pieces = index.pieces_of(windows)
+        series, time = index.series[pieces], index.origins_of(windows, pieces)
+        if clock is not None:
+            time = times_at(clock, clock.ticks.offset[series] + time).index
+        names = [self._series.names[number] for number in series.tolist()]
+        return pd.DataFrame({"series": names, "time": time})
 
     def _cut(self, at: Any, last: float | None) -> Ints:
         index, clock = self._index, self._series.clock
         if (at is None) == (last is None):
             raise TypeError("split() takes either a time or last=")
         if last is not None:
-            if not isinstance(last, Integral) and isinstance(last, Real) and 0 < last < 1:
+            if _is_fraction(last):
                 share = np.rint((index.latest - index.earliest) * last)
                 return index.latest - share.astype(np.int64)
             return index.latest - whole_number("last, unless a fraction below 1,", last, least=1)
+        if _is_fraction(at) and (clock is None or clock.kind != "number"):
+            raise TypeError(
+                f"cannot split at {at!r}, which is no time. {_FRACTION_ADVICE.format(1 - at)}"
+            )
         if clock is None:
             return np.full_like(index.latest, whole_number("without times, the split", at, least=0))
-        from shmloader.timeseries._times import tick_at
+        from shmloader.timeseries._clock import steps_before
 
-        return steps_before(clock.ticks, self._series.lengths, tick_at(clock, at))
+        return steps_before(clock, self._series.lengths, at)
+
+    def _fit(self, method: str, fit: Windows) -> Scaling:
+        series, fitted, span = self._series, fit._series, fit._index
+        if fitted.headings() != series.headings():
+            raise ValueError(f"fit has the channels {fitted.headings()}, not {series.headings()}")
+        everyone = np.arange(len(fitted.lengths))
+        statistics = _scaling.statistics_of(
+            fitted.values, everyone, span.earliest, span.latest, method, fit._dtype
+        )
+        if fitted is not series:
+            statistics = _scaling.match_by_name(statistics, fitted, series)
+        elif (span.latest > self._index.latest).any():
+            warn_about_data("fit= holds values from after these windows, which leak into them")
+        _scaling.warn_of_unfitted(statistics, series, self._index.series)
+        scales = _scaling.scales_of(statistics, self._dtype)
+        return Scaling(method, scales, span.latest if fitted is series else None)
+
+    def _window_scales(self, windows: Ints, scaling: Scaling) -> NDArray[Any]:
+        table = self._series.values
+        return _scaling.window_scales(
+            table, self._index, windows, self._context, scaling.method, self._dtype
+        )
+
+    def _field_shaped(self, shape: tuple[int, ...]) -> Field:
+        """The future or the past, whichever has the channels of one window's values."""
+        future, past = self._fields["future"], self._fields["past"]
+        for field in future, past:
+            if shape == field.shape:
+                return field
+        if len(future.shape) == 2 and shape[-1:] == future.shape[1:]:
+            return future
+        if len(shape) >= 2 and shape[-1:] == past.shape[1:]:
+            return past
+        if len(future.shape) == 1:
+            return future
+        raise ValueError(
+            f"the values of a window have shape {shape}, whose last axis is not the channels "
+            f"of its future {future.shape} or of its past {past.shape}"
+        )
 
     def _find_holes(self) -> list[Runs]:
         """The missing values to split at. Files are checked as they are read, and not here."""
@@ -189,116 +356,89 @@ class Windows:
         return tables
 
     def _use(self, index: Index) -> None:
+        """Describe the arrays of a sample, for the windows that `index` numbers."""
         self._index = index
-        self._fields: dict[str, _Field] = {}
+        self._fields: dict[str, Field] = {}
+        by_series = None if self._scaling is None else self._scaling.by_series
+        tables = dict(zip(("", "_covariates"), self._tables(), strict=False))
+        if self._calendar is not None:
+            tables["_calendar"] = self._calendar, COVARIATE_ADVICE
         sides = ("past", -self._context, self._context), ("future", 0, index.horizon)
-        for (table, advice), suffix in zip(self._tables(), ("", "_covariates"), strict=False):
+        for suffix, (table, advice) in tables.items():
             pieces = index.pieces(table)
             scanned = self._missing == "split" or not any(table.blocks.mapped)
             complete = advice is not None and scanned
             for side, shift, steps in sides:
-                field = _Field(table, pieces, shift, steps, self._dtype, complete, advice)
+                target = self._target if side + suffix == "future" else None
+                field = Field(table, pieces, shift, steps, self._dtype, complete, advice, target)
                 self._fields[side + suffix] = field
+                if by_series is not None and not suffix:
+                    self._fields[side] = field._replace(scales=field.pick(by_series[index.series]))
                 if self._has_masks and not suffix:
                     self._fields[f"{side}_observed"] = field._replace(dtype=np.dtype(bool))
 
-    def _assemble(self, indices: array[int], finish: Callable[[Deferred], Any]) -> tuple[Any, ...]:
+    def _read_batch(self, indices: Ints) -> Rows:
+        windows = in_range(indices, len(self._index))
+        if self._batch_transform is None:
+            return Rows(self._assemble(windows, lambda leaf: leaf, decline=True))
+        return Rows(map_leaves(Deferred.of, self._transformed(windows, decline=True)))
+
+    def _samples(self, indices: Sequence[int]) -> list[Any]:
+        windows = self._index.checked(indices)
+        batch = self._transformed(windows) if len(windows) else ()
+        return [sample_of(batch, position) for position in range(len(windows))]
+
+    def _transformed(self, windows: Ints, decline: bool = False) -> Any:
+        assert self._batch_transform is not None
+        batch = self._assemble(windows, Deferred.array, decline)
+        return transformed(self._batch_transform, batch, len(windows))
+
+    def _assemble(
+        self, windows: Ints, finish: Callable[[Deferred], Any], decline: bool = False
+    ) -> tuple[Any, ...]:
+        """The batch, with what `finish` makes of each array.
+
+        With `decline`, a missing value makes the loader ask again sample by sample, to name it.
+        """
+        by_window = None
+        if self._scaling is not None and self._scaling.by_series is None:
+            by_window = self._window_scales(windows, self._scaling)
         parts = {}
         for name, field in self._fields.items():
-            shape = (len(indices), field.steps, *field.table.step_shape)
-            parts[name] = finish(Deferred(shape, field.dtype, partial(self._fill, field, indices)))
+            scales = by_window if name in ("past", "future") else None
+            fill = partial(self._fill, field, windows, scales, decline)
+            leaf = Deferred((len(windows), *field.shape), field.dtype, fill)
+            parts[name] = finish(leaf)
         if self._series.static is not None:
-            windows = np.asarray(indices) % len(self)
-            pieces = np.searchsorted(self._index.first_window, windows, side="right") - 1
-            parts["static"] = finish(Deferred.of(self._series.static[self._index.series[pieces]]))
+            series = self._index.series[self._index.pieces_of(windows)]
+            parts["static"] = finish(Deferred.of(self._series.static[series]))
+        if self._gives_index:
+            parts["index"] = finish(Deferred.of(windows))
         past, future = parts.pop("past"), parts.pop("future")
         return (past, future, parts) if parts else (past, future)
 
-    def _fill(self, field: _Field, indices: array[int], out: NDArray[Any]) -> None:
-        table = field.table
-        position = gather(
-            out.reshape(len(indices), field.steps, math.prod(table.step_shape)),
-            table.blocks.arrays,
-            field.pieces,
-            indices,
-            self._index.stride,
-            field.shift,
-            _LARGEST[self._dtype.itemsize],
-            field.complete,
-            not out.flags.owndata and out.nbytes >= _COLD_BYTES,
-        )
-        if position >= 0 and field.advice is not None:
-            series, origin = self._index.locate(indices[position])
-            first = origin + field.shift
-            where = f"within steps {max(first, 0)} to {first + field.steps - 1}"
-            raise self._hole_error(series, where, field.advice)
+    def _fill(
+        self,
+        field: Field,
+        windows: Ints,
+        scales: NDArray[Any] | None,
+        decline: bool,
+        out: NDArray[Any],
+        rows: Ints | None = None,
+    ) -> None:
+        position = field.fill(out, rows, windows, self._index.stride, self._dtype.itemsize, scales)
+        if position < 0 or field.advice is None:
+            return
+        if decline:
+            raise Declined(_Reason.MISSING)
+        pieces = self._index.pieces_of(windows)
+        first = self._index.origins_of(windows, pieces)[position] + field.shift
+        where = f"within steps {max(first, 0)} to {first + field.steps - 1}"
+        raise self._hole_error(self._index.series[pieces[position]], where, field.advice)
 
 
-class _Reason(StrEnum):
-    HOLE = "a window has a missing value"
+register(Windows, Windows._read_batch)
 
 
-def _read_windows(windows: Windows, indices: Indices) -> Rows:
-    def declining(deferred: Deferred) -> Deferred:
-        def fill(out: NDArray[Any]) -> None:
-            try:
-                deferred.fill(out)
-            except ValueError:
-                raise Declined(_Reason.HOLE) from None
-
-        return deferred._replace(fill=fill)
-
-    return Rows(windows._assemble(array("q", in_range(indices, len(windows)).tobytes()), declining))
-
-
-register(Windows, _read_windows)
-
-
-def _first_row(deferred: Deferred) -> Any:
-    out = np.empty(deferred.shape, deferred.dtype)
-    deferred.fill(out)
-    return out[0]
-
-
-def _read(
-    series: Any,
-    options: FrameOptions,
-    covariates: Any,
-    static: Any,
-    missing: str,
-    dtype: np.dtype[Any],
-) -> Series:
-    names, members = named(series)
-    if not len(members):
-        raise ValueError("there are no series")
-    if any(hasattr(member, "iloc") for member in members):
-        from shmloader.timeseries._frames import read_frames  # pandas is optional
-
-        return read_frames(names, members, options, covariates, static, missing, dtype)
-    for name, default in FrameOptions._field_defaults.items():
-        if getattr(options, name) != default:
-            raise TypeError(f"{name}= is for pandas frames, and these series are arrays")
-    found = read_arrays(names, members, covariates, dtype)
-    found.static = static
-    return found
-
-
-def _require_windows(series: Series, index: Index, short: str) -> None:
-    needed = index.history + index.horizon
-    longest = np.zeros_like(series.lengths)
-    np.maximum.at(longest, index.runs.series, index.runs.stop - index.runs.start)
-    lacking = np.flatnonzero(longest < needed)
-    if len(lacking) == len(longest) or (len(lacking) and short == "error"):
-        first = lacking[0]
-        unbroken = " unbroken" if longest[first] < series.lengths[first] else ""
-        message = (
-            f"series {series.names[first]!r} has {longest[first]}{unbroken} steps, and a window "
-            f"needs {needed}; {len(lacking)} of {len(longest)} series are too short."
-        )
-        if len(lacking) < len(longest):
-            message += ' Pass short="skip" to leave them out.'
-        if index.history > 1:
-            message += " With pad=True a window needs less history."
-        if math.prod(series.values.step_shape) >= needed:
-            message += " Time is the first axis: is the array transposed?"
-        raise ValueError(message)
+def _is_fraction(number: Any) -> bool:
+    return isinstance(number, Real) and not isinstance(number, Integral) and 0 < float(number) < 1

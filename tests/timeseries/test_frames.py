@@ -5,8 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
+from shmloader import DataWarning
 from shmloader.timeseries import Windows
 from tests.timeseries.test_windows import listed
 
@@ -147,6 +150,9 @@ def test_regular_times_pass_and_a_gap_in_them_is_seen(times, freq):
         (lambda f: f.drop(columns="day").assign(timestamp=range(10)), {}, "looks like a time"),
         (lambda f: f.drop(columns="day"), {"gaps": "mask"}, "need the times"),
         (lambda f: f[:0], {}, "no rows"),
+        (lambda f: f, {"target": "Sales"}, r"'Sales' is not among the channels \['sales'\]"),
+        (lambda f: f.assign(p=f.shop.mask(f.sales == 14)), {"static": "p"}, "column 'p' at"),
+        (lambda f: f.assign(p=["a"] * 6 + ["a "] * 4), {"static": "p"}, "'p' differ only in"),
     ],
 )
 def test_a_flaw_is_named(change, options, message):
@@ -186,3 +192,63 @@ def test_real_series():
     assert windows[-1][1].tolist() == frames["Twitter_volume_UPS"]["value"][-12:].tolist()
     with pytest.raises(ValueError, match="series 'taxi' goes from"):
         Windows({**frames, "taxi": pd.read_csv(SERIES / "nyc_taxi.csv")}, 288, 12)
+
+
+def test_the_future_holds_the_target_alone():
+    frame = long_frame().assign(visits=lambda f: f.sales * 10, rain=0.5)
+    frame.loc[2, "visits"] = np.nan
+    for target, future, observed in [
+        ("sales", [3], [True]),
+        (["sales"], [[3]], [[True]]),
+        (["visits", "sales"], [[0, 3]], [[False, True]]),
+    ]:
+        windows = Windows(frame, 2, 1, id="shop", target=target, missing="mask")
+        assert windows.columns == ["sales", "visits", "rain"]
+        assert listed(windows)[0] == ([[1, 10, 0.5], [2, 20, 0.5]], future)
+        assert windows[0][2]["future_observed"].tolist() == observed
+
+
+def test_windows_are_located_in_their_series():
+    frame = long_frame().assign(chain=7)
+    wide = frame.pivot(index="day", columns="shop", values="sales")
+    for windows in (
+        Windows(frame, 2, 1, id="shop", values="sales"),
+        Windows(wide, 2, 1, per_column=True),
+    ):
+        test = windows.split("2024-01-05")[1]
+        found = test.locate([3, 0, -2])
+        joined = found.merge(frame, left_on=["series", "time"], right_on=["shop", "day"])
+        assert joined["sales"].tolist() == [futures(test)[k] for k in (3, 0, -2)] == [16, 5, 15]
+    assert Windows(frame, 2, 1, id=["chain", "shop"]).locate(0)["series"].tolist() == [(7, "north")]
+
+
+def test_text_and_categories_become_codes():
+    frame = long_frame()
+    kind = pd.Categorical(np.where(frame.sales < 10, "small", "large"), ["small", "mid", "large"])
+    frame = frame.assign(kind=kind, floors=2)
+    by_shop = frame.groupby("shop", as_index=False)[["kind", "floors"]].first()
+    for static in ["shop", "kind", "floors"], by_shop.set_index("shop", drop=False):
+        windows = Windows(frame, 2, 1, id="shop", values="sales", static=static)
+        assert windows.vocabulary == {"shop": ["north", "south"], "kind": ["small", "mid", "large"]}
+        assert [windows[k][2]["static"].tolist() for k in (0, -1)] == [[0, 0, 2], [1, 2, 2]]
+        assert windows[0][2]["static"].dtype == np.int64
+    with pytest.warns(DataWarning, match="'size' holds numbers, but also '1,5'"):
+        Windows(long_frame().assign(size=["2"] * 6 + ["1,5"] * 4), 2, 1, id="shop", static="size")
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Paris"])
+def test_polars_and_arrow_tables_read_like_pandas(zone):
+    frame = long_frame()[::-1].assign(day=lambda f: f.day.dt.tz_localize(zone))
+    options = {"id": "shop", "static": "shop", "calendar": "day"}
+    expected = Windows(frame, 2, 1, **options)
+    arrow, polars = pa.Table.from_pandas(frame, preserve_index=False), pl.from_pandas(frame)
+    coded = polars.with_columns(pl.col("shop").cast(pl.Categorical), pl.col("day").dt.date())
+    for other in arrow, polars, polars.lazy(), coded, coded.to_arrow():
+        windows = Windows(other, 2, 1, **options)
+        np.testing.assert_equal(list(windows), list(expected))
+        assert windows.vocabulary == expected.vocabulary
+    assert Windows(polars, 2, 1, **options).locate([0, 5]).equals(expected.locate([0, 5]))
+    apart = [rows.drop("shop") for rows in polars.partition_by("shop")[::-1]]
+    assert listed(Windows(apart, 2, 1)) == listed(expected)
+    floors = pl.DataFrame({"shop": ["south", "north"], "floors": [3, 1]})
+    assert Windows(polars, 2, 1, id="shop", static=floors)[0][2]["static"].tolist() == [1]

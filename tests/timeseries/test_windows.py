@@ -128,6 +128,9 @@ def test_a_masked_array_has_missing_values():
         (range(9), {"gaps": "mask"}, "gaps= is for pandas frames"),
         ("data.csv", {}, "expected arrays or a pandas frame"),
         ({}, {}, "no series"),
+        (np.zeros((9, 2)), {"target": 2}, r"target 2 is not among the channels \[0, 1\]"),
+        (np.zeros((9, 2)), {"target": "y"}, "for arrays, target must be a whole number"),
+        (range(9), {"transform": "log"}, "transform must be a function"),
     ],
 )
 def test_bad_input_is_named(series, options, message):
