@@ -36,9 +36,8 @@ class Link:
     All methods but `close` are called inside `held()`.
     """
 
-    def __init__(self, device: Any) -> None:
-        self.cuda = device if isinstance(device, Cuda) else Cuda(device)
-        self.device = self.cuda.device
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.cuda = device, Cuda(device)
         self.notices: deque[str] = deque()
         self._lock = threading.RLock()
         self._checks_left = _MAX_CHECKS

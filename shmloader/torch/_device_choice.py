@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from .. import _nvml
+from . import _compat
 
 _SCHEDULERS_LOCAL_RANKS = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 
@@ -90,7 +91,7 @@ def _automatic() -> torch.device:
 
 @functools.cache  # once the model is on it another has more room, yet all loaders must agree
 def _in_use_or_roomiest(count: int) -> int:
-    if torch._C._cuda_hasPrimaryContext(0):  # the only trace that set_device(0) leaves
+    if _compat.has_context(0):  # the only trace that set_device(0) leaves
         return 0
     free = {gpu.uuid: gpu.free_bytes for gpu in _nvml.gpus()}
     uuids = [str(torch.cuda.get_device_properties(index).uuid) for index in range(count)]

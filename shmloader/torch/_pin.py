@@ -46,7 +46,7 @@ def pin_stage(pin_memory_device: str) -> PinStage | None:
     if pin_memory_device:
         warnings.warn(
             "pin_memory_device is deprecated and ignored: the current accelerator is used",
-            stacklevel=4,
+            stacklevel=5,
         )
     if not torch.accelerator.is_available():
         reason = "no accelerator is found"
@@ -56,6 +56,6 @@ def pin_stage(pin_memory_device: str) -> PinStage | None:
         return PinStage()
     warnings.warn(
         f"'pin_memory' argument is set as true but {reason}, so batches are not pinned.",
-        stacklevel=4,
+        stacklevel=5,
     )
     return None
