@@ -1,106 +1,134 @@
-"""Times `device="cuda"` against `pin_memory=True` and against a bare pinned copy. Needs a GPU."""
+"""Measures shmloader against torch's loader with `pin_memory`, on a GPU. See docs/gpus.md.
+
+Each experiment runs in a process of its own and within its share of the time. The results are
+saved after every round, so that a crash or a hang loses nothing else.
+"""
 
 from __future__ import annotations
 
 import argparse
+import json
+import multiprocessing
 import os
-import statistics
+import platform
+import shutil
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import psutil
 import torch
 
-import shmloader
+from bench import gpu_loading, gpu_training
+from bench.gpu_common import Experiment, Setting
+from bench.gpu_report import report
+from shmloader import _nvml
+from shmloader.cli._measuring.images import generate_images
 
-BATCH = (64, 3, 224, 224)
-BATCH_BYTES = 4 * torch.Size(BATCH).numel()
-TARGET = 0.9
-
-
-class Images(torch.utils.data.Dataset[torch.Tensor]):
-    def __init__(self, length: int) -> None:
-        self.length, self.distinct = length, torch.rand(1024, *BATCH[1:])
-
-    def __len__(self) -> int:
-        return self.length
-
-    def __getitem__(self, index: int) -> torch.Tensor:
-        return self.distinct[index % len(self.distinct)]
-
-
-def run_epoch(batches: Iterable[torch.Tensor], step: Callable[[], object]) -> tuple[float, float]:
-    """Bytes a second that reach the GPU, and the share of the time in which it runs no step."""
-    spans = []
-    torch.cuda.synchronize()
-    started = time.perf_counter()
-    for batch in batches:
-        batch.to("cuda", non_blocking=True)
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        start.record()
-        step()
-        end.record()
-        spans.append((start, end))
-        if len(spans) > 2:
-            spans[-3][1].synchronize()  # as a trainer that logs its loss, it runs little ahead
-    torch.cuda.synchronize()
-    seconds = time.perf_counter() - started
-    busy = sum(start.elapsed_time(end) for start, end in spans) / 1000
-    return len(spans) * BATCH_BYTES / seconds, 1 - busy / seconds
+# Each with its share of the time.
+EXPERIMENTS: dict[str, tuple[Callable[[Setting], Experiment], int]] = {
+    "transfer": (gpu_loading.transfer, 1),
+    "resnet18": (partial(gpu_training.resnet, "resnet18"), 2),
+    "resnet50": (partial(gpu_training.resnet, "resnet50"), 2),
+    "cifar": (gpu_training.cifar, 1),
+    "scaling": (gpu_loading.scaling, 3),
+}
+MAX_ROUNDS = 5
 
 
-def matrix_step(milliseconds: float) -> Callable[[], object]:
-    matrix = torch.rand(4096, 4096, device="cuda")
+def save(folder: Path, name: str, fields: dict[str, Any]) -> None:
+    path, draft = folder / "results.json", folder / "results.draft"
+    results = json.loads(path.read_text()) if path.exists() else {"version": 1}
+    results[name] = results.get(name, {}) | fields
+    draft.write_text(json.dumps(results, indent=1))
+    draft.replace(path)
+    (folder / "report.txt").write_text(report(results))
 
-    def multiply(times: int) -> None:
-        for _ in range(times):
-            matrix @ matrix
 
-    multiply(5)
-    torch.cuda.synchronize()
-    started = time.perf_counter()
-    multiply(20)
-    torch.cuda.synchronize()
-    times = max(1, round(milliseconds / 1000 * 20 / (time.perf_counter() - started)))
-    return lambda: multiply(times)
+def measure(name: str, setting: Setting, seconds: float, rounds: int, folder: Path) -> None:
+    """One round to warm up, then at least one more, and as many as fit."""
+    deadline = time.monotonic() + seconds
+    if setting.small:
+        torch.set_num_threads(1)  # or the model's threads would spin on the workers' cores
+    experiment = EXPERIMENTS[name][0](setting)
+    measured = []
+    for number in range(rounds + 1):
+        started = time.monotonic()
+        measured.append({label: run() for label, run in experiment.items()})
+        if number:
+            save(folder, name, {"rounds": measured[1:]})
+            if 2 * time.monotonic() - started > deadline:
+                break
+
+
+def in_own_process(work: Callable[[], None], seconds: float) -> str | None:
+    """What went wrong, if anything."""
+    process = multiprocessing.get_context("fork").Process(target=work)
+    process.start()
+    # Not join(seconds): that waits on a pipe, which the loaders' workers hold open too.
+    deadline = time.monotonic() + seconds
+    while process.is_alive() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    if not process.is_alive():
+        return f"failed with exit code {process.exitcode}" if process.exitcode else None
+    stuck = psutil.Process(process.pid)
+    for each in [*stuck.children(recursive=True), stuck]:
+        each.kill()
+    return f"stopped after {seconds:.0f} s"
+
+
+def describe_machine(setting: Setting) -> dict[str, Any]:
+    return {
+        "device": setting.device,
+        "rehearsal": setting.small,
+        "gpus": [gpu.name for gpu in _nvml.gpus()],
+        "cores": setting.cores,
+        "physical cores of the machine": psutil.cpu_count(logical=False),
+        "workers": setting.workers,
+        "/dev/shm GiB": round(shutil.disk_usage("/dev/shm").total / 2**30, 1),
+        "python": platform.python_version(),
+        "torch": torch.__version__,
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", type=int, default=min(12, len(os.sched_getaffinity(0))))
-    parser.add_argument("--batches", type=int, default=400)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--step-ms", type=float, default=10)
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(EXPERIMENTS)}; by default all")
+    parser.add_argument("--device", default="cuda", help='"cpu" rehearses at a tiny scale')
+    parser.add_argument("--seconds", type=float, default=320, help="for all experiments together")
+    parser.add_argument("--photos", type=Path, help="class folders, in place of generated JPEGs")
+    parser.add_argument("--results", type=Path, default=Path("build/gpu-results"))
     arguments = parser.parse_args()
-    if not torch.cuda.is_available():
-        sys.exit("torch sees no CUDA device")
+    names = arguments.names or list(EXPERIMENTS)
+    if unknown := set(names) - set(EXPERIMENTS):
+        parser.error(f"there is no experiment {min(unknown)}")
+    if arguments.photos and not arguments.photos.is_dir():
+        parser.error(f"{arguments.photos} is not a folder")
+    folder, deadline = arguments.results, time.monotonic() + arguments.seconds
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "results.json").unlink(missing_ok=True)
 
-    options: dict[str, Any] = {
-        "dataset": Images(arguments.batches * BATCH[0]),
-        "batch_size": BATCH[0],
-        "num_workers": arguments.workers,
-        "persistent_workers": True,
-    }
-    sources: dict[str, Any] = {
-        "bare pinned copy": [torch.empty(BATCH).pin_memory()] * arguments.batches,
-        "torch, pin_memory": torch.utils.data.DataLoader(pin_memory=True, **options),
-        "shmloader, pin_memory": shmloader.DataLoader(pin_memory=True, **options),
-        "shmloader, device": shmloader.DataLoader(device="cuda", **options),
-    }
-    step = matrix_step(arguments.step_ms)
-    rounds = [
-        {name: (run_epoch(s, int)[0], run_epoch(s, step)[1]) for name, s in sources.items()}
-        for _ in range(arguments.rounds + 1)
-    ][1:]  # the first warms up
-
-    print(f"{torch.cuda.get_device_name()}, {arguments.workers} workers")
-    print(f"{'':24}{'GB/s':>8}{'of bare':>10}  GPU idle beside a {arguments.step_ms:g} ms step")
-    for name in sources:
-        rate, idle = (statistics.median(r[name][part] for r in rounds) for part in (0, 1))
-        share = statistics.median(r[name][0] / r["bare pinned copy"][0] for r in rounds)
-        print(f"{name:24}{rate / 1e9:8.1f}{share:10.0%}  {idle:.0%}")
-    print(f"The target for the last row is {TARGET:.0%} of the bare copy.")
+    failed = False
+    with TemporaryDirectory() as scratch:
+        photos = arguments.photos or generate_images(Path(scratch))
+        setting = Setting(arguments.device, len(os.sched_getaffinity(0)), photos)
+        rounds = 1 if setting.small else MAX_ROUNDS
+        save(folder, "machine", describe_machine(setting))
+        for number, name in enumerate(names):
+            left = deadline - time.monotonic()
+            share = left * EXPERIMENTS[name][1] / sum(EXPERIMENTS[n][1] for n in names[number:])
+            print(f"{name}: up to {share:.0f} s", flush=True)
+            # It plans for less than its share, and is stopped only well beyond it.
+            work = partial(measure, name, setting, 0.9 * share, rounds, folder)
+            if error := in_own_process(work, min(2 * share, left)):
+                save(folder, name, {"error": error})
+                failed = True
+    print((folder / "report.txt").read_text())
+    sys.exit(failed)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,14 @@
-# The GPU's tests; see docs/gpus.md.
-.PHONY: test-gpu
+# The GPU's tests and benchmarks, on a machine with its own torch and no network. See docs/gpus.md.
+.PHONY: gpu-kit test-gpu
 
-test-gpu: install
-	$(PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch sees no CUDA device')"
-	$(PYTHON) -m pytest -q -m gpu tests/device
-	$(PYTHON) -m bench.gpu
+GPU_KIT_PYTHON ?= 3.12
+GPU_PYTHON ?= $(firstword $(wildcard $(PYTHON)) $(BASE_PYTHON))
+GPU_DEVICE ?= cuda
+GPU_RESULTS ?= build/gpu-results
+
+gpu-kit: dist
+	$(PACKAGE_VENV)/bin/python scripts/gpu_kit.py pack --python-version $(GPU_KIT_PYTHON)
+
+test-gpu:
+	$(GPU_PYTHON) scripts/gpu_kit.py run --device $(GPU_DEVICE) --results "$(GPU_RESULTS)" \
+		$(if $(GPU_PHOTOS),--photos "$(GPU_PHOTOS)")
