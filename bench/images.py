@@ -1,134 +1,157 @@
-"""Images a second: shmloader against torch, DALI, TurboLoader and bare region decoding.
+"""Samples a second on training recipes: torch's loader, shmloader's, and other libraries.
 
-Each contender first tries its settings and keeps the fastest. Then all take turns, one epoch a
-round, and the medians are reported. Files come from the page cache and are decoded every epoch,
-except in the "cached" pipeline.
+Between torch and shmloader nothing differs but the loader's class, and their batches must be
+equal. Each contender tries its settings and keeps the fastest. Then all take turns, and a ratio is
+the median over the rounds. Files come from the page cache and are decoded in every epoch.
 """
 
 import argparse
-import contextlib
+import hashlib
 import json
+import multiprocessing
 import os
+import random
 import statistics
-import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench.images_contenders import BATCH
+import numpy as np
+import torch
+
+import shmloader
+from bench.images_peers import PEERS, Epoch, make_loader, rate
+from bench.images_recipes import RECIPES
+from bench.images_report import NATIVE_OFF, OURS, STOCK, summary, tables
+from shmloader import _tree
+from shmloader.cli._measuring.images import generate_images
 
 CORES = len(os.sched_getaffinity(0))
-WORKERS = [{"workers": CORES}, {"workers": 2 * CORES}]
-SETTINGS: dict[str, list[dict[str, Any]]] = {
-    "torch": [
-        {**workers, "recipe": recipe}
-        for workers in WORKERS
-        for recipe in ("v1", "v2", "v2, decode_image")
-    ],
-    "torch_v1": [{"workers": CORES, "recipe": "v1"}],
-    "dali": WORKERS,
-    "turboloader": [{**workers, "antialias": on} for workers in WORKERS for on in (True, False)],
-    "shmloader": WORKERS[:1],
-    "floor": WORKERS[:1],
-}
-PEERS = ("dali", "turboloader")
-# TurboLoader's fused path has no resize that keeps the shape.
-PIPELINES = {
-    "train": ["torch_v1", "torch", "dali", "turboloader", "shmloader", "floor"],
-    "eval": ["torch_v1", "torch", "dali", "shmloader", "floor"],
-    "cached": ["torch_v1", "torch", "shmloader"],
-}
+QUICK = ["imagenet", "moco", "cifar", "table"]
+TURN_SECONDS = 0.3  # a turn is whole epochs, for at least this long
 
 
-def link_epoch(source: Path, root: Path, count: int) -> None:
-    """Fill `root` with class folders of `count` links that cycle through the source's JPEGs."""
-    files = sorted(path for path in source.glob("*/*") if path.suffix.lower() in (".jpg", ".jpeg"))
-    if not files:
-        sys.exit(f"{source} has no class folders of JPEGs; name one: make bench IMAGES=folder")
-    for index in range(count):
-        file = files[index % len(files)]
-        (root / file.parent.name).mkdir(parents=True, exist_ok=True)
-        (root / file.parent.name / f"{index:07}.jpg").symlink_to(file.resolve())
+def link_epoch(photographs: list[Path], root: Path, count: int) -> Path:
+    """Fill `root` with a class folder of `count` links, spread evenly over the photographs."""
+    (root / "class").mkdir(parents=True)
+    for number in range(count):
+        photograph = photographs[number * len(photographs) // count]
+        (root / "class" / f"{number:07}.jpg").symlink_to(photograph.resolve())
+    return root
 
 
-@contextlib.contextmanager
-def start(command: list[str], settings: dict[str, Any]) -> Iterator[Callable[[], float]]:
-    """A warmed-up contender, as a function that times one epoch."""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([*command, json.dumps(settings)], text=True, **pipes) as process:
-
-        def epoch() -> float:
-            print(file=process.stdin, flush=True)
-            return float(process.stdout.readline() or sys.exit(f"{command} failed"))
-
-        epoch()
-        yield epoch
-
-
-def fastest(command: list[str], candidates: list[dict[str, Any]]) -> dict[str, Any]:
-    def rate(settings: dict[str, Any]) -> float:
-        with start(command, settings) as epoch:
-            result = max(epoch(), epoch())
-        print(f"  tried {command[3]} {settings}: {result:.0f}", flush=True)
-        return result
-
-    return candidates[0] if len(candidates) == 1 else max(candidates, key=rate)
+def fingerprint(loader: Any) -> str:
+    """Of a first epoch: every leaf's type, dtype, shape and bytes, and the generator afterwards."""
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+    digest = hashlib.sha1()
+    for batch in loader:
+        shapes = _tree.map_leaves(lambda leaf: (type(leaf), leaf.dtype, leaf.shape), batch)
+        digest.update(repr(shapes).encode())
+        for leaf in _tree.leaves(batch):
+            digest.update(leaf.contiguous().numpy())
+    digest.update(torch.get_rng_state().numpy())
+    return digest.hexdigest()
 
 
-def measure(pipeline: str, root: Path, options: argparse.Namespace, earlier: Any) -> dict[str, Any]:
-    results, epochs = {}, {}
-    with contextlib.ExitStack() as stack:
-        for name in PIPELINES[pipeline]:
-            python = options.peers if name in PEERS else sys.executable
-            if python is None:
-                continue
-            module = ["-m", "bench.images_contenders", name.removesuffix("_v1")]
-            command = [python, *module, str(root), pipeline]
-            known = earlier.get(name, {}).get("settings")
-            settings = known or fastest(command, SETTINGS[name])
-            results[name] = {"settings": settings, "rounds": []}
-            epochs[name] = stack.enter_context(start(command, settings))
-        for _ in range(options.rounds):
-            for name, epoch in epochs.items():
-                results[name]["rounds"].append(round(epoch()))
-    return results
+def turn(epoch: Epoch) -> float:
+    start, rates = time.perf_counter(), [epoch()]
+    while time.perf_counter() - start < TURN_SECONDS:
+        rates.append(epoch())
+    return statistics.harmonic_mean(rates)
 
 
-def report(results: dict[str, Any]) -> None:
-    ours = results["shmloader"]["rounds"]
-    print(f"  {'':12} {'images/s':>8} {'range':>11} {'shmloader is':>13}")
-    for name, result in results.items():
-        rounds = result["rounds"]
-        ratio = statistics.median(a / b for a, b in zip(ours, rounds, strict=True))
-        spread = f"{min(rounds)}-{max(rounds)}"
-        median = statistics.median(rounds)
-        print(f"  {name:12} {median:8.0f} {spread:>11} {ratio:12.2f}x  {result['settings']}")
+def fastest(epochs: dict[int, Epoch]) -> tuple[int, Epoch]:
+    workers = max(epochs, key=lambda n: turn(epochs[n])) if len(epochs) > 1 else min(epochs)
+    return workers, epochs[workers]
+
+
+def measure(name: str, photographs: list[Path], scratch: Path, options: Any) -> dict[str, Any]:
+    recipe, loaders = (
+        RECIPES[name],
+        {STOCK: torch.utils.data.DataLoader, OURS: shmloader.DataLoader},
+    )
+    if recipe.in_memory:
+        source, settings = recipe.samples, [0, CORES]
+    else:
+        source = link_epoch(photographs, scratch / name, recipe.samples * -(-CORES // 2))
+        settings = [CORES] if options.quick else [CORES, 2 * CORES]
+    if not recipe.uses_pillow:
+        loaders[NATIVE_OFF] = partial(shmloader.DataLoader, native=False)
+    dataset, chosen = recipe.make(source), {}
+    fingerprints: dict[int, set[str]] = {workers: set() for workers in settings}
+    for contender, kind in loaders.items():
+        epochs = {}
+        for workers in settings:
+            loader = make_loader(kind, dataset, recipe.batch_size, workers)
+            fingerprints[workers].add(fingerprint(loader))
+            epochs[workers] = partial(rate, loader, len(dataset))
+        chosen[contender] = fastest(epochs)
+    for contender, (start, its_recipes) in PEERS.items():
+        if options.peers and name in its_recipes:
+            epochs = {n: start(name, source, recipe.batch_size, n) for n in settings}
+            for epoch in epochs.values():
+                epoch()
+            chosen[contender] = fastest(epochs)
+    rounds = [
+        {who: turn(epoch) for who, (_, epoch) in chosen.items()} for _ in range(options.rounds)
+    ]
+    return {
+        "title": recipe.title,
+        "in_memory": recipe.in_memory,
+        "equal": all(len(found) == 1 for found in fingerprints.values()),
+        "workers": {who: workers for who, (workers, _) in chosen.items()},
+        "rates": {who: [round(each[who], 1) for each in rounds] for who in chosen},
+    }
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recipes", nargs="*", help=f"of {', '.join(RECIPES)}; by default all")
+    parser.add_argument("--images", type=Path, help="a folder of JPEGs; by default generated ones")
+    parser.add_argument("--peers", action="store_true", help="needs requirements/bench-images.txt")
+    parser.add_argument("--quick", action="store_true", help="four recipes, and fewer settings")
+    parser.add_argument("--rounds", type=int, help="5, or 3 with --quick")
+    parser.add_argument("--save", type=Path, help="write the results here, as JSON")
+    options = parser.parse_args()
+    options.rounds = options.rounds or (3 if options.quick else 5)
+    options.recipes = options.recipes or (QUICK if options.quick else list(RECIPES))
+    if unknown := set(options.recipes) - RECIPES.keys():
+        parser.error(f"there is no recipe {min(unknown)!r}; there are {', '.join(RECIPES)}")
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="class folders of colour JPEGs")
-    parser.add_argument("--peers", help="a Python that has requirements/bench-images.txt")
-    parser.add_argument("--pipelines", nargs="+", choices=PIPELINES, default=list(PIPELINES))
-    parser.add_argument("--batches", type=int, default=30, help=f"of {BATCH} images, per epoch")
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--save", type=Path, help="write the results here, as JSON")
-    parser.add_argument("--settings", type=Path, help="saved results whose settings to use again")
-    options = parser.parse_args()
-    earlier = json.loads(options.settings.read_text())["pipelines"] if options.settings else {}
+    options = parse()
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
+    torch.set_num_threads(1)  # as in a worker; more threads only slow down such small operations
     results = {}
-    with tempfile.TemporaryDirectory() as folder:
-        root = Path(folder, "images")
-        link_epoch(options.folder, root, options.batches * BATCH)
-        for pipeline in options.pipelines:
-            print(pipeline, flush=True)
-            results[pipeline] = measure(pipeline, root, options, earlier.get(pipeline, {}))
-            report(results[pipeline])
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.images or generate_images(Path(scratch))
+        photographs = sorted(p for p in folder.rglob("*") if p.suffix.lower() in (".jpg", ".jpeg"))
+        if not photographs:
+            sys.exit(f"{folder} has no JPEGs; leave it out to use generated ones")
+        for name in options.recipes:
+            # A process for each, so that no recipe's workers, threads or memory outlive it.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+                results[name] = child.submit(
+                    measure, name, photographs, Path(scratch), options
+                ).result()
+            print(summary(results[name]), flush=True)
+    saved = {"version": 1, "cores": CORES, "generated": not options.images, "recipes": results}
+    if not options.quick:
+        print(f"\n{tables(results)}")
     if options.save:
         options.save.parent.mkdir(parents=True, exist_ok=True)
-        options.save.write_text(json.dumps({"cores": CORES, "pipelines": results}, indent=1))
+        options.save.write_text(json.dumps(saved, indent=1))
+    if not all(result["equal"] for result in results.values()):
+        sys.exit("some batches differ from torch's")
 
 
 if __name__ == "__main__":

@@ -1,40 +1,50 @@
-"""Draws the training pipeline's results: python -m bench.images_chart results.json chart.svg"""
+"""Draws the results of bench/images.py: python -m bench.images_chart results.json chart.svg"""
 
 import json
-import statistics
 import sys
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 
-LABELS = {
-    "torch_v1": "torch, usual transforms",
-    "torch": "torch, fastest recipe",
-    "dali": "DALI on the CPU",
-    "turboloader": "TurboLoader",
-    "shmloader": "shmloader",
-}
+from bench.images_report import NATIVE_OFF, OURS, STOCK, Result, peers, ratio
+
+BLUE, GREY, TEXT = "#1a6fc4", "#b4bac2", "#555555"
+BAR = 0.4  # of a recipe's row
+
+
+def draw(axes: Any, results: list[Result]) -> None:
+    for row, result in enumerate(results):
+        rival = max(peers(result), key=lambda who: ratio(result, who, STOCK), default=None)
+        ours = ratio(result, OURS, STOCK)
+        bars = axes.barh(row - BAR / 2 if rival else row, ours, BAR, color=BLUE)
+        axes.bar_label(bars, [f"{ours:.1f}x"], padding=3, fontweight="bold", fontsize=9)
+        if rival:
+            theirs = ratio(result, rival, STOCK)
+            bars = axes.barh(row + BAR / 2, theirs, BAR, color=GREY)
+            axes.bar_label(bars, [f"{theirs:.1f}x, {rival}"], padding=3, color=TEXT, fontsize=8)
+    axes.set_yticks(range(len(results)), [result["title"] for result in results])
+    axes.set_ylim(len(results) - 0.5, -0.5)
+    axes.margins(x=0.15)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(left=False)
 
 
 def main() -> None:
-    results = json.loads(Path(sys.argv[1]).read_text())
-    train = results["pipelines"]["train"]
-    rates = {name: statistics.median(result["rounds"]) for name, result in train.items()}
-    names = sorted(LABELS.keys() & rates.keys(), key=rates.__getitem__)
+    saved = json.loads(Path(sys.argv[1]).read_text())
+    results = [each for each in saved["recipes"].values() if NATIVE_OFF not in each["rates"]]
+    # Data in memory gains ten times as much, so it has a scale of its own.
+    groups = [[each for each in results if each["in_memory"] is kind] for kind in (False, True)]
+    groups = [group for group in groups if group]
     # Text stays text, and the same results give the same file.
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "shmloader"})
-    figure = Figure(figsize=(7.5, 2.9), layout="constrained")
-    axes = figure.subplots()
-    colours = ["#1a6fc4" if name == "shmloader" else "#b4bac2" for name in names]
-    bars = axes.barh([LABELS[name] for name in names], [rates[n] for n in names], color=colours)
-    axes.bar_label(bars, fmt="{:,.0f}", padding=-38)[names.index("shmloader")].set_color("white")
-    axes.axvline(rates["floor"], color="#555555", linestyle=":")
-    axes.text(rates["floor"], 0, "JPEG decoding alone  ", ha="right", va="center", color="#555555")
-    axes.set_title("Decode, RandomResizedCrop(224), flip, normalise", loc="left")
-    axes.set_xlabel(f"images a second on {results['cores']} cores")
-    axes.spines[["top", "right", "left"]].set_visible(False)
-    axes.tick_params(left=False)
+    figure = Figure(figsize=(7.5, 1.5 + 0.42 * len(results)), layout="constrained")
+    panels = figure.subplots(len(groups), height_ratios=list(map(len, groups)), squeeze=False)[:, 0]
+    for axes, group in zip(panels, groups, strict=True):
+        draw(axes, group)
+    panels[0].set_title("shmloader (blue) and the fastest other library (grey)", loc="left")
+    panels[-1].set_xlabel(f"times as fast as torch's loader, on {saved['cores']} cores")
     figure.savefig(sys.argv[2], metadata={"Date": None})
 
 

@@ -1,0 +1,196 @@
+"""The nearest equivalents of the recipes in other libraries, and decoding with nothing else.
+
+They give like images and not the same ones. Each function in `PEERS` takes a recipe's name, its
+folder, the batch size and a count of workers, and returns a function that times one epoch.
+"""
+
+import os
+import tarfile
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torchvision
+from torchvision.transforms import v2
+
+from bench import images_recipes as recipes
+from bench.images_recipes import DINO_CROPS, JITTER, MEAN, MOCO_CROPS, STD, Crop, files
+
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks the network
+
+Epoch = Callable[[], float]  # returns samples a second
+CROPS = {"moco": MOCO_CROPS, "dino": DINO_CROPS}
+_DALI_PREFETCH = 2
+
+
+def rate(batches: Iterable[Any], samples: int) -> float:
+    start = time.perf_counter()
+    for _ in batches:
+        pass
+    return samples / (time.perf_counter() - start)
+
+
+def make_loader(kind: Any, dataset: Any, batch_size: int, workers: int, **options: Any) -> Any:
+    persistent = workers > 0
+    return kind(
+        dataset, batch_size, True, num_workers=workers, persistent_workers=persistent, **options
+    )
+
+
+def under_torch(dataset: Any, batch_size: int, workers: int) -> Epoch:
+    loader = make_loader(torch.utils.data.DataLoader, dataset, batch_size, workers)
+    return lambda: rate(loader, len(dataset))
+
+
+def albumentations_dataset(recipe: str, root: Path) -> Any:
+    import albumentations as a
+    import cv2
+    from albumentations.pytorch import ToTensorV2
+
+    def pipeline(*steps: Any) -> Any:
+        return a.Compose([*steps, a.Normalize(MEAN, STD), ToTensorV2()], seed=0)
+
+    def view(crop: Crop) -> Any:
+        return pipeline(
+            a.RandomResizedCrop((crop.side,) * 2, crop.area, interpolation=cv2.INTER_CUBIC),
+            a.HorizontalFlip(),
+            a.ColorJitter(*JITTER, p=0.8),
+            a.ToGray(p=0.2),
+            a.GaussianBlur(sigma_limit=(0.1, 2.0), p=crop.blur),
+            a.Solarize(p=crop.solarise),
+        )
+
+    jitter, flip = a.ColorJitter(0.3, 0.3, 0.3, 0, p=1), a.HorizontalFlip()
+    if recipe == "segmentation":
+        labels = recipes.label_map()
+        joint = pipeline(a.RandomResizedCrop((320, 320), (0.5, 1.0)), flip, jitter)
+
+        def load_pair(path: Path, _: int) -> Any:
+            image = recipes.read_with_opencv(path)
+            pair = joint(image=image, mask=labels[: image.shape[0], : image.shape[1]].copy())
+            return pair["image"], pair["mask"].long()
+
+        return recipes.Records(files(root), load_pair)
+    if recipe in CROPS:
+        pipelines = [view(crop) for crop in CROPS[recipe]]
+    elif recipe == "validation":
+        pipelines = [pipeline(a.SmallestMaxSize(256), a.CenterCrop(224, 224))]
+    else:
+        colours = [jitter] if recipe == "own_dataset" else []
+        pipelines = [pipeline(a.RandomResizedCrop((224, 224)), flip, *colours)]
+
+    def load(path: Path, label: int) -> Any:
+        image = recipes.read_with_opencv(path)
+        return [each(image=image)["image"] for each in pipelines], label
+
+    return recipes.Records(files(root), load)
+
+
+def albumentations(recipe: str, root: Path, batch_size: int, workers: int) -> Epoch:
+    return under_torch(albumentations_dataset(recipe, root), batch_size, workers)
+
+
+def decode_image(recipe: str, root: Path, batch_size: int, workers: int) -> Epoch:
+    """torchvision's fastest way: its own decoder, and v2 transforms on uint8 tensors."""
+    if recipe == "validation":
+        steps = [v2.Resize(256), v2.CenterCrop(224)]
+    else:
+        steps = [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()]
+    transform = v2.Compose([*steps, v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)])
+    dataset = torchvision.datasets.ImageFolder(
+        root, transform, loader=lambda path: torchvision.io.decode_image(path, "RGB")
+    )
+    return under_torch(dataset, batch_size, workers)
+
+
+def dali(recipe: str, root: Path, batch_size: int, workers: int) -> Epoch:
+    from nvidia.dali import pipeline_def
+
+    from bench.images_dali import outputs
+
+    pipe = pipeline_def(enable_conditionals=True)(outputs)(
+        recipe,
+        str(root),
+        batch_size=batch_size,
+        num_threads=workers,
+        device_id=None,
+        prefetch_queue_depth=_DALI_PREFETCH,
+    )
+    pipe.build()
+    batches = len(files(root)) // batch_size
+
+    def epoch() -> float:
+        # It never stops prefetching, so the batches that it made off the clock are dropped.
+        for _ in range(_DALI_PREFETCH):
+            pipe.run()
+        result = rate((pipe.run() for _ in range(batches)), batches * batch_size)
+        time.sleep((_DALI_PREFETCH + 1) * batch_size / result)  # until it is idle
+        return result
+
+    return epoch
+
+
+def turboloader(recipe: str, root: Path, batch_size: int, workers: int) -> Epoch:
+    import turboloader
+
+    archive = root.with_suffix(".tar")  # it reads only its own formats
+    if not archive.exists():
+        with tarfile.open(archive, "w", dereference=True) as tar:
+            for index, path in enumerate(files(root)):
+                tar.add(path, f"{index:07}.jpg")
+    loader = turboloader.DataLoader(
+        str(archive),
+        batch_size=batch_size,
+        num_workers=workers,
+        shuffle=True,
+        image_size=224,
+        output_format="pytorch",
+        transform=turboloader.ImageNetNormalize(),
+        train_aug=True,
+        antialias=False,  # its faster setting
+    )
+    count = len(files(root))
+    return lambda: rate(loader, count)
+
+
+def floor(recipe: str, root: Path, batch_size: int, workers: int) -> Epoch:
+    """libjpeg-turbo on each crop's region and nothing else: files read and crops drawn before."""
+    from shmloader.vision import _native
+
+    def region(height: int, width: int) -> tuple[int, int, int, int]:
+        if recipe == "validation":
+            side = min(height, width) * 224 // 256
+            return (height - side) // 2, (width - side) // 2, side, side
+        image = torch.empty(0, height, width)
+        return torchvision.transforms.RandomResizedCrop.get_params(image, (0.08, 1), (3 / 4, 4 / 3))
+
+    contents = [path.read_bytes() for path in files(root)]
+    jobs = [(data, region(*header[:2])) for data in contents if (header := _native.inspect(data))]
+    room = max(3 * rows * (columns + _native.REGION_MARGIN) for _, (*_, rows, columns) in jobs)
+    pool = ThreadPoolExecutor(workers)
+
+    def decode_share(worker: int) -> None:
+        out = np.empty(room, np.uint8)
+        for job in jobs[worker::workers]:
+            _native.decode(*job, 1, out)
+
+    def shares() -> Any:
+        yield from pool.map(decode_share, range(workers))
+
+    return lambda: rate(shares(), len(jobs))
+
+
+_PLAIN = ["imagenet", "validation", "shards"]
+# Each with the recipes for which it has an equivalent. DALI, whose threads live on, comes after
+# those that fork.
+PEERS: dict[str, tuple[Callable[[str, Path, int, int], Epoch], list[str]]] = {
+    "albumentations": (albumentations, [*_PLAIN, "own_dataset", *CROPS, "segmentation"]),
+    "decode_image": (decode_image, ["imagenet", "validation"]),
+    "TurboLoader": (turboloader, ["imagenet", "shards"]),
+    "DALI": (dali, [*_PLAIN, "own_dataset", "deit", "trivial_augment", *CROPS]),
+    "floor": (floor, _PLAIN),
+}

@@ -1,0 +1,17 @@
+.PHONY: bench
+
+BENCH_VENV := .venv-peers
+BENCH_RESULTS := build/bench/recipes.json
+SITE_PACKAGES = $$($(1) -c "import sysconfig; print(sysconfig.get_path('purelib'))")
+
+# The peers' environment sees the project's, so that torch is installed once.
+$(BENCH_VENV)/.installed: requirements/bench-images.txt | install
+	$(PYTHON) -m venv $(BENCH_VENV)
+	echo "import site; site.addsitedir('$(call SITE_PACKAGES,$(PYTHON))')" \
+		> "$(call SITE_PACKAGES,$(BENCH_VENV)/bin/python)/project.pth"
+	$(BENCH_VENV)/bin/python -m pip install -q --no-compile -r $<
+	touch $@
+
+bench: install $(BENCH_VENV)/.installed  ## time the recipes against torch and the peers; IMAGES=folder for your JPEGs
+	$(BENCH_VENV)/bin/python -m bench.images --peers --save $(BENCH_RESULTS) $(if $(IMAGES),--images "$(IMAGES)")
+	$(BENCH_VENV)/bin/python -m bench.images_chart $(BENCH_RESULTS) docs/images.svg
