@@ -17,12 +17,15 @@ class Deferred(NamedTuple):
 
     `fill` gets a C-contiguous array of stale bytes, and must write all of it. It runs at most once.
     `split` turns the filled array into the leaves of the samples, should a `collate_fn` want them.
+    `fill_rows(out, rows)` may run in place of `fill`, to write row k to `out[rows[k]]` of a larger
+    batch without a second copy.
     """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     fill: Callable[[NDArray[Any]], object]
     split: Split = list
+    fill_rows: Callable[[NDArray[Any], NDArray[np.intp]], object] | None = None
 
     @classmethod
     def of(cls, array: NDArray[Any], split: Split = list) -> Deferred:

@@ -18,19 +18,27 @@ MAX_STRIDED_DIMENSIONS = 3
 
 
 def _read_array(array: NDArray[Any], indices: Indices) -> Rows:
-    plain = type(array) in (np.ndarray, np.memmap) and array.dtype in ARRAYS.codes
-    if not plain or not array.size or not array.ndim or array.dtype.metadata:
+    if type(array) not in (np.ndarray, np.memmap) or not array.ndim:
         raise Declined(Reason.UNUSUAL_ARRAY)
     indices = in_range(indices, len(array))
+    return Rows(
+        array_column(array, indices),
+        # Views and not copies, because a collate_fn that edits a sample edits the dataset.
+        samples=lambda: list(map(array.__getitem__, indices.tolist())),
+    )
+
+
+def array_column(array: NDArray[Any], indices: Indices) -> Deferred:
+    """The rows of an array, for indices that are in range."""
+    if array.dtype not in ARRAYS.codes or array.dtype.metadata or not array.size:
+        raise Declined(Reason.UNUSUAL_ARRAY)
     if array.flags.c_contiguous or array[:1].flags.c_contiguous:
         fill = partial(_gather, array, indices)
     elif min(array.strides[1:]) >= 0 and array.ndim - 1 <= MAX_STRIDED_DIMENSIONS:
         fill = partial(_gather_strided, array, indices)
     else:
         raise Declined(Reason.UNUSUAL_ARRAY)  # torch refuses negative strides
-    column = Deferred((len(indices), *array.shape[1:]), array.dtype, fill)
-    # Views and not copies, because a collate_fn that edits a sample edits the dataset.
-    return Rows(column, samples=lambda: list(map(array.__getitem__, indices.tolist())))
+    return Deferred((len(indices), *array.shape[1:]), array.dtype, fill)
 
 
 def _gather(array: NDArray[Any], indices: Indices, out: NDArray[Any]) -> None:

@@ -89,9 +89,12 @@ class Fetcher:
 
 
 class MapFetcher(Fetcher):
-    def fetch(self, indices: Any) -> Any:
+    def fetch(self, indices: Any, source: Any = None) -> Any:
+        """`source` stands in for the dataset's `__getitem__`."""
         job = self.job
         self._indices = indices
+        if source is not None:
+            return self._fetch_each(source.__getitem__, indices)
         get_many = job.batched and getattr(job.dataset, "__getitems__", None)
         if get_many:
             return self._fetch_many(get_many, indices)

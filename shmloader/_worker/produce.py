@@ -13,7 +13,8 @@ from . import readers
 from .fetch import Exhausted, Fetcher
 from .job import Job
 from .misfit import explain_misfit
-from .readers import Declined, Reason
+from .planned import PlannedBatch
+from .readers import Declined, Planner, Reason
 from .whole_batch import WholeBatch
 
 WHOLE_BATCHES = "whole batches"
@@ -38,15 +39,16 @@ class Producer:
         self._scope, self._collate_scope = Scope(job.native), Scope(job.native)
         wanted = job.native and job.batched and not job.iterable
         handlers = readers.prepare(job.dataset) if wanted else []
-        self._has_readers = any(handlers)
-        self.reads_whole_batches = self._has_readers and all(handlers)
+        self._has_readers, self._has_all_readers = any(handlers), all(handlers)
+        self._plans = any(isinstance(handler, Planner) for handler in handlers)
+        self.reads_whole_batches = self._has_readers and all(handlers) and not self._plans
 
     def produce(self, fetcher: Fetcher, indices: Any) -> Any:
         """The batch, or what `ship` returned for it. Raises Exhausted and AllSkipped too."""
         fetcher.skipped = []
         self.seconds, started = (0.0, 0.0, 0.0), perf_counter()
         try:
-            samples, batch = self._read_whole(fetcher, indices) if self._has_readers else _NEITHER
+            samples, batch = self._read(fetcher, indices) if self._has_readers else _NEITHER
             if batch is not _MISSING:
                 return batch
             if samples is _MISSING:
@@ -74,21 +76,25 @@ class Producer:
             except Exception:
                 continue  # reported when it first happened
 
-    def _read_whole(self, fetcher: Fetcher, indices: Any) -> tuple[Any, Any]:
-        """The samples for a collate_fn, or the finished batch, or neither."""
-        collator = self._job.collator
+    def _read(self, fetcher: Fetcher, indices: Any) -> tuple[Any, Any]:
+        """The samples to collate and _MISSING, or _MISSING and the finished batch, or _NEITHER."""
         try:
-            if not self.reads_whole_batches:
+            if not self._has_all_readers:
                 raise Declined(Reason.UNKNOWN_MEMBER)
-            whole = WholeBatch(self._job.dataset, indices, getattr(fetcher, "before_sample", None))
-            if collator and collator.takes_columns() and whole.has_columns():
-                batch = collator.adopt(whole.columns(), in_slot=self._ship is not None)
-                result = _MISSING, self._ship(batch) if self._ship else batch
-            else:
-                result = whole.samples(), _MISSING
+            return (self._read_planned if self._plans else self._read_whole)(fetcher, indices)
         except Declined as refusal:
             _fast_paths.declined(WHOLE_BATCHES, refusal.reason)
             return _NEITHER
+
+    def _read_whole(self, fetcher: Fetcher, indices: Any) -> tuple[Any, Any]:
+        try:
+            whole = WholeBatch(self._job.dataset, indices, getattr(fetcher, "before_sample", None))
+            if self._takes_columns() and whole.has_columns():
+                result = _MISSING, self._deliver(whole.columns())
+            else:
+                result = whole.samples(), _MISSING
+        except Declined:
+            raise
         except Exception as error:
             fetcher.loaded_elsewhere(indices)
             error.add_note(f"This happened while loading {fetcher.name_fetched(NO_SAMPLE)}.")
@@ -96,6 +102,26 @@ class Producer:
         fetcher.loaded_elsewhere(indices)
         _fast_paths.ran(WHOLE_BATCHES)
         return result
+
+    def _read_planned(self, fetcher: Any, indices: Any) -> tuple[Any, Any]:
+        defer = self._takes_columns()
+        planned = PlannedBatch(self._job.dataset, indices, self._marker, defer=defer)
+        with self._scope.enter():
+            samples = fetcher.fetch(indices, planned)
+        columns = planned.columns(samples) if defer else None
+        if isinstance(columns, Reason):
+            _fast_paths.declined(WHOLE_BATCHES, columns)
+            return planned.real_samples(samples), _MISSING
+        _fast_paths.ran(WHOLE_BATCHES)
+        return (_MISSING, self._deliver(columns)) if columns else (samples, _MISSING)
+
+    def _takes_columns(self) -> bool:
+        return self._job.collator is not None and self._job.collator.takes_columns()
+
+    def _deliver(self, columns: Any) -> Any:
+        assert self._job.collator is not None
+        batch = self._job.collator.adopt(columns, in_slot=self._ship is not None)
+        return self._ship(batch) if self._ship else batch
 
     def _collate_and_ship(self, fetcher: Fetcher, samples: Any, dataset_seconds: float) -> Any:
         started = perf_counter()

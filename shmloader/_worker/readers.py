@@ -8,7 +8,7 @@ batch is then loaded sample by sample, which is where errors are named and skipp
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from enum import StrEnum
 from types import WrapperDescriptorType
 from typing import Any, NamedTuple
@@ -27,6 +27,9 @@ class Reason(StrEnum):
     NOT_INTEGERS = "the indices are not plain integers"
     OUT_OF_RANGE = "an index is out of range"
     UNUSUAL_ARRAY = "the data is not a plain array of numbers in main memory"
+    FINISHED_IMAGES = "the transform ends in a step that makes its own result"
+    UNLIKE_IMAGES = "the images differ in shape or dtype"
+    UNUSUAL_LABELS = "the labels are not plain integers"
 
 
 class Declined(Exception):
@@ -68,10 +71,12 @@ class Planner(NamedTuple):
     """For a dataset that must be read sample by sample, but can leave the pixels for later.
 
     `prepare(dataset)` declines, or returns a stand-in for its `__getitem__`. The stand-in returns
-    (image, target), where the image may be an `Unwritten`.
+    (image, target), where the image may be of the type `unwritten`. That has a `shape`, a `dtype`,
+    the `nbytes` that it holds, `write(out)`, and `real()` for what the dataset would have returned.
     """
 
     prepare: Callable[[Any], Callable[[int], tuple[Any, Any]]]
+    unwritten: type
 
 
 Reader = Callable[[Any, Indices], Rows]
@@ -85,7 +90,9 @@ _READERS_BY_LIBRARY = {
     "torch": "shmloader.torch._readers",
 }
 _LOOKUP_METHODS = frozenset({"__getitem__", "__getitems__", "__getattribute__"})
-_INTEGER_TYPES = frozenset({int, np.int16, np.int32, np.int64, np.uint16, np.uint32})
+_INTEGER_TYPES = frozenset(
+    {int, np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32}
+)
 
 
 def register(kind: type, handler: Handler) -> None:
@@ -155,17 +162,12 @@ def _is_patched(kind: type) -> bool:
     return written_in.partition(".")[0] != owner.__module__.partition(".")[0]
 
 
-def as_indices(indices: Any) -> Indices:
-    """What a batch sampler yielded, as an array."""
-    if type(indices) is not np.ndarray:
-        return integers(indices, Reason.NOT_INTEGERS)
-    if indices.ndim != 1 or not indices.size or indices.dtype.type not in _INTEGER_TYPES:
-        raise Declined(Reason.NOT_INTEGERS)
-    return np.ascontiguousarray(indices, np.int64)
-
-
-def integers(values: Sequence[Any], otherwise: StrEnum) -> Indices:
-    """A list, tuple or range of integers as an array."""
+def integers(values: Any, otherwise: StrEnum) -> Indices:
+    """A list, tuple, range or array of integers as `Indices`."""
+    if type(values) is np.ndarray:
+        if values.ndim != 1 or not values.size or values.dtype.type not in _INTEGER_TYPES:
+            raise Declined(otherwise)
+        return np.ascontiguousarray(values, np.int64)
     if type(values) not in (list, tuple, range) or not values:
         raise Declined(otherwise)
     if not _INTEGER_TYPES.issuperset(map(type, values)):

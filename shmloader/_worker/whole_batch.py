@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._wire.deferred import Deferred
-from .readers import Declined, Handler, Part, Planner, Reason, Rows, Wrapper, as_indices, handler_of
+from .readers import Declined, Handler, Part, Planner, Reason, Rows, Wrapper, handler_of, integers
 
 
 def locate(dataset: Any, indices: Any) -> list[tuple[Handler, Part]]:
     """The datasets inside all wrappers that hold the batch's rows, each with its handler."""
-    return _locate(Part(dataset, as_indices(indices)), asked_for_batches=True)
+    return _locate(Part(dataset, integers(indices, Reason.NOT_INTEGERS)), asked_for_batches=True)
 
 
 def _locate(part: Part, asked_for_batches: bool) -> list[tuple[Handler, Part]]:
@@ -91,7 +91,7 @@ class WholeBatch:
         if len({(leaf.shape[1:], leaf.dtype, leaf.split) for leaf in leaves}) > 1:
             raise Declined(Reason.UNLIKE_MEMBERS)
         fill = partial(_scatter, leaves, self._positions)
-        return leaves[0]._replace(shape=(self._size, *leaves[0].shape[1:]), fill=fill)
+        return Deferred((self._size, *leaves[0].shape[1:]), leaves[0].dtype, fill, leaves[0].split)
 
     def _draw(self) -> None:
         """Make every row's random draws, in the order of the batch."""
@@ -120,6 +120,8 @@ def _scatter(leaves: Sequence[Deferred], places: list[Any], out: NDArray[Any]) -
         start, stop = positions[0], positions[-1] + 1
         if stop - start == len(positions):
             leaf.fill(out[start:stop])
+        elif leaf.fill_rows:
+            leaf.fill_rows(out, positions)
         else:
             out[positions] = leaf.array()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from enum import StrEnum
 from functools import partial
 from typing import Any
 
@@ -22,7 +23,6 @@ from .._worker.readers import (
     Reason,
     Rows,
     Wrapper,
-    as_indices,
     in_range,
     integers,
     register,
@@ -101,7 +101,7 @@ def _read_tensor_dataset(dataset: TensorDataset, indices: Indices) -> Rows:
     )
 
 
-def pick_integers(values: Any, indices: Indices) -> Indices:
+def pick_integers(values: Any, indices: Indices, otherwise: StrEnum) -> Indices:
     """`[values[i] for i in indices]` for a list, tuple, range, array or tensor of integers."""
     kind = type(values)
     if kind is list or kind is tuple:
@@ -109,18 +109,18 @@ def pick_integers(values: Any, indices: Indices) -> Indices:
             picked = [values[index] for index in indices.tolist()]
         except IndexError:
             raise Declined(Reason.OUT_OF_RANGE) from None
-        return integers(picked, Reason.NOT_INTEGERS)
+        return integers(picked, otherwise)
     if kind is range and max(abs(values.start), abs(values.stop), abs(values.step)) < 1 << 62:
         return in_range(indices, len(values)) * int(values.step) + int(values.start)
     if kind is np.ndarray and values.ndim == 1:
-        return as_indices(values[in_range(indices, len(values))])
+        return integers(values[in_range(indices, len(values))], otherwise)
     if kind is torch.Tensor and values.ndim == 1:
-        return as_indices(tensor_column(values, in_range(indices, len(values))).array())
-    raise Declined(Reason.NOT_INTEGERS)
+        return integers(tensor_column(values, in_range(indices, len(values))).array(), otherwise)
+    raise Declined(otherwise)
 
 
 def _route_subset(subset: Subset[Any], indices: Indices) -> list[Part]:
-    return [Part(subset.dataset, pick_integers(subset.indices, indices))]
+    return [Part(subset.dataset, pick_integers(subset.indices, indices, Reason.NOT_INTEGERS))]
 
 
 def _route_concatenation(joined: ConcatDataset[Any], indices: Indices) -> list[Part]:
