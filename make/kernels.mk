@@ -1,10 +1,14 @@
-.PHONY: test-neon test-images-sanitized test-without-libjpeg
+.PHONY: test-kernels-exhaustive test-neon test-images-sanitized test-without-libjpeg
 
 KERNELS_BUILD := build/kernels
 IMAGE_KERNELS := $(filter-out %/module.c %/arguments.c %/jpeg.c,$(wildcard csrc/image/*.c))
 IMAGE_CFLAGS := -std=c11 -O3 -Wall -Wextra -Werror -ffp-contract=off -Icsrc/image
 IMAGE_SANITIZERS := -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 KERNELS_CHECK := tests/vision/kernels_check.c $(IMAGE_KERNELS) -lm
+
+test-kernels-exhaustive: install-test  ## every colour through the colour kernels, and far more chains
+	KERNELS_EFFORT=20 $(PYTHON) -m pytest -q tests/vision/exhaustive_kernels.py \
+		$(addprefix tests/vision/,test_kernels.py test_kernels_torch.py test_jpeg.py)
 
 # Needs Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
 test-neon:  ## check that the NEON image kernels give this machine's bytes
@@ -30,7 +34,7 @@ test-images-sanitized: install  ## run the image tests under AddressSanitizer an
 	ldd $(KERNELS_BUILD)/sanitized/shmloader/vision/_native*.so | grep -q libjpeg
 	cd $(KERNELS_BUILD)/sanitized && ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
 		LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) $(abspath $(PYTHON)) -m pytest -q --capture=sys \
-		$(addprefix tests/vision/,test_kernels.py test_files.py test_decode.py)
+		$(addprefix tests/vision/,test_kernels.py test_jpeg.py test_files.py test_decode.py)
 
 test-without-libjpeg: install  ## run the image tests on a build where Pillow decodes
 	$(call image-variant,$(KERNELS_BUILD)/pillow,SHMLOADER_NO_LIBJPEG=1)

@@ -125,10 +125,29 @@ static bool lies_inside(int start, int count, JDIMENSION length) {
     return start >= 0 && count > 0 && count <= (int)length - start;
 }
 
+/* Before 3.0, libjpeg-turbo leaves chroma uninitialised when it both crops and scales a file that
+ * is sampled 4x2 or 2x4. Such files are rare, so they are cropped here under every version. */
+static bool read_uncropped(j_decompress_ptr info, Region region, uint8_t *out, size_t stride) {
+    size_t size = region.channels;
+    JSAMPARRAY row =
+        info->mem->alloc_sarray((j_common_ptr)info, JPOOL_IMAGE, size * info->output_width, 1);
+    for (int y = -region.top; y < region.height; y++) {
+        if (jpeg_read_scanlines(info, row, 1) != 1)
+            return false;
+        if (y >= 0)
+            memcpy(out + y * stride, *row + size * region.left, size * region.width);
+    }
+    return true;
+}
+
 static bool read_region(j_decompress_ptr info, Region region, uint8_t *out, int *skip) {
     if (!lies_inside(region.top, region.height, info->output_height) ||
         !lies_inside(region.left, region.width, info->output_width))
         return false;
+    size_t stride = region.channels * ((size_t)region.width + REGION_MARGIN);
+    *skip = 0;
+    if (region.shrink > 1 && info->max_h_samp_factor * info->max_v_samp_factor > 4)
+        return read_uncropped(info, region, out, stride);
     int context = info->max_h_samp_factor > 1 ? CHROMA_CONTEXT : 0;
     JDIMENSION left = region.left > context ? region.left - context : 0;
     JDIMENSION right = region.left + region.width + context;
@@ -138,7 +157,6 @@ static bool read_region(j_decompress_ptr info, Region region, uint8_t *out, int 
         return false;
     *skip = region.left - left;
     jpeg_skip_scanlines(info, region.top);
-    size_t stride = region.channels * ((size_t)region.width + REGION_MARGIN);
     for (int y = 0; y < region.height;) {
         JSAMPROW rows[16];
         int wanted = region.height - y < 16 ? region.height - y : 16;

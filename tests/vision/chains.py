@@ -1,12 +1,16 @@
 """Chains of native steps for Hypothesis to draw, each beside the Pillow call that it stands for."""
 
+import os
+
 import numpy as np
+from hypothesis import settings
 from hypothesis import strategies as st
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from shmloader.vision import _native
 from tests.vision.pictures import noise, smooth
 
+EFFORT = int(os.environ.get("KERNELS_EFFORT", "1"))
 sides = st.one_of(st.integers(1, 12), st.integers(1, 150))
 colours = st.one_of(st.tuples(*[st.integers(0, 255)] * 3), st.just((124, 124, 124)))
 factors = st.one_of(st.floats(0, 2), st.sampled_from([0.0, 0.1, 0.5, 1.0, 1.9, -0.7, 300.0, 1e9]))
@@ -25,6 +29,10 @@ STRIDES = [
     lambda pixels: np.dstack([pixels[..., :1], pixels])[..., 1:],
     lambda pixels: np.hstack([pixels, pixels])[:, : pixels.shape[1]],
 ]
+
+
+def seeded(examples):
+    return settings(derandomize=True, deadline=None, max_examples=examples * EFFORT, database=None)
 
 
 def pixels_of(image):

@@ -1,22 +1,20 @@
 """The native steps against Pillow, with the vector kernels and with the scalar ones."""
 
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageFilter, ImageOps
 
 from shmloader.vision import _native, backend
 from shmloader.vision._values import BYTES, DIVIDE_BY_255, RAMP, Values, make_formula, tabulate
 from tests.vision import chains
-from tests.vision.chains import draw_chain, pixels_of, run, sides, whole_axis
+from tests.vision.chains import draw_chain, pixels_of, run, seeded, sides, whole_axis
 from tests.vision.pictures import MEAN, STD, noise
 
-EFFORT = int(os.environ.get("KERNELS_EFFORT", "1"))
 VALUES = [
     BYTES,
     Values.of(tabulate(make_formula(DIVIDE_BY_255, MEAN, STD), np.dtype("f4")), MEAN, STD),
@@ -26,10 +24,6 @@ VALUES = [
     Values.of(RAMP // np.uint8([[1], [2], [3]])),
 ]
 names = st.lists(st.sampled_from(list(chains.STEPS)), max_size=6)
-
-
-def seeded(examples):
-    return settings(derandomize=True, deadline=None, max_examples=examples * EFFORT, database=None)
 
 
 def assert_both_give(compute, expected):

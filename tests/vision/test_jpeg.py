@@ -1,0 +1,159 @@
+"""Inspecting and region-decoding JPEGs, against Pillow."""
+
+import functools
+import io
+import re
+import struct
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from shmloader.vision import _native, backend
+from tests.vision.chains import pixels_of, seeded
+from tests.vision.pictures import encode, noise
+
+pytestmark = pytest.mark.skipif(backend().jpeg == "pillow", reason="built without libjpeg-turbo")
+
+SAMPLINGS = ["1x1", "2x1", "1x2", "2x2", "3x1", "3x2", "4x1", "1x4", "4x2", "2x4"]
+OPTIONS = {
+    "4:4:4": {"subsampling": 0},
+    "4:2:2": {"subsampling": 1},
+    "4:2:0": {"subsampling": 2},
+    "grey": {"mode": "L"},
+    "rgb": {"keep_rgb": True},
+    "restart": {"restart_marker_blocks": 3},
+}
+sides = st.one_of(st.integers(1, 20), st.integers(1, 130))
+
+
+@functools.cache
+def sampled(sampling, height, width):
+    """Pillow writes few samplings, so a grey file's blocks are declared to be those of a colour one.
+
+    Each block has the same mean, which makes it not matter from which block its mean is predicted.
+    """
+    across, down = map(int, sampling.split("x"))
+    blocks = -(-height // (8 * down)) * -(-width // (8 * across)) * (across * down + 2)
+    left = noise(8 * blocks, 4).clip(1, 255)
+    data = encode(np.hstack([left, -left]), mode="L", quality=50)
+    frame = struct.pack(">HBHHB", 17, 8, height, width, 3)
+    frame += bytes([1, across << 4 | down, 0, 2, 0x11, 0, 3, 0x11, 0])
+    scan = bytes([0, 12, 3, 1, 0, 2, 0, 3, 0, 0, 63, 0])
+    for marker, segment, old_length in (b"\xff\xc0", frame, 11), (b"\xff\xda", scan, 8):
+        at = data.index(marker) + 2
+        data = data[:at] + segment + data[at + old_length :]
+    return data
+
+
+@functools.cache
+def jpeg(kind, height, width, progressive=False):
+    if kind in SAMPLINGS:
+        return sampled(kind, height, width)
+    return encode(noise(height, width), progressive=progressive, quality=90, **OPTIONS[kind])
+
+
+def load(data, shrink=1):
+    image = Image.open(io.BytesIO(data))
+    if shrink > 1:
+        image.draft(None, (image.width // shrink, image.height // shrink))
+        assert image.decoderconfig[0] == shrink
+    image.load()
+    return image
+
+
+def decode(data, top, left, height, width, shrink=1, channels=3):
+    out = np.zeros((height, width + _native.REGION_MARGIN, channels), np.uint8)
+    skip = _native.decode(data, (top, left, height, width), shrink, out, channels)
+    return None if skip is None else out[:, skip : skip + width]
+
+
+def draw_region(draw, image):
+    top, left = draw(st.integers(0, image.height - 1)), draw(st.integers(0, image.width - 1))
+    height, width = (
+        draw(st.integers(1, image.height - top)),
+        draw(st.integers(1, image.width - left)),
+    )
+    return (top, left, height, width), pixels_of(image)[top : top + height, left : left + width]
+
+
+@pytest.mark.parametrize("kind", [*OPTIONS, *SAMPLINGS])
+@seeded(40)
+@given(st.data(), sides, sides, st.booleans(), st.sampled_from([1, 1, 2, 4, 8]))
+def test_a_region_equals_that_part_of_pillows_image(kind, data, height, width, progressive, shrink):
+    height, width = height + shrink - 1, width + shrink - 1
+    encoded = jpeg(kind, height, width, progressive)
+    image = load(encoded, shrink)
+    assert _native.inspect(encoded) == (height, width, len(image.getbands()))
+    region, expected = draw_region(data.draw, image)
+    np.testing.assert_array_equal(decode(encoded, *region, shrink, expected.shape[2]), expected)
+
+
+@pytest.mark.parametrize("shrink", [2, 4, 8])
+@pytest.mark.parametrize("sampling", ["4x2", "2x4"])
+def test_a_scaled_region_of_a_coarsely_sampled_file(sampling, shrink):
+    data = sampled(sampling, 256, 320)
+    expected = pixels_of(load(data, shrink))[9:30, 11:37]
+    np.testing.assert_array_equal(decode(data, 9, 11, 21, 26, shrink), expected)
+
+
+def test_grey_can_be_decoded_as_colour_but_not_colour_as_grey():
+    data = jpeg("grey", 20, 30)
+    np.testing.assert_array_equal(decode(data, 0, 0, 20, 30), load(data).convert("RGB"))
+    assert decode(jpeg("4:2:0", 20, 30), 0, 0, 20, 30, channels=1) is None
+
+
+@seeded(1000)
+@given(st.data(), st.sampled_from(list(OPTIONS)), st.booleans())
+def test_pillow_decodes_every_damaged_file_that_passes_inspection(data, kind, progressive):
+    encoded = bytearray(jpeg(kind, 48, 40, progressive))
+    markers = [found.start() for found in re.finditer(b"\xff[^\0]", encoded)]
+    for _ in range(data.draw(st.integers(1, 3))):
+        at = data.draw(st.sampled_from(markers)) + data.draw(st.integers(0, 24))
+        at = data.draw(st.one_of(st.just(at), st.integers(0, len(encoded))))
+        damage = st.one_of(st.sampled_from([0, 1, 4, 0xFF, 0xD9]), st.integers(0, 255))
+        encoded[at : at + data.draw(st.sampled_from([1, 1, 1, 0, 9]))] = [data.draw(damage)]
+    frame = _native.inspect(encoded)
+    if frame is None or frame[0] * frame[1] > 100_000:
+        return
+    image = load(encoded)
+    assert frame == pixels_of(image).shape
+    region, expected = draw_region(data.draw, image)
+    actual = decode(encoded, *region, channels=frame[2])
+    assert actual is None or np.array_equal(actual, expected)
+
+
+def replaced(data, marker, occurrence, offset, value):
+    at = [found.start() for found in re.finditer(marker, data)][occurrence] + offset
+    return data[:at] + bytes([value]) + data[at + 1 :]
+
+
+BASELINE, PROGRESSIVE = jpeg("4:2:0", 64, 64), jpeg("4:2:0", 64, 64, True)
+REFUSED_BY_PILLOW = {
+    "cut in the scan": BASELINE[:-200],
+    "cut in a later scan": PROGRESSIVE[:-200],
+    "no such quantisation table": replaced(BASELINE, b"\xff\xc0", 0, 12, 3),
+    "no such Huffman table": replaced(BASELINE, b"\xff\xda", 0, 6, 0x33),
+    "fractional sampling": replaced(jpeg("3x1", 64, 64), b"\xff\xc0", 0, 14, 0x21),
+    "a later scan of no component": replaced(PROGRESSIVE, b"\xff\xda", -1, 5, 9),
+    "a later scan out of range": replaced(PROGRESSIVE, b"\xff\xda", -1, 8, 64),
+    "a later Huffman table overfull": replaced(PROGRESSIVE, b"\xff\xc4", -1, 5, 200),
+    "too wide": replaced(replaced(BASELINE, b"\xff\xc0", 0, 7, 255), b"\xff\xc0", 0, 8, 255),
+}
+
+
+@pytest.mark.parametrize("fault", REFUSED_BY_PILLOW)
+def test_what_pillow_refuses_fails_inspection(fault):
+    with pytest.raises(OSError):
+        load(REFUSED_BY_PILLOW[fault])
+    assert _native.inspect(REFUSED_BY_PILLOW[fault]) is None
+
+
+def test_only_whole_grey_and_rgb_jpegs_pass_inspection():
+    small = jpeg("restart", 8, 8, True)
+    assert not any(_native.inspect(small[:length]) for length in range(len(small)))
+    assert _native.inspect(small + b"\xff\xd8 a trailer") == (8, 8, 3)
+    assert _native.inspect(encode(noise(8, 8), mode="CMYK")) is None
+    assert _native.inspect(encode(noise(8, 8), "PNG")) is None
