@@ -31,7 +31,7 @@ sides = st.one_of(st.integers(1, 20), st.integers(1, 130))
 
 @functools.cache
 def sampled(sampling, height, width):
-    """Pillow writes few samplings, so a grey file's blocks are declared to be those of a colour one.
+    """Pillow writes few samplings, so a grey file's blocks are declared a colour file's.
 
     Each block has the same mean, which makes it not matter from which block its mean is predicted.
     """
