@@ -15,6 +15,8 @@ from .readers import Declined, Indices, Reason, Rows, in_range, register
 
 # torch stacks strided samples of more dimensions than this into a batch that is strided too.
 MAX_STRIDED_DIMENSIONS = 3
+# Indexing one row is so cheap that setting a gather up pays only from about half of this.
+FEWEST_ROWS = 32
 
 
 def _read_array(array: NDArray[Any], indices: Indices) -> Rows:
@@ -49,5 +51,5 @@ def _gather_strided(array: NDArray[Any], indices: Indices, out: NDArray[Any]) ->
     out[...] = array[indices]
 
 
-register(np.ndarray, _read_array)
-register(np.memmap, _read_array)
+register(np.ndarray, _read_array, fewest_rows=FEWEST_ROWS)
+register(np.memmap, _read_array, fewest_rows=FEWEST_ROWS)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
+
+from .. import _tree
 
 _MAX_DEPTH = 100
 
@@ -27,7 +29,7 @@ def _explain(
     first = column[0]
     if depth > _MAX_DEPTH:
         return f"In {name_sample(0)}, the sample is cyclic or nested too deeply to collate."
-    for step, key in _fields(first):
+    for step, key in _tree.keys(first):
         try:
             field = [sample[key] for sample in column]
         except Exception:
@@ -41,16 +43,6 @@ def _explain(
         f"In {name_sample(position)}, {path} is {_describe(column[position])}; "
         f"in {name_sample(0)} it is {_describe(first)}."
     )
-
-
-def _fields(sample: Any) -> list[tuple[str, Any]]:
-    if isinstance(sample, Mapping):
-        return [(f"[{key!r}]", key) for key in sample]
-    if isinstance(sample, tuple) and hasattr(sample, "_fields"):
-        return [(f".{name}", number) for number, name in enumerate(sample._fields)]
-    if isinstance(sample, Sequence) and not isinstance(sample, str | bytes):
-        return [(f"[{number}]", number) for number in range(len(sample))]
-    return []
 
 
 def _fails(collate: Callable[[Any], Any], samples: list[Any]) -> bool:

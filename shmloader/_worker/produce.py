@@ -39,9 +39,10 @@ class Producer:
         self._scope, self._collate_scope = Scope(job.native), Scope(job.native)
         wanted = job.native and job.batched and not job.iterable
         handlers = readers.prepare(job.dataset) if wanted else []
-        self._has_readers, self._has_all_readers = any(handlers), all(handlers)
+        self._has_readers = any(handlers)
+        self._refusal = readers.standing_refusal(handlers, job.batch_size)
         self._plans = any(isinstance(handler, Planner) for handler in handlers)
-        self.reads_whole_batches = self._has_readers and all(handlers) and not self._plans
+        self.reads_whole_batches = self._has_readers and not self._refusal and not self._plans
 
     def produce(self, fetcher: Fetcher, indices: Any) -> Any:
         """The batch, or what `ship` returned for it. Raises Exhausted and AllSkipped too."""
@@ -78,9 +79,10 @@ class Producer:
 
     def _read(self, fetcher: Fetcher, indices: Any) -> tuple[Any, Any]:
         """The samples to collate and _MISSING, or _MISSING and the finished batch, or _NEITHER."""
+        if self._refusal:
+            _fast_paths.declined(WHOLE_BATCHES, self._refusal)
+            return _NEITHER
         try:
-            if not self._has_all_readers:
-                raise Declined(Reason.UNKNOWN_MEMBER)
             return (self._read_planned if self._plans else self._read_whole)(fetcher, indices)
         except Declined as refusal:
             _fast_paths.declined(WHOLE_BATCHES, refusal.reason)

@@ -24,6 +24,7 @@ class Reason(StrEnum):
     UNKNOWN_MEMBER = "one of the joined datasets is of a type that is read sample by sample"
     UNLIKE_MEMBERS = "the joined datasets give unlike samples"
     MANY_MEMBERS = "the batch takes only a few samples from each of many datasets"
+    FEW_ROWS = "the batches are too small to gain"
     NOT_INTEGERS = "the indices are not plain integers"
     OUT_OF_RANGE = "an index is out of range"
     UNUSUAL_ARRAY = "the data is not a plain array of numbers in main memory"
@@ -83,6 +84,7 @@ Reader = Callable[[Any, Indices], Rows]
 Handler = Reader | Wrapper | Planner
 
 _handlers: dict[type, tuple[Handler, tuple[Any, Any] | None]] = {}
+_fewest_rows: dict[Handler, int] = {}
 # Libraries are not imported for the sake of their readers. A module here is imported, and
 # registers its readers, when a dataset's class derives from a class of the library.
 _READERS_BY_LIBRARY = {
@@ -95,8 +97,12 @@ _INTEGER_TYPES = frozenset(
 )
 
 
-def register(kind: type, handler: Handler) -> None:
-    """Use `handler` for datasets of this type, and of subclasses that read samples as it does."""
+def register(kind: type, handler: Handler, *, fewest_rows: int = 1) -> None:
+    """Use `handler` for datasets of this type, and of subclasses that read samples as it does.
+
+    With a `batch_size` below `fewest_rows`, reading sample by sample is as fast or faster.
+    """
+    _fewest_rows[handler] = fewest_rows
     _handlers[kind] = handler, None if _is_patched(kind) else _methods(kind)
 
 
@@ -113,6 +119,15 @@ def handler_of(dataset: Any) -> Handler:
 def prepare(dataset: Any) -> list[Handler | None]:
     """Import the readers that the dataset needs. Returns one, or None, for each inside wrappers."""
     return list(_innermost_handlers(dataset))
+
+
+def standing_refusal(handlers: list[Handler | None], batch_size: int | None) -> Reason | None:
+    """Why no batch of a dataset with these handlers is worth trying, if so."""
+    if None in handlers:
+        return Reason.UNKNOWN_MEMBER
+    if batch_size and all(batch_size < _fewest_rows[each] for each in handlers if each):
+        return Reason.FEW_ROWS
+    return None
 
 
 def _innermost_handlers(dataset: Any) -> Iterator[Handler | None]:

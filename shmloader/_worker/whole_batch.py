@@ -48,7 +48,7 @@ class WholeBatch:
         self._rows: list[Rows] = []
         self._positions: list[Any] = []
         for reader, part in locate(dataset, indices):
-            if isinstance(reader, Wrapper | Planner):
+            if isinstance(reader, (Wrapper, Planner)):
                 raise Declined(Reason.UNLIKE_MEMBERS)
             self._rows.append(reader(part.dataset, part.indices))
             self._positions.append(part.positions)

@@ -15,7 +15,7 @@ from torch.utils.data import ConcatDataset, Subset, TensorDataset
 from .. import _core
 from .._wire.deferred import Deferred
 from .._wire.plain import DTYPE_NAMES
-from .._worker.array_readers import MAX_STRIDED_DIMENSIONS
+from .._worker.array_readers import FEWEST_ROWS, MAX_STRIDED_DIMENSIONS
 from .._worker.readers import (
     Declined,
     Indices,
@@ -139,8 +139,8 @@ def _route_concatenation(joined: ConcatDataset[Any], indices: Indices) -> list[P
     return [Part(joined.datasets[member], indices[at], at) for member, at in places.items()]
 
 
-register(torch.Tensor, _read_tensor)
-register(TensorDataset, _read_tensor_dataset)
+register(torch.Tensor, _read_tensor, fewest_rows=FEWEST_ROWS)
+register(TensorDataset, _read_tensor_dataset, fewest_rows=FEWEST_ROWS)
 register(Subset, Wrapper(lambda subset: [subset.dataset], _route_subset, forwards_batches=True))
 register(
     ConcatDataset,

@@ -10,11 +10,18 @@ from torch.utils.data import ConcatDataset, Subset, TensorDataset, default_colla
 import shmloader
 from shmloader import _core
 from shmloader._wire.plain import DTYPE_NAMES
+from shmloader._worker import readers
 from shmloader._worker.readers import Reason
 from tests.support import assert_same, unchanged
 from tests.whole.common import compare, counts, declined, epoch, ran
 
 any_workers = pytest.mark.parametrize("workers", [0, 2])
+
+
+@pytest.fixture(autouse=True)
+def _small_batches_too(monkeypatch):
+    readers.prepare(table())
+    monkeypatch.setattr(readers, "_fewest_rows", dict.fromkeys(readers._fewest_rows, 1))
 
 
 def table(length=10, start=0):
@@ -30,8 +37,13 @@ def test_a_tensor_dataset(workers, collate_fn):
 
 
 def test_a_spawned_worker_finds_the_readers():
-    dataset = Subset(table() + table(), range(3, 15))
-    assert compare(dataset, 4, num_workers=1, multiprocessing_context="spawn") == ran(3)
+    dataset = Subset(table(50) + table(50), range(3, 90))
+    assert compare(dataset, 32, num_workers=1, multiprocessing_context="spawn") == ran(3)
+
+
+def test_small_batches_are_read_sample_by_sample(monkeypatch):
+    monkeypatch.undo()
+    assert compare(table(), 5) == declined(Reason.FEW_ROWS, 2)
 
 
 @pytest.mark.parametrize("dtype", DTYPE_NAMES)
