@@ -66,6 +66,10 @@ class Visit:
         # An interruption above leaves the patches in, so that what is unfinished still works.
         for patches in self._held:
             patches.release()
+        if self.gained and (outer := current.visit):
+            outer.gained = True
+            if outer.watching:
+                outer.turn_on()
 
     def turn_on(self) -> None:
         self.watching = False

@@ -49,6 +49,7 @@ class Decode:
         interpolation: "bilinear" or "bicubic", both antialiased.
         exif_orientation: turn photographs upright first.
         scaled_decode: decode large JPEGs at 1/2, 1/4 or 1/8 of their size; faster, not exact.
+        scale_16_bit: scale 16-bit grey images to 8 bits, where Pillow would clip them to white.
     """
 
     def __init__(
@@ -67,6 +68,7 @@ class Decode:
         interpolation: Literal["bilinear", "bicubic"] = "bilinear",
         exif_orientation: bool = False,
         scaled_decode: bool = False,
+        scale_16_bit: bool = False,
     ) -> None:
         _check_choice("crop", crop, "center", "random")
         _check_choice("layout", layout, "CHW", "HWC")
@@ -90,19 +92,20 @@ class Decode:
             self._steps.append(_steps.Flip(horizontal=True, probability=0.5))
         self._planar = layout == "CHW"
         self._values = _make_values(np.dtype(dtype), mean, std)
-        self._reader = Reader(bool(exif_orientation), bool(scaled_decode))
+        self._reader = Reader(bool(exif_orientation), bool(scaled_decode), bool(scale_16_bit))
         self._summary = (
             f"{self._size}, crop={crop!r}, resize={resize}, flip={flip}, mean={mean}, std={std}, "
             f"dtype='{self._values.dtype}', layout={layout!r}, interpolation={interpolation!r}"
         )
 
     def __call__(self, image: Any) -> NDArray[Any]:
-        return self._plan(image).array()
+        array: NDArray[Any] = self._plan(image, self._reader).real()
+        return array
 
     def __repr__(self) -> str:
         return f"Decode({self._summary})"
 
-    def _plan(self, image: Any, reader: Reader | None = None) -> Pending:
+    def _plan(self, image: Any, reader: Reader) -> Pending:
         view, dice = self._reader.merged(reader).view(image), _NumpyDice()
         for step in self._steps:
             step(view, dice, False)

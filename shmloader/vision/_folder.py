@@ -3,25 +3,15 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import os
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from shmloader._wire.deferred import Deferred
 from shmloader.shared_list import SharedList
 from shmloader.vision._files import EXTENSIONS, Samples, find_files, is_stray
 from shmloader.vision._fused import Fused, fuse
-from shmloader.vision._pending import Pending
 from shmloader.vision._reader import Reader
-
-# Decoding an image pushes the interpreter out of the processor's caches. Planning many images in a
-# row halves the time spent in Python; this bounds the files held meanwhile.
-_PLAN_AHEAD_BYTES = 4 << 20
 
 
 class ImageFolder:
@@ -43,13 +33,16 @@ class ImageFolder:
         *,
         exif_orientation: bool = False,
         scaled_decode: bool = False,
+        scale_16_bit: bool = False,
     ) -> None:
         self.root = os.path.expanduser(root) if isinstance(root, str) else root
         self.transform, self.target_transform = transform, target_transform
-        self.loader: Callable[[str], Any] = Reader(exif_orientation, scaled_decode)
+        self.loader: Callable[[str], Any] = Reader(exif_orientation, scaled_decode, scale_16_bit)
         if loader is not None and not _is_torchvisions(loader):
-            if exif_orientation or scaled_decode:
-                raise ValueError("exif_orientation and scaled_decode cannot apply to your loader")
+            if exif_orientation or scaled_decode or scale_16_bit:
+                raise ValueError(
+                    "exif_orientation, scaled_decode and scale_16_bit cannot apply to your loader"
+                )
             self.loader = loader
         self._made_from: tuple[Any, Any] | None = None
         self._fused()  # a transform that cannot work fails before the folder is read
@@ -112,19 +105,19 @@ class ImageFolder:
         """Both transforms as one function of (image, target)."""
         if self.transform is None and self.target_transform is None:
             return None
-        return lambda image, target: (self._fused()._apply(image), self._target(target))
+        return lambda image, target: (
+            self._fused()._apply(lambda same: same, image),
+            self._target(target),
+        )
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        path, target = self.samples[index]
-        fused = self._fused()
-        image = fused(path) if isinstance(self.loader, Reader) else fused._apply(self.loader(path))
-        return image, self._target(target)
+        return self._plan(index, defer=False)
 
     def __add__(self, other: Any) -> Any:
-        from shmloader.vision._torchvision.forms import concatenate
+        from shmloader.vision._torchvision.datasets import concatenate
 
         return concatenate(self, other)
 
@@ -143,57 +136,19 @@ class ImageFolder:
         """Follows assignments to `transform` and `loader`."""
         made_from = self._made_from
         if not made_from or made_from[0] is not self.transform or made_from[1] is not self.loader:
-            options = vars(self.loader) if isinstance(self.loader, Reader) else {}
+            options = self.loader.options() if isinstance(self.loader, Reader) else {}
             self._pipeline = fuse(self.transform, **options)
             self._made_from = self.transform, self.loader
         return self._pipeline
 
-    def _shmloader_batch(self, indices: Sequence[Any], mark: Callable[[int], object]) -> Any:
-        # A target_transform may draw random numbers between one image and the next.
-        if self.target_transform is not None or not isinstance(self.loader, Reader):
-            return None
-        if type(self).__getitem__ is not ImageFolder.__getitem__ or hasattr(self, "__getitems__"):
-            return None
-        plan = self._fused()._planner()
-        samples = [self.samples[index] for index in indices]
-        if plan is None or not samples or any(type(target) is not int for _, target in samples):
-            return None
-
-        def plan_at(position: int) -> Pending | NDArray[Any]:
-            mark(position)
-            return plan(samples[position][0])
-
-        first = plan_at(0)
-
-        def fill(out: NDArray[Any]) -> None:
-            images = itertools.chain([first], map(plan_at, range(1, len(samples))))
-            for position, image in enumerate(_ahead(images)):
-                mark(position)
-                _write(image, out[position], samples[position][0])
-
-        targets = np.array([target for _, target in samples], np.int64)
-        return Deferred((len(samples), *first.shape), first.dtype, fill), Deferred.of(targets)
-
-
-def _ahead(images: Iterable[Pending | NDArray[Any]]) -> Iterator[Pending | NDArray[Any]]:
-    """The same images, taken from the iterable a run at a time."""
-    run, held = [], 0
-    for image in images:
-        run.append(image)
-        held += image.nbytes
-        if held > _PLAN_AHEAD_BYTES:
-            yield from run
-            run, held = [], 0
-    yield from run
-
-
-def _write(image: Pending | NDArray[Any], row: NDArray[Any], path: str) -> None:
-    if image.shape != row.shape or image.dtype != row.dtype:
-        raise ValueError(f"{path} became {image.dtype} {image.shape}, unlike the rest of its batch")
-    if isinstance(image, Pending):
-        image.write(row)
-    else:
-        row[...] = image
+    def _plan(self, index: int, *, defer: bool = True) -> tuple[Any, Any]:
+        """The sample, in which a `Pending` may stand for the image."""
+        path, target = self.samples[index]
+        if isinstance(self.loader, Reader):
+            image = self._fused()._run(path, defer=defer)
+        else:
+            image = self._fused()._apply(self.loader, path, defer=defer)
+        return image, self._target(target)
 
 
 def _is_torchvisions(loader: Callable[[str], Any]) -> bool:

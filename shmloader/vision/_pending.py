@@ -2,35 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from shmloader.vision import _native
 from shmloader.vision._values import Values
 from shmloader.vision._view import View
 
 
-class Pending(NamedTuple):
-    view: View
-    planar: bool
-    values: Values
+class Pending:
+    """An array of `shape` and `dtype`. Writing it draws nothing, and no bad file can fail it."""
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.view.shape(self.planar)
+    channels_last = False  # whether the real sample is a CHW view of HWC memory
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.values.dtype
-
-    @property
-    def nbytes(self) -> int:
-        """Held until it is written."""
-        return self.view.nbytes
-
-    def array(self) -> NDArray[Any]:
-        return self.view.array(self.planar, self.values)
+    def __init__(self, view: View, planar: bool, values: Values) -> None:
+        self.shape, self.dtype = view.shape(planar), values.dtype
+        self.nbytes = view.source.nbytes  # held until it is written
+        self._view, self._planar, self._values = view, planar, values
 
     def write(self, out: NDArray[Any]) -> None:
-        self.view.render(out, self.planar, self.values)
+        """`out` is C-contiguous."""
+        self._view.render(out, _native.CHW if self._planar else _native.HWC, self._values)
+
+    def real(self) -> Any:
+        """The object that the transform would have returned."""
+        return self._view.array(self._planar, self._values)

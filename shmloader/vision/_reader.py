@@ -1,4 +1,4 @@
-"""From a path, encoded bytes or decoded pixels to a `View`.
+"""From a path, encoded bytes or decoded pixels to an RGB `View` or Pillow image.
 
 libjpeg-turbo takes the JPEGs that it finds nothing wrong with. Pillow takes everything else, so
 the two agree on which files are errors.
@@ -6,99 +6,171 @@ the two agree on which files are errors.
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+import functools
 import io
 import os
-import threading
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from shmloader.vision import _native
-from shmloader.vision._view import ArraySource, Pixels, View
+from shmloader._warnings import DataWarning
+from shmloader.vision._registry import stock_libraries
+from shmloader.vision._sources import ArraySource, CopySource, Pixels, open_jpeg
+from shmloader.vision._view import View
 
-# Decoding into the same warm pages saves their faults. A rare huge image is not worth keeping.
-_KEPT_SCRATCH_BYTES = 64 << 20
-_thread = threading.local()
+_ENCODED = str | os.PathLike | bytes | bytearray | memoryview | io.IOBase
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Reader:
+    """Loads images with the options of `fuse`. Each of its warnings is given once."""
+
     exif_orientation: bool = False
     scaled_decode: bool = False
+    scale_16_bit: bool = False
 
-    def merged(self, other: Reader | None) -> Reader:
+    @functools.cached_property
+    def _warned(self) -> set[str]:
+        return set()
+
+    def options(self) -> dict[str, bool]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def merged(self, other: Reader) -> Reader:
         """With each option that either has."""
-        if other is None or other == self:
+        if other == self or other == Reader():
             return self
-        return Reader(
-            self.exif_orientation or other.exif_orientation,
-            self.scaled_decode or other.scaled_decode,
-        )
+        merged = Reader(**{name: on or getattr(other, name) for name, on in self.options().items()})
+        vars(merged)["_warned"] = self._warned
+        return merged
 
     def view(self, image: Any) -> View:
         if isinstance(image, Image.Image):
-            return View(ArraySource(np.asarray(self._upright_rgb(image))))
-        if isinstance(image, np.ndarray) and not _is_encoded(image):
-            return View(ArraySource(_as_rgb(image)))
+            return _view_of(self._to_rgb(self.upright(image), "the image given"))
+        if isinstance(image, np.ndarray) and not is_encoded(image):
+            view = View(ArraySource(self._colour_bands(image), borrowed=True))
+            view.set_channels(3)
+            return view
         data, name = _read(image)
-        size = _native.probe(data)
-        if size is None:
-            return View(ArraySource(np.asarray(self.decode(data, name))))
-        _check_pixel_limit(size[0] * size[1], name)
-        source = _JpegSource(data, name, size, (8, 4, 2, 1) if self.scaled_decode else (1,))
-        return View(source, _orientation(data, name) if self.exif_orientation else 1)
+        found = jpeg_view(data, (8, 4, 2, 1) if self.scaled_decode else (1,))
+        if found is None:
+            return _view_of(self._decode(data, name))
+        if self.exif_orientation:
+            with _naming_errors(data, name):
+                _turn_upright(found, Image.open(io.BytesIO(data)))
+        return found
 
     def __call__(self, image: Any) -> Image.Image:
-        """Load for steps that run unchanged. A PIL image keeps its mode; the rest become RGB."""
+        """Load as Pillow does. A Pillow image keeps its mode; the rest become RGB."""
         if isinstance(image, Image.Image):
-            return _upright(image) if self.exif_orientation else image
-        if isinstance(image, np.ndarray) and not _is_encoded(image):
-            return Image.fromarray(_as_rgb(image))
-        return self.decode(*_read(image))
+            return self.upright(image)
+        if isinstance(image, np.ndarray) and not is_encoded(image):
+            return self.view(image).image()
+        return self._decode(*_read(image))
 
-    def decode(self, data: bytes, name: str) -> Image.Image:
-        try:
-            return self._upright_rgb(Image.open(io.BytesIO(data)))
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise _named(error, data, name) from error
+    def upright(self, image: Image.Image) -> Image.Image:
+        return (ImageOps.exif_transpose(image) or image) if self.exif_orientation else image
 
-    def _upright_rgb(self, image: Image.Image) -> Image.Image:
-        return (_upright(image) if self.exif_orientation else image).convert("RGB")
+    def _decode(self, data: bytes, name: str) -> Image.Image:
+        with _naming_errors(data, name):
+            image = self.upright(Image.open(io.BytesIO(data)))
+            if not _is_deep(image):
+                return image.convert("RGB")
+            image.load()
+        return self._to_rgb(image, name)
+
+    def _to_rgb(self, image: Image.Image, name: str) -> Image.Image:
+        if not _is_deep(image):
+            return image.convert("RGB")
+        levels = np.asarray(image)
+        # Pillow opens some 16-bit files as 32-bit integers.
+        is_16_bit = image.mode != "F" and 0 <= levels.min() <= levels.max() < 1 << 16
+        if is_16_bit and self.scale_16_bit:
+            scaled = (levels.astype(np.uint32) + 128) // 257
+            grey = Image.fromarray(scaled.astype(np.uint8))
+            grey.info = image.info
+            return grey.convert("RGB")
+        if levels.max() > 255:
+            depth = "16-bit" if is_16_bit else "32-bit"
+            advice = "Pass scale_16_bit=True to keep its tones." if is_16_bit else "Scale it first."
+            self._warn(
+                depth,
+                f"{name} is a {depth} image (mode {image.mode}) with levels up to {levels.max()}. "
+                f"As in torchvision, every level above 255 becomes white. {advice}",
+            )
+        return image.convert("RGB")
+
+    def _colour_bands(self, array: np.ndarray[Any, Any]) -> Pixels:
+        if not is_byte_image(array):
+            raise ValueError(
+                "a decoded image must be uint8 and height x width x channels, "
+                f"not {array.dtype} of shape {array.shape}"
+            )
+        pixels = array[..., None] if array.ndim == 2 else array
+        if pixels.shape[2] in (2, 4):
+            self._warn(
+                "band",
+                f"The last band of an array of shape {array.shape} is taken for alpha and dropped, "
+                "because arrays become RGB. To keep it, call the transform itself.",
+            )
+        return pixels[..., :1] if pixels.shape[2] < 3 else pixels[..., :3]
+
+    def _warn(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            warnings.warn(message, DataWarning, stacklevel=2)
+            self._warned.add(topic)
 
 
-class _JpegSource:
-    def __init__(
-        self, data: bytes, name: str, size: tuple[int, int], shrinks: tuple[int, ...]
-    ) -> None:
-        self._data, self._name, self.shrinks = data, name, shrinks
-        (self.height, self.width), self.nbytes = size, len(data)
-
-    def region(self, rows: slice, columns: slice, shrink: int) -> Pixels:
-        height, width = rows.stop - rows.start, columns.stop - columns.start
-        out = _scratch(height, width + _native.REGION_MARGIN)
-        skip = _native.decode(self._data, (rows.start, columns.start, height, width), shrink, out)
-        if skip is not None:
-            return out[:, skip : skip + width]
-        return np.asarray(Reader().decode(self._data, self._name).reduce(shrink))[rows, columns]
+def jpeg_view(data: bytes, shrinks: tuple[int, ...] = (1,)) -> View | None:
+    """As RGB. Pillow parses the header only if someone asks for `info`."""
+    source = open_jpeg(data, shrinks)
+    if source is None:
+        return None
+    view = View(source, lambda: Image.open(io.BytesIO(data)).info)
+    view.set_channels(3)
+    return view
 
 
-def _scratch(height: int, width: int) -> Pixels:
-    size = height * width * 3
-    kept: Pixels | None = getattr(_thread, "scratch", None)
-    if kept is None or kept.size < size:
-        kept = np.empty(size, np.uint8)
-        if size <= _KEPT_SCRATCH_BYTES:
-            _thread.scratch = kept
-    return kept[:size].reshape(height, width, 3)
+def is_encoded(image: Any) -> bool:
+    """Whether it is a file, its path or its bytes."""
+    if isinstance(image, np.ndarray):
+        return image.ndim == 1 and image.dtype == np.uint8
+    return isinstance(image, _ENCODED)
 
 
-def _is_encoded(array: np.ndarray[Any, Any]) -> bool:
-    return array.ndim == 1 and array.dtype == np.uint8
+def is_byte_image(image: Any) -> bool:
+    """Whether it is a uint8 array of height x width, with up to four bands."""
+    if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or not image.size:
+        return False
+    return image.ndim == 2 or (image.ndim == 3 and image.shape[2] <= 4)
+
+
+def _is_deep(image: Image.Image) -> bool:
+    """Pillow itself keeps the high byte of 16-bit colour, but clips these grey modes."""
+    return image.mode in ("I", "F") or image.mode.startswith("I;16")
+
+
+def _view_of(image: Image.Image) -> View:
+    return View(CopySource(image), image.info.copy)
+
+
+def _turn_upright(view: View, header: Image.Image) -> None:
+    tag = header.getexif().get(ExifTags.Base.Orientation)
+    view.orient(tag in (5, 6, 7, 8), tag in (2, 3, 6, 7), tag in (3, 4, 7, 8))
+
+    def info() -> dict[Any, Any]:
+        """Without the tag, as Pillow leaves it, so that no later step turns the image again."""
+        dot = Image.new("L", (1, 1))
+        dot.info = header.info
+        with stock_libraries():
+            return (ImageOps.exif_transpose(dot) or dot).info
+
+    view.info = info
 
 
 def _read(image: Any) -> tuple[bytes, str]:
@@ -117,45 +189,17 @@ def _read(image: Any) -> tuple[bytes, str]:
     )
 
 
-def _as_rgb(array: np.ndarray[Any, Any]) -> Pixels:
-    """Grey is repeated and alpha dropped, as Pillow's conversion to RGB does."""
-    pixels = array[..., None] if array.ndim == 2 else array
-    if array.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] > 4 or not array.size:
-        raise ValueError(
-            "a decoded image must be uint8 and height x width x channels, "
-            f"not {array.dtype} of shape {array.shape}"
-        )
-    if pixels.shape[2] < 3:
-        return np.broadcast_to(pixels[..., :1], (*pixels.shape[:2], 3))
-    return pixels[..., :3]
-
-
-def _upright(image: Image.Image) -> Image.Image:
-    return ImageOps.exif_transpose(image) or image
-
-
-def _orientation(data: bytes, name: str) -> int:
+@contextlib.contextmanager
+def _naming_errors(data: bytes, name: str) -> Iterator[None]:
+    """Put the file's name into Pillow's error. Its plugins raise many types for a bad file."""
     try:
-        tag = Image.open(io.BytesIO(data)).getexif().get(ExifTags.Base.Orientation)
-    except Exception as error:
-        raise _named(error, data, name) from error
-    return tag if isinstance(tag, int) else 1
-
-
-def _check_pixel_limit(pixels: int, name: str) -> None:
-    limit = Image.MAX_IMAGE_PIXELS
-    if limit is None or pixels <= limit:
-        return
-    message = f"{name} has {pixels} pixels; PIL.Image.MAX_IMAGE_PIXELS is {limit}"
-    if pixels > 2 * limit:
-        raise Image.DecompressionBombError(message)
-    warnings.warn(message, Image.DecompressionBombWarning, stacklevel=2)
-
-
-def _named(error: Exception, data: bytes, name: str) -> Exception:
-    """Pillow's error with the file's name in it. Its plugins raise many types for a bad file."""
-    if isinstance(error, UnidentifiedImageError):
+        yield
+    except MemoryError:
+        raise
+    except UnidentifiedImageError as error:
         reason = "not an image that Pillow can identify" if data else "it is empty"
-        return UnidentifiedImageError(f"cannot decode {name}: {reason}")
-    too_large = isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning)
-    return (type(error) if too_large else OSError)(f"cannot decode {name}: {error}")
+        raise UnidentifiedImageError(f"cannot decode {name}: {reason}") from error
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise type(error)(f"cannot decode {name}: {error}") from error
+    except Exception as error:
+        raise OSError(f"cannot decode {name}: {error}") from error

@@ -64,9 +64,19 @@ class CenterCrop:
     def __call__(self, view: View, dice: Dice, like_torch: bool) -> None:
         height, width = self.size
         rows, columns = max(height - view.size[0], 0), max(width - view.size[1], 0)
-        view.pad(columns // 2, rows // 2, (columns + 1) // 2, (rows + 1) // 2, "constant", 0)
+        view.pad(columns // 2, rows // 2, (columns + 1) // 2, (rows + 1) // 2, "constant", (0,))
         top, left = round((view.size[0] - height) / 2), round((view.size[1] - width) / 2)
         view.crop(top, left, height, width)
+
+
+@dataclass(frozen=True)
+class Pad:
+    padding: tuple[int, int, int, int]  # left, top, right, bottom
+    mode: str
+    fill: tuple[int, ...]
+
+    def __call__(self, view: View, dice: Dice, like_torch: bool) -> None:
+        view.pad(*self.padding, self.mode, self.fill)
 
 
 @dataclass(frozen=True)
@@ -111,10 +121,10 @@ class RandomResizedCrop:
     bicubic: bool
 
     def __call__(self, view: View, dice: Dice, like_torch: bool) -> None:
-        view.crop(*self._draw(*view.size, dice))
+        view.crop(*self.draw(*view.size, dice))
         view.resize(*self.size, self.bicubic, like_torch)
 
-    def _draw(self, height: int, width: int, dice: Dice) -> tuple[int, int, int, int]:
+    def draw(self, height: int, width: int, dice: Dice) -> tuple[int, int, int, int]:
         for _ in range(10):
             area = height * width * dice.uniform(*self.scale)
             aspect = dice.log_uniform(*self.ratio)
@@ -141,5 +151,5 @@ class Flip:
 
 
 BY_NAME: dict[str, Callable[..., Step]] = {
-    step.__name__: step for step in (Resize, CenterCrop, RandomCrop, RandomResizedCrop, Flip)
+    step.__name__: step for step in (Resize, CenterCrop, Pad, RandomCrop, RandomResizedCrop, Flip)
 }

@@ -1,66 +1,63 @@
-"""An image whose crops, flips and resize are only noted until its pixels are asked for.
+"""An image whose operations are only noted until its pixels are asked for.
 
-By then the part of the source that matters is known, and only that part is decoded.
+By then the part of the source that matters is known, only that part is decoded, and one native call
+does everything.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import PIL
 from numpy.typing import NDArray
+from PIL import Image
 
 from shmloader.vision import _native
+from shmloader.vision._sources import ArraySource, JpegSource, Source
 from shmloader.vision._values import BYTES, Values
 
-Pixels = NDArray[np.uint8]  # height x width x 3, with any strides
+NativeStep = tuple[Any, ...]  # as `_native.apply` takes it
 
 _PILLOW = tuple(int(part) for part in PIL.__version__.split(".")[:2])
-
-
-class Source(Protocol):
-    height: int
-    width: int
-    nbytes: int  # of memory that it holds
-    shrinks: tuple[int, ...]  # the reductions that decoding may make, largest first, ending in 1
-
-    def region(self, rows: slice, columns: slice, shrink: int) -> Pixels:
-        """Part of the image after reduction; valid until this thread's next call."""
-
-
-class ArraySource:
-    shrinks: tuple[int, ...] = (1,)
-
-    def __init__(self, pixels: Pixels) -> None:
-        self._pixels, self.nbytes = pixels, pixels.nbytes
-        self.height, self.width = pixels.shape[:2]
-
-    def region(self, rows: slice, columns: slice, shrink: int) -> Pixels:
-        return self._pixels[rows, columns]
+_PAD_MODES = {
+    "constant": _native.CONSTANT,
+    "edge": _native.EDGE,
+    "reflect": _native.REFLECT,
+    "symmetric": _native.SYMMETRIC,
+}
+# These look at one pixel at a time, so a later crop or flip can be made before them.
+_POINTWISE = frozenset({"grey", "rgb", "brightness", "saturation", "hue", "table", "permute"})
+_TO_RGB = ("rgb",)
+_MOST_SHARED_STEPS = 16
 
 
 class _Axis:
-    """One direction: a run of the source is mirrored, resized, cropped and mirrored again."""
+    """One direction: a run of the source is mirrored, resized, cropped and mirrored again.
+
+    It never changes once made.
+    """
 
     __slots__ = ("begin", "count", "length", "mirror_output", "mirror_source", "resized", "start")
 
-    def __init__(self, length: int) -> None:
-        self.begin = self.start = 0
-        self.length = self.resized = self.count = length
-        self.mirror_source = self.mirror_output = False
+    def __init__(self, begin: int, length: int, mirror_source: bool, resized: int) -> None:
+        self.begin, self.length, self.mirror_source = begin, length, mirror_source
+        self.resized = self.count = resized
+        self.start, self.mirror_output = 0, False
 
-    def crop(self, start: int, count: int) -> None:
-        self.start += self.count - start - count if self.mirror_output else start
-        self.count = count
+    def cropped(self, start: int, count: int, mirror: bool = False) -> _Axis:
+        axis = _Axis(self.begin, self.length, self.mirror_source, self.resized)
+        axis.start = self.start + (self.count - start - count if self.mirror_output else start)
+        axis.count, axis.mirror_output = count, self.mirror_output ^ mirror
+        return axis
 
-    def resize(self, size: int) -> None:
+    def resized_to(self, size: int) -> _Axis:
         """What was cropped so far becomes the run. Only for an axis that is not yet resized."""
-        self.begin += self.length - self.start - self.count if self.mirror_source else self.start
-        self.mirror_source ^= self.mirror_output
-        self.length, self.mirror_output = self.count, False
-        self.start, self.resized, self.count = 0, size, size
+        skipped = self.length - self.start - self.count if self.mirror_source else self.start
+        mirror = self.mirror_source ^ self.mirror_output
+        return _Axis(self.begin + skipped, self.count, mirror, size)
 
     def plan(self, radius: int, shrink: int) -> tuple[slice, Any]:
         """The source pixels under the filter, and this axis as the C code takes it."""
@@ -82,97 +79,190 @@ class _Axis:
 
 
 class View:
-    def __init__(self, source: Source, orientation: int = 1) -> None:
-        """`orientation` is the EXIF tag to undo."""
-        self._bicubic = self._like_torch = False
-        self._show(source, transposed=orientation in (5, 6, 7, 8))
-        if orientation in (2, 3, 6, 7):
-            self.flip(horizontal=True)
-        if orientation in (3, 4, 7, 8):
-            self.flip(horizontal=False)
+    """A source, the crop, flips and one resize that choose its region, and any further steps.
 
-    def _show(self, source: Source, transposed: bool = False) -> None:
-        self._source, self._transposed = source, transposed
-        self._rows, self._columns = _Axis(source.height), _Axis(source.width)
-        if transposed:
-            self._rows, self._columns = self._columns, self._rows
+    Its methods change it in place. Whoever shares a view, as a lazy Pillow image does, changes only
+    a `fork`. `info` makes the `info` that Pillow would have given the image; operations for which
+    Pillow starts from a new image reset it. `changed` tells whether a fork has been operated on.
+    """
+
+    __slots__ = (
+        "_columns", "_flat", "_forked", "_method", "_pointwise", "_rows", "_steps", "_transposed",
+        "changed", "channels", "height", "info", "source", "width",
+    )  # fmt: skip
+
+    def __init__(self, source: Source, info: Callable[[], dict[Any, Any]] = dict) -> None:
+        self.info, self.changed = info, False
+        self._show(source)
+
+    def _show(self, source: Source) -> None:
+        height, width = self.height, self.width = source.height, source.width
+        self.source, self.channels = source, source.channels
+        self._rows, self._columns = _Axis(0, height, False, height), _Axis(0, width, False, width)
+        self._method: tuple[bool, bool] | None = None  # bicubic and like_torch, once resized
+        self._steps: tuple[NativeStep, ...] = ()
+        self._pointwise, self._transposed = True, False
+        self._forked = False
+        self._flat: View | None = None
+
+    def fork(self) -> View:
+        """A copy. Work that a second fork would repeat is done now, once for all later ones."""
+        costly = self._steps or self._method
+        if costly and self._flat is None and (self._forked or self._is_long()):
+            self._flat = View(ArraySource(self.array()))
+        self._forked = True
+        return (self._flat or self).copy()
+
+    def copy(self) -> View:
+        view = View.__new__(View)
+        view.source, view.info, view.changed = self.source, self.info, False
+        view.height, view.width, view.channels = self.height, self.width, self.channels
+        view._rows, view._columns, view._method = self._rows, self._columns, self._method
+        view._steps, view._pointwise = self._steps, self._pointwise
+        view._transposed, view._forked, view._flat = self._transposed, False, None
+        return view
 
     @property
     def size(self) -> tuple[int, int]:
-        return self._rows.count, self._columns.count
+        return self.height, self.width
 
-    @property
-    def nbytes(self) -> int:
-        return self._source.nbytes
+    def shape(self, planar: bool) -> tuple[int, int, int]:
+        if planar:
+            return self.channels, self.height, self.width
+        return self.height, self.width, self.channels
 
-    def shape(self, planar: bool) -> tuple[int, ...]:
-        return (3, *self.size) if planar else (*self.size, 3)
+    def add(self, *step: Any) -> None:
+        """Note a step of `_native.apply` that keeps the size and the number of channels."""
+        self._steps += (step,)
+        self._pointwise = self._pointwise and step[0] in _POINTWISE
+        self.changed = True
+
+    def set_channels(self, channels: int) -> None:
+        if channels != self.channels:
+            self.add("rgb" if channels == 3 else "grey")
+            self.channels = channels
+
+    def reshape(self, name: str, height: int, width: int, *arguments: Any) -> None:
+        """Note a step whose first arguments are the new size."""
+        self.add(name, height, width, *arguments)
+        self.height, self.width = height, width
 
     def crop(self, top: int, left: int, height: int, width: int) -> None:
-        self._rows.crop(top, height)
-        self._columns.crop(left, width)
+        """What lies outside the image is black."""
+        inside = 0 <= top <= self.height - height and 0 <= left <= self.width - width
+        if inside and self._pointwise:
+            self._rows = self._rows.cropped(top, height)
+            self._columns = self._columns.cropped(left, width)
+            self.changed = True
+        else:
+            self.add("window", top, left, height, width, _native.CONSTANT, (0, 0, 0))
+        self.height, self.width = height, width
+
+    def pad(self, left: int, top: int, right: int, bottom: int, mode: str, fill: Any) -> None:
+        """`mode` is one of numpy's; `fill` is one or three levels, for "constant"."""
+        if left or top or right or bottom:
+            height, width = top + self.height + bottom, left + self.width + right
+            self.add("window", -top, -left, height, width, _PAD_MODES[mode], (*fill * 3,)[:3])
+            self.height, self.width, self.info = height, width, dict
 
     def flip(self, horizontal: bool) -> None:
-        (self._columns if horizontal else self._rows).mirror_output ^= True
+        if not self._pointwise:
+            self.add("flip", horizontal)
+        elif horizontal:
+            self._columns = self._columns.cropped(0, self.width, True)
+        else:
+            self._rows = self._rows.cropped(0, self.height, True)
+        self.changed = True
+
+    def orient(self, transpose: bool, horizontal: bool, vertical: bool) -> None:
+        """Swap rows and columns, then flip, each if asked: any turn or mirror."""
+        if transpose:
+            if self._method or not self._pointwise:
+                self._show(ArraySource(self.array()))
+            self._rows, self._columns = self._columns, self._rows
+            self.height, self.width = self.width, self.height
+            self._transposed, self.changed = not self._transposed, True
+        if horizontal:
+            self.flip(True)
+        if vertical:
+            self.flip(False)
 
     def resize(self, height: int, width: int, bicubic: bool, like_torch: bool) -> None:
         """Antialiased, with the roundings of Pillow or else of torch on a uint8 tensor."""
-        if (height, width) == self.size:
+        if height == self.height and width == self.width:
             return
         if height < 1 or width < 1:
             raise ValueError(f"cannot resize an image of {self.size} to {(height, width)}")
-        if self._rows.resized != self._rows.length or self._columns.resized != self._columns.length:
-            self._show(ArraySource(self.array()))
-        self._bicubic, self._like_torch = bicubic, like_torch
-        self._rows.resize(height)
-        self._columns.resize(width)
-
-    def pad(self, left: int, top: int, right: int, bottom: int, mode: Any, fill: Any) -> None:
-        """`mode` is one of numpy's; `fill` is the RGB colour for "constant"."""
-        if not (left or top or right or bottom):
-            return
-        height, width = self.size
-        if mode == "constant":
-            padded = np.empty((top + height + bottom, left + width + right, 3), np.uint8)
-            padded[0] = fill
-            padded[1:] = padded[0]
-            padded[top : top + height, left : left + width] = self.array()
+        if self._method is None and self._steps in ((), (_TO_RGB,)):
+            self._rows = self._rows.resized_to(height)
+            self._columns = self._columns.resized_to(width)
+            self._method, self.changed = (bicubic, like_torch), True
         else:
-            padded = np.pad(self.array(), ((top, bottom), (left, right), (0, 0)), mode)
-        self._show(ArraySource(padded))
+            rows, columns = _Axis(0, self.height, False, height), _Axis(0, self.width, False, width)
+            order = not like_torch and _is_vertical_first(rows, columns)
+            self.add(
+                "resize", rows.plan(0, 1)[1], columns.plan(0, 1)[1], bicubic, like_torch, order
+            )
+        self.height, self.width = height, width
 
     def array(self, planar: bool = False, values: Values = BYTES) -> NDArray[Any]:
         out = np.empty(self.shape(planar), values.dtype)
-        self.render(out, planar, values)
+        self.render(out, _native.CHW if planar else _native.HWC, values)
         return out
 
-    def render(self, out: NDArray[Any], planar: bool, values: Values) -> None:
-        """Write the pixels to a C-contiguous array of `shape(planar)` and `values.dtype`."""
-        radius, shrink = 2 if self._bicubic else 1, self._shrink()
-        rows, row_axis = self._rows.plan(radius, shrink)
-        columns, column_axis = self._columns.plan(radius, shrink)
+    def render(self, out: NDArray[Any], layout: int, values: Values = BYTES) -> None:
+        """Write the pixels to a C-contiguous array of that layout and of `values.dtype`."""
+        rows, columns, method = self._rows, self._columns, self._method
+        radius, shrink = (2 if method[0] else 1, self._shrink()) if method else (1, 1)
+        row_span, row_axis = rows.plan(radius, shrink)
+        column_span, column_axis = columns.plan(radius, shrink)
         if self._transposed:
-            pixels = self._source.region(columns, rows, shrink).swapaxes(0, 1)
+            pixels = self.source.region(column_span, row_span, shrink).swapaxes(0, 1)
         else:
-            pixels = self._source.region(rows, columns, shrink)
-        method = (self._bicubic, self._like_torch, self._vertical_first())
-        _native.render(
-            pixels, row_axis, column_axis, *method, out, planar, values.table, values.formula
-        )
+            pixels = self.source.region(row_span, column_span, shrink)
+        steps = self._steps
+        if method:
+            order = not method[1] and _is_vertical_first(rows, columns)
+            steps = (("resize", row_axis, column_axis, *method, order), *steps)
+        else:
+            pixels = pixels[::-1] if rows.mirror_output else pixels
+            steps = (("flip", True), *steps) if columns.mirror_output else steps
+        _native.apply(pixels, steps, out, layout, values.table, values.formula)
+
+    def image(self) -> Image.Image:
+        """A real Pillow image of the pixels, without `info`."""
+        if isinstance(self.source, JpegSource) and self._is_whole_source():
+            whole = self.source.whole_image()
+            if whole is not None:
+                return whole
+        colour = self.channels == 3
+        out = np.empty((self.height, self.width, 4 if colour else 1), np.uint8)
+        self.render(out, _native.RGBX)
+        mode, layout = ("RGB", "RGBX") if colour else ("L", "L")
+        return Image.frombytes(mode, (self.width, self.height), out.data, "raw", layout)
+
+    def _is_long(self) -> bool:
+        """Each result of a loop that goes on from its last would otherwise redo all before it."""
+        return len(self._steps) > _MOST_SHARED_STEPS
+
+    def _is_whole_source(self) -> bool:
+        mirrored = self._rows.mirror_output or self._columns.mirror_output
+        moved = mirrored or self._transposed or self._method or self._steps
+        return not moved and self.size == (self.source.height, self.source.width)
 
     def _shrink(self) -> int:
         """The largest reduction that still leaves a source pixel for each resized one."""
         rows, columns = self._rows, self._columns
-        for shrink in self._source.shrinks[:-1]:
+        for shrink in self.source.shrinks[:-1]:
             if rows.length >= rows.resized * shrink and columns.length >= columns.resized * shrink:
                 return shrink
         return 1
 
-    def _vertical_first(self) -> bool:
-        """Pillow's choice of order, which moves a pixel by a level or, after overshoot, more."""
-        rows, columns = self._rows, self._columns
-        if self._like_torch or rows.length <= rows.resized:
-            return False
-        if _PILLOW >= (13, 0):
-            return rows.length - rows.resized > 2 * (columns.length - columns.resized)
-        return _PILLOW >= (12, 2) and rows.length > 100 * columns.length
+
+def _is_vertical_first(rows: _Axis, columns: _Axis) -> bool:
+    """Pillow's choice of order, which moves a pixel by a level or, after overshoot, more."""
+    if rows.length <= rows.resized:
+        return False
+    if _PILLOW >= (13, 0):
+        return rows.length - rows.resized > 2 * (columns.length - columns.resized)
+    return _PILLOW >= (12, 2) and rows.length > 100 * columns.length

@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from shmloader.vision import backend
+
 ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT.parent / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the sample images are absent")
+needs_turbo = pytest.mark.skipif(backend().jpeg == "pillow", reason="built without libjpeg-turbo")
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -28,6 +31,12 @@ def encode(pixels, format="JPEG", mode="RGB", **options):
     stream = io.BytesIO()
     Image.fromarray(pixels).convert(mode).save(stream, format, **options)
     return stream.getvalue()
+
+
+def oriented(pixels, orientation, format="JPEG"):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return encode(pixels, format, exif=exif)
 
 
 def pillow(source):

@@ -4,6 +4,7 @@ import functools
 import io
 import re
 import struct
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,12 +13,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageFile, ImageOps
 
-from shmloader.vision import Decode, _native, backend
+from shmloader import DataWarning
+from shmloader.vision import Decode, ImageFolder, fuse
 from shmloader.vision._reader import Reader
-from tests.vision.pictures import DATA, encode, needs_data, noise, pillow, smooth
+from tests.vision.pictures import (
+    DATA,
+    encode,
+    needs_data,
+    needs_turbo,
+    noise,
+    oriented,
+    pillow,
+    smooth,
+)
 
-pytestmark = pytest.mark.filterwarnings("ignore:Palette", "ignore:.*pixels")
-needs_turbo = pytest.mark.skipif(backend().jpeg == "pillow", reason="built without libjpeg-turbo")
+pytestmark = pytest.mark.filterwarnings("ignore:Palette", "ignore:.*pixels", "ignore:.*16-bit")
 seeded = settings(derandomize=True, deadline=None, max_examples=400, database=None)
 
 
@@ -47,34 +57,12 @@ def jpeg(kind, height, width, progressive=False):
 
 
 KINDS = ["4:4:4", "4:2:2", "4:2:0", "4:4:0", "4:1:1", "grey", "rgb", "restart"]
-sides = st.one_of(st.integers(1, 20), st.integers(1, 130))
 
 
 def crop(source, top, left, height, width, **options):
     view = Reader(**options).view(source)
     view.crop(top, left, height, width)
     return view.array()
-
-
-@needs_turbo
-@seeded
-@given(st.data(), st.sampled_from(KINDS), sides, sides, st.booleans(), st.sampled_from([1, 1, 2]))
-def test_a_region_equals_that_part_of_pillows_image(data, kind, height, width, progressive, shrink):
-    encoded = jpeg(kind, height, width, progressive)
-    assert _native.probe(encoded) == (height, width)
-    image = Image.open(io.BytesIO(encoded))
-    shrink = min(shrink, height, width)
-    if shrink > 1:
-        image.draft("RGB", (width // 2, height // 2))
-        shrink = image.decoderconfig[0]
-    whole = np.asarray(image.convert("RGB"))
-    top, left = (data.draw(st.integers(0, side - 1)) for side in whole.shape[:2])
-    rows = data.draw(st.integers(1, image.height - top))
-    columns = data.draw(st.integers(1, image.width - left))
-    out = np.zeros((rows, columns + _native.REGION_MARGIN, 3), np.uint8)
-    skip = _native.decode(encoded, (top, left, rows, columns), shrink, out)
-    expected = whole[top : top + rows, left : left + columns]
-    np.testing.assert_array_equal(out[:, skip : skip + columns], expected)
 
 
 @seeded
@@ -195,12 +183,6 @@ def test_the_pixel_limit_is_pillows_current_one(monkeypatch, format):
     assert Decode(8)(data).shape == (3, 8, 8)
 
 
-def oriented(pixels, orientation, format="JPEG"):
-    exif = Image.Exif()
-    exif[0x0112] = orientation
-    return encode(pixels, format, exif=exif)
-
-
 @pytest.mark.parametrize("format", ["JPEG", "PNG"])
 @pytest.mark.parametrize("orientation", range(10))
 def test_exif_orientation_is_ignored_unless_asked_for(orientation, format):
@@ -237,3 +219,36 @@ def test_threads_do_not_share_their_scratch_memory():
     decode, files = Decode(64), [encode(noise(200, 200, seed)) for seed in range(8)] * 10
     with ThreadPoolExecutor(4) as pool:
         np.testing.assert_array_equal(list(pool.map(decode, files)), list(map(decode, files)))
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+def test_a_step_cannot_turn_an_upright_image_again(format):
+    data = oriented(noise(50, 70), 6, format)
+    upright = fuse(ImageOps.exif_transpose, exif_orientation=True)(data)
+    np.testing.assert_array_equal(upright, np.rot90(pillow(data), -1))
+
+
+@pytest.mark.parametrize("name", ["scan.png", "scan.tif", "scan.pgm"])
+def test_sixteen_bits_are_clipped_with_one_warning_or_scaled(tmp_path, name):
+    levels = np.arange(256).reshape(16, 16)
+    (tmp_path / "a").mkdir()
+    deep = Image.fromarray((levels * 257).astype(np.int32 if "pgm" in name else np.uint16))
+    deep.save(path := tmp_path / "a" / name)
+    dataset = ImageFolder(tmp_path, np.asarray)
+    with pytest.warns(DataWarning, match=f"{name} is a 16-bit.*scale_16_bit=True") as warned:
+        clipped = [dataset[0][0] for _ in range(3)]
+    assert len(warned) == 1
+    np.testing.assert_array_equal(clipped[0], pillow(path))
+    with warnings.catch_warnings(action="error"):
+        scaled = [
+            ImageFolder(tmp_path, np.asarray, scale_16_bit=True)[0][0],
+            fuse(np.asarray, scale_16_bit=True)(path),
+            Decode(16, dtype="uint8", layout="HWC", scale_16_bit=True)(path),
+        ]
+    np.testing.assert_array_equal(scaled, [np.dstack([levels] * 3)] * 3)
+
+
+def test_floating_point_files_that_would_be_clipped_are_named():
+    Image.fromarray(np.full((4, 4), 999, np.float32)).save(file := io.BytesIO(), "TIFF")
+    with pytest.warns(DataWarning, match="32-bit image .mode F. with levels up to 999"):
+        Decode(4, scale_16_bit=True)(file.getvalue())

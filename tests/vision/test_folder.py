@@ -133,7 +133,6 @@ def test_a_subclass_chooses_classes_and_samples(root):
         type("Sub", (Hooks, base), {})(root, training(v1)) for base in (ImageFolder, Theirs)
     )
     assert_same_samples(ours, theirs)
-    assert ours._shmloader_batch([0], print) is None
 
 
 def test_it_copies_pickles_adds_and_prints(root):
@@ -153,15 +152,11 @@ def test_it_copies_pickles_adds_and_prints(root):
         v1.Compose([v1.RandomResizedCrop(8), v1.Grayscale(), v1.PILToTensor()]),
     ],
 )
-@pytest.mark.parametrize("plan_ahead", [0, 4000, 1 << 20])
-def test_a_batch_in_place_equals_the_collated_samples(root, transform, plan_ahead, monkeypatch):
-    monkeypatch.setattr("shmloader.vision._folder._PLAN_AHEAD_BYTES", plan_ahead)
-    dataset, indices, marks = ImageFolder(root, transform), [7, 0, np.int64(3)], []
+def test_a_planned_sample_is_written_as_it_would_have_been_returned(root, transform):
     torch.manual_seed(0)
-    expected = torch.utils.data.default_collate([Theirs(root, transform)[i] for i in indices])
+    expected, label = Theirs(root, transform)[7]
     torch.manual_seed(0)
-    batch = dataset._shmloader_batch(indices, marks.append)
-    for deferred, tensor in zip(batch, expected, strict=True):
-        deferred.fill(out := np.full(deferred.shape, 99, deferred.dtype))
-        np.testing.assert_array_equal(out, tensor.numpy(), strict=True)
-    assert sorted(marks) == [0, 0, 1, 1, 2, 2]
+    pending, target = ImageFolder(root, transform)._plan(7)
+    pending.write(out := np.full(pending.shape, 99, pending.dtype))
+    np.testing.assert_array_equal(out, expected.numpy(), strict=True)
+    assert target == label

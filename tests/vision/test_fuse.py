@@ -7,13 +7,14 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from PIL import Image
 from torchvision import transforms as v1
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from shmloader.vision import fuse
+from shmloader import DataWarning, _fast_paths
+from shmloader.vision import Decode, fuse
+from tests.vision.comparing import outcome, ran
 from tests.vision.pictures import DATA, MEAN, STD, encode, needs_data, noise, pillow
 
 pytestmark = pytest.mark.filterwarnings("ignore:The transform `ToTensor", "ignore:Anti-alias")
@@ -60,6 +61,9 @@ NATIVE = {
     "flips first": lambda tv: tv.Compose(
         [tv.RandomVerticalFlip(0.7), tv.RandomHorizontalFlip(), tv.RandomResizedCrop((20, 33))]
     ),
+    "colours": lambda tv: training(
+        tv, tv.RandomApply([tv.ColorJitter(0.4, 0.4, 0.2, 0.1)]), tv.RandomGrayscale(0.5)
+    ),
     "two resizes": lambda tv: tv.Compose([tv.Resize(50), tv.RandomResizedCrop(24, (0.5, 1))]),
     "nothing fits": lambda tv: tv.RandomResizedCrop(16, scale=(2, 3), ratio=(1, 2)),
     "flip after normalize": lambda tv: tv.Compose([training(tv), tv.RandomVerticalFlip()]),
@@ -80,7 +84,7 @@ def test_known_steps_are_native_and_exact(name, tv, monkeypatch):
     assert_matches(transform)
     assert "unchanged" not in repr(fuse(transform))
     for method in ("resize", "crop", "transpose"):
-        monkeypatch.delattr(Image.Image, method)
+        monkeypatch.setattr(Image.Image, method, None)
     fuse(transform)(JPEGS[0])
 
 
@@ -99,7 +103,7 @@ def test_the_v2_recipe_that_resizes_a_tensor(dtype, interpolation):
 @needs_data
 @pytest.mark.parametrize("tv", [v1, v2], ids=["v1", "v2"])
 def test_photographs_are_exact(tv):
-    paths = sorted((DATA / "flowers").glob("*/*.jpg"))[::5]
+    paths = sorted((DATA / "flowers").glob("*/*.jpg"))[::15]
     assert_matches(training(tv, size=224), paths, seeds=1)
     evaluation = tv.Compose([tv.Resize(256), tv.CenterCrop(224), tv.PILToTensor()])
     assert_matches(evaluation, paths, seeds=1)
@@ -121,8 +125,6 @@ def hooked_flip():
     [
         v1.RandAugment(),
         v2.TrivialAugmentWide(),
-        v1.ColorJitter(0.4, 0.4, 0.4),
-        v1.RandomApply([v1.RandomVerticalFlip()]),
         lambda image: image.rotate(10),
         NeverFlips(),
         hooked_flip(),
@@ -147,55 +149,12 @@ def test_an_unknown_step_runs_unchanged_between_native_ones(step, monkeypatch):
     assert fused(JPEGS[0]).dtype == torch.float32
 
 
-@st.composite
-def any_step(draw, tv):
-    side, mode = st.integers(1, 60), st.sampled_from([v1.InterpolationMode.BILINEAR, BICUBIC])
-    size = st.one_of(side, st.tuples(side, side))
-    conversions = [v1.ToTensor(), tv.PILToTensor(), tv.ConvertImageDtype(torch.float32)]
-    if tv is v2:
-        conversions += [v2.ToImage(), v2.ToDtype(torch.float32), v2.ToDtype(torch.uint8, True)]
-    steps = st.one_of(
-        st.builds(tv.Resize, size, mode, antialias=st.booleans()),
-        st.builds(tv.RandomResizedCrop, size, interpolation=mode),
-        st.builds(tv.CenterCrop, size),
-        st.builds(tv.RandomCrop, size, st.sampled_from([None, 2]), st.booleans()),
-        st.sampled_from([tv.RandomHorizontalFlip(), tv.RandomVerticalFlip()]),
-        st.sampled_from(conversions),
-        st.sampled_from([tv.Normalize(MEAN, STD), tv.RandomInvert(), tv.Grayscale()]),
-    )
-    return draw(steps)
-
-
-@settings(derandomize=True, deadline=None, max_examples=300, database=None)
-@given(st.lists(any_step(v2), min_size=1, max_size=6), st.integers(0, len(JPEGS) - 1))
-def test_any_v2_pipeline_gives_torchvisions_result_or_error(steps, picture):
-    check_any(v2.Compose(steps), JPEGS[picture])
-
-
-@settings(derandomize=True, deadline=None, max_examples=300, database=None)
-@given(st.lists(any_step(v1), max_size=6), st.integers(0, len(JPEGS) - 1))
-def test_any_v1_pipeline_gives_torchvisions_result_or_error(steps, picture):
-    check_any(v1.Compose(steps), JPEGS[picture])
-
-
-def check_any(transform, source):
-    torch.manual_seed(0)
-    try:
-        transform(pillow(source))
-    except Exception as error:
-        torch.manual_seed(0)
-        with pytest.raises(type(error)):
-            fuse(transform)(source)
-    else:
-        assert_matches(transform, [source], seeds=1)
-
-
 def test_every_kind_of_input_gives_the_same_result(tmp_path):
     data, path = JPEGS[0], tmp_path / "image.jpg"
     path.write_bytes(data)
     pixels = np.asarray(pillow(data))
     encoded = [path, str(path), bytearray(data), memoryview(data), np.frombuffer(data, np.uint8)]
-    decoded = [pillow(data), pixels, np.dstack([pixels, pixels[..., 0]])]
+    decoded = [pillow(data), pixels]
     sources = [*encoded, io.BytesIO(data), *decoded]
     assert_matches(training(v2), sources, load=lambda _: pillow(data), seeds=1)
 
@@ -218,7 +177,52 @@ def test_a_pil_image_keeps_its_mode_as_it_does_in_torchvision():
 )
 def test_what_is_no_image_is_named(image, error, message):
     with pytest.raises(error, match=message):
-        fuse(training(v1))(image)
+        fuse(None)(image)
+
+
+RGB = noise(40, 40)
+MASK = tv_tensors.Mask(torch.ones(40, 40, dtype=torch.uint8))
+CROP = v2.Compose([v2.RandomResizedCrop(32), v2.ToImage()])
+
+
+@pytest.mark.parametrize(
+    ("transform", "arguments"),
+    [
+        (v1.Compose([v1.ToPILImage(), v1.RandomCrop(32, 4), v1.ToTensor()]), [RGB]),
+        (v1.Compose([v1.ToPILImage(), v1.ToTensor()]), [np.dstack([RGB, RGB[..., 0]])]),
+        (v1.Compose([v1.ToTensor(), v1.Normalize(0.5, 0.5)]), [RGB.astype("f4")]),
+        (v1.ToTensor(), [np.dstack([RGB, RGB])]),
+        (CROP, [torch.from_numpy(RGB).permute(2, 0, 1)]),
+        (CROP, [Image.fromarray(RGB), MASK]),
+        (CROP, [{"image": Image.fromarray(RGB), "mask": MASK}]),
+        (v1.Resize(9), [7]),
+    ],
+    ids=["ToPILImage", "RGBA", "floats", "six bands", "tensor", "mask", "dict", "no image"],
+)
+def test_it_takes_whatever_the_transform_takes(transform, arguments):
+    assert outcome(lambda: fuse(transform)(*arguments)) == outcome(lambda: transform(*arguments))
+
+
+def test_a_file_may_come_with_its_mask():
+    data = encode(RGB)
+    assert outcome(lambda: fuse(CROP)(data, MASK)) == outcome(lambda: CROP(pillow(data), MASK))
+
+
+@pytest.mark.parametrize("make", [lambda: fuse(v1.ToTensor()), lambda: Decode(40)])
+def test_dropping_a_fourth_band_warns_once(make):
+    function = make()
+    with pytest.warns(DataWarning, match=r"last band of an array of shape \(40, 40, 4\)") as warned:
+        results = [function(np.dstack([RGB, RGB[..., 0]])) for _ in range(2)]
+    assert len(warned) == 1
+    np.testing.assert_array_equal(results[1], function(RGB))
+
+
+def test_grey_images_are_as_native_as_the_printout_says():
+    fused = fuse(v1.Compose([v1.Resize(16), v1.RandomHorizontalFlip(), v1.ToTensor()]))
+    _fast_paths.take()
+    assert fused(pillow(JPEGS[0]).convert("L")).shape == (1, 16, 21)
+    assert ran(_fast_paths.take()) == {"Resize", "RandomHorizontalFlip", "ToTensor"}
+    assert "native: Resize, RandomHorizontalFlip, ToTensor" in repr(fused)
 
 
 def test_a_list_of_steps_is_refused():

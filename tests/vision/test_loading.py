@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from torch.utils.data import Subset
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
@@ -61,13 +60,6 @@ def v2_recipe(dtype):
 )
 def test_batches_are_torchs_with_torchvision(root, transform, workers):
     assert_same_batches(ImageFolder(root, transform), Theirs(root, transform), num_workers=workers)
-
-
-def test_pixels_go_straight_to_the_slot_even_through_a_subset(root, monkeypatch):
-    transform, indices = training(v1, size=64), [9, 1, 4, 4, 6]
-    monkeypatch.delattr("shmloader.vision._view.View.array")
-    ours, theirs = (Subset(kind(root, transform), indices) for kind in (ImageFolder, Theirs))
-    assert_same_batches(ours, theirs, num_workers=1)
 
 
 class Scales:

@@ -1,4 +1,4 @@
-"""Follows what torchvision would be holding between steps, and draws from torch as it does.
+"""Follows what torchvision would be holding between steps.
 
 Conversions and normalisations are not reimplemented. The user's own step is run once on an image
 that has every byte value in every channel, and the result is the table for all other images.
@@ -6,9 +6,9 @@ that has every byte value in every channel, and the result is the table for all 
 
 from __future__ import annotations
 
-import threading
+import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -16,136 +16,175 @@ from numpy.typing import NDArray
 from PIL import Image
 from torchvision import tv_tensors
 
-from shmloader.vision._torchvision.describe import Description, log_bounds
+from shmloader.vision._pending import Pending
+from shmloader.vision._registry import stock_libraries
+from shmloader.vision._torchvision.describe import Description, children, describe
+from shmloader.vision._torchvision.erasing import Write
+from shmloader.vision._values import Values
+from shmloader.vision._view import View
 
 _NUMPY_DTYPES = (
     *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
     *(torch.float16, torch.float32, torch.float64),
 )
+_MOST_SUCCESSORS = 64  # a program may change a step's settings for every sample
 
 
 class Form:
-    """A PIL image or a tensor, of some type and dtype, after some steps on its values."""
+    """A Pillow image or a tensor of some type, dtype and layout, after some steps on its values.
+
+    `ramp` is what the 16 x 16 image of all byte values has become.
+    """
 
     def __init__(
         self, ramp: Any, mean: Sequence[float] = (0,), std: Sequence[float] = (1,)
     ) -> None:
-        self._ramp = ramp  # what the image of all byte values has become
-        self._after: dict[int, Form | None] = {}
+        self.ramp = ramp
+        self._after: dict[object, Form | None] = {}
         self.mean, self.std = mean, std  # of the latest Normalize
         self.is_tensor = isinstance(ramp, torch.Tensor)
+        self.is_plain_tensor = type(ramp) is torch.Tensor
+        self.channels: int = len(ramp) if self.is_tensor else len(ramp.mode)
+        self.channels_last: bool = self.is_tensor and ramp.stride(0) == 1
         self.numpy_has_dtype = self.is_tensor and ramp.dtype in _NUMPY_DTYPES
         self.holds_bytes = not self.is_tensor or (
-            ramp.dtype == torch.uint8 and ramp.flatten().tolist() == [*range(256)] * 3
+            ramp.dtype == torch.uint8 and ramp.flatten().tolist() == [*range(256)] * self.channels
         )
 
-    def after(self, position: int, description: Description) -> Form | None:
+    def after(self, description: Description) -> Form | None:
         """The form after a step, or None if the step must run unchanged."""
-        if position not in self._after:
-            if description.kind == "values":
-                self._after[position] = self._convert(description)
-            else:
-                self._after[position] = self if self._can_move(description) else None
-        return self._after[position]
+        key = description.key
+        try:
+            return self._after[key]
+        except KeyError:
+            if len(self._after) > _MOST_SUCCESSORS:
+                self._after.clear()
+        if description.kind == "values":
+            form = self._convert(description)
+        else:
+            form = self if self._can_take(description) else None
+        self._after[key] = form
+        return form
 
-    def _can_move(self, description: Description) -> bool:
+    def _can_take(self, description: Description) -> bool:
         kind, options = description.kind, description.options
         if kind in ("Resize", "RandomResizedCrop"):
             # Resizing floats does not round or clamp, so it cannot be done on the bytes.
             return self.holds_bytes and (not self.is_tensor or description.resizes_bytes)
-        if kind == "RandomCrop" and (any(options["padding"]) or options["pad_if_needed"]):
+        if kind == "Pad" or (
+            kind == "RandomCrop" and (any(options["padding"]) or options["pad_if_needed"])
+        ):
+            return not self.is_tensor and len(options["fill"]) <= self.channels
+        if kind == "Erase":
+            return self.is_tensor and len(options["value"] or (0,)) in (1, self.channels)
+        if kind == "GaussianBlur":
             return self.holds_bytes
-        if kind == "CenterCrop":  # it pads a small image with zeros
-            return self.holds_bytes or not self._ramp[..., 0].any()
-        return kind != "unknown"
+        if kind in ("ColorJitter", "RandomGrayscale", "RandomSolarize"):
+            return not self.is_tensor
+        return kind in ("CenterCrop", "RandomCrop", "Flip")
 
     def _convert(self, description: Description) -> Form | None:
         try:
-            ramp = description.step(self._ramp.clone() if self.is_tensor else self._ramp)
-        except Exception:
+            with stock_libraries():
+                ramp = description.step(self.ramp.clone() if self.is_tensor else self.ramp)
+        except (TypeError, ValueError, RuntimeError):
             return None  # it raises again, for the user to see, on the real image
-        if isinstance(ramp, torch.Tensor) and (ramp.itemsize > 8 or ramp.device.type != "cpu"):
-            return None
         options = description.options
-        return Form(ramp, options.get("mean", self.mean), options.get("std", self.std))
+        return _form_of_ramp(ramp, options.get("mean", self.mean), options.get("std", self.std))
 
-    def table(self) -> NDArray[Any]:
-        """3 x 256. A dtype that numpy lacks, such as bfloat16, comes as integers of its size."""
-        if not self.is_tensor:
-            return np.asarray(self._ramp).reshape(256, 3).T
-        ramp = self._ramp.as_subclass(torch.Tensor).reshape(3, 256).contiguous()
+    def resized(self, height: int, width: int, has_gaps: bool) -> Form:
+        """The form of channels-last bytes after v2's resize. Sides above 2 make no difference."""
+        keeps = _resize_keeps_channels_last(self.channels, height, width, has_gaps)
+        return start(self.channels, "tensor" if self.is_plain_tensor else "tv", keeps)
+
+    @functools.cached_property
+    def values(self) -> Values:
+        """A dtype that numpy lacks, such as bfloat16, comes as integers of its size."""
+        ramp = self.ramp.as_subclass(torch.Tensor).reshape(-1, 256).expand(3, 256).contiguous()
         if self.numpy_has_dtype:
-            return np.asarray(ramp)
-        return np.asarray(ramp.view(torch.int8)).view(f"i{ramp.itemsize}")
+            return Values.of(ramp.numpy(), self.mean, self.std)
+        return Values.of(ramp.view(torch.int8).numpy().view(f"i{ramp.itemsize}"))
 
-    def wrap(self, array: NDArray[Any]) -> Any:
-        """The real object for finished pixels: HWC for a PIL image, CHW for a tensor."""
-        if not self.is_tensor:
-            return Image.fromarray(array)
-        tensor = torch.from_numpy(array)
+    def tensor(self, view: View, writes: Sequence[Write] = ()) -> torch.Tensor:
+        """The real tensor for a view."""
+        array = view.array(not self.channels_last, self.values)
+        tensor = torch.from_numpy(array.transpose(2, 0, 1) if self.channels_last else array)
         if not self.numpy_has_dtype:
-            tensor = tensor.view(self._ramp.dtype)
-        return tensor if type(self._ramp) is torch.Tensor else tv_tensors.Image(tensor)
-
-    def pixels(self, image: Any) -> NDArray[np.uint8]:
-        """The HWC bytes of a real object of this form."""
-        return image.numpy().transpose(1, 2, 0) if self.is_tensor else np.asarray(image)
+            tensor = tensor.view(self.ramp.dtype)
+        for index, value in writes:
+            tensor[index] = value
+        return tensor if self.is_plain_tensor else tensor.as_subclass(tv_tensors.Image)
 
 
-class Forms:
-    """The forms in which native steps can begin."""
+class PendingTensor(Pending):
+    """A CHW tensor of a dtype that numpy has."""
 
-    def __init__(self) -> None:
-        ramp = np.repeat(np.arange(256, dtype=np.uint8), 3).reshape(1, 256, 3)
-        tensor = torch.from_numpy(ramp).permute(2, 0, 1).contiguous()
-        self.pillow = Form(Image.fromarray(ramp))
-        self._tensors = {
-            torch.Tensor: Form(tensor),
-            tv_tensors.Image: Form(tv_tensors.Image(tensor)),
-        }
+    def __init__(self, view: View, form: Form, writes: Sequence[Write]) -> None:
+        super().__init__(view, True, form.values)
+        self.channels_last, self._form, self._writes = form.channels_last, form, writes
 
-    def of(self, image: Any) -> Form | None:
-        """The form of a real object, if it is an image of RGB bytes."""
-        if isinstance(image, Image.Image):
-            return self.pillow if image.mode == "RGB" and all(image.size) else None
-        form = self._tensors.get(type(image))
-        if form is None or image.dtype != torch.uint8 or not image.is_cpu:
-            return None
-        return form if image.ndim == 3 and image.shape[0] == 3 and image.numel() else None
+    def write(self, out: NDArray[Any]) -> None:
+        super().write(out)
+        for index, value in self._writes:
+            torch.from_numpy(out)[index] = value
 
-    @staticmethod
-    def to_numpy(image: Any) -> NDArray[Any]:
-        if type(image) not in (torch.Tensor, tv_tensors.Image):
-            raise TypeError(f"the transform returned {type(image).__name__}, not a tensor")
-        array: NDArray[Any] = image.numpy()
-        return array
+    def real(self) -> torch.Tensor:
+        return self._form.tensor(self._view, self._writes)
 
 
-class TorchDice(threading.local):
-    """torch's global generator, with torchvision's draws but without a new tensor for each."""
+@functools.cache
+def _resize_keeps_channels_last(channels: int, height: int, width: int, has_gaps: bool) -> bool:
+    from torchvision.transforms import v2
 
-    def __init__(self) -> None:
-        # Tensors made in inference mode could not be written outside it.
-        with torch.inference_mode(False):
-            self._real, self._whole = torch.empty(1), torch.empty(1, dtype=torch.int64)
-
-    def uniform(self, low: float, high: float) -> float:
-        return self._real.uniform_(low, high).item()
-
-    def log_uniform(self, low: float, high: float) -> float:
-        bounds = log_bounds(low, high, self._real.dtype)
-        return self._real.uniform_(bounds[0], bounds[1]).exp_().item()
-
-    def below(self, bound: int) -> int:
-        return int(self._whole.random_(0, bound).item())
-
-    def chance(self, probability: float) -> bool:
-        drawn = self._real.uniform_().item()
-        if abs(drawn - probability) > 0.01:
-            return drawn < probability
-        return bool(self._real < probability)  # torch first rounds the probability to its dtype
+    whole = torch.zeros(height, width + has_gaps, channels, dtype=torch.uint8).permute(2, 0, 1)
+    return bool(v2.functional.resize(whole[..., :width], [3, 3]).stride(0) == 1)
 
 
-def concatenate(*datasets: Any) -> Any:
-    """What `+` makes of torch's datasets."""
-    return torch.utils.data.ConcatDataset(datasets)
+def _form_of_ramp(ramp: Any, mean: Sequence[float], std: Sequence[float]) -> Form | None:
+    """None if the native pass cannot make such an object."""
+    if isinstance(ramp, Image.Image):
+        return start(len(ramp.mode))
+    ordinary = type(ramp) in (torch.Tensor, tv_tensors.Image) and ramp.is_cpu
+    if not ordinary or ramp.itemsize > 8 or ramp.requires_grad or ramp.is_complex():
+        return None
+    return Form(ramp, mean, std)
+
+
+@functools.cache
+def start(
+    channels: int, kind: Literal["pillow", "tensor", "tv"] = "pillow", channels_last: bool = False
+) -> Form:
+    """The form of a Pillow image, a uint8 tensor or a `tv_tensors.Image`, of 1 or 3 channels."""
+    ramp = np.repeat(np.arange(256, dtype=np.uint8), channels).reshape(16, 16, channels)
+    if kind == "pillow":
+        return Form(Image.fromarray(ramp.squeeze()))
+    tensor = torch.from_numpy(ramp).permute(2, 0, 1)
+    tensor = tensor if channels_last else tensor.clone(memory_format=torch.contiguous_format)
+    return Form(tv_tensors.Image(tensor) if kind == "tv" else tensor)
+
+
+def form_of_tensor(tensor: Any) -> Form | None:
+    """The form of a real object, if it is a dense image of bytes."""
+    if type(tensor) not in (torch.Tensor, tv_tensors.Image) or tensor.dtype != torch.uint8:
+        return None
+    if tensor.ndim != 3 or tensor.shape[0] not in (1, 3) or not tensor.is_cpu or 0 in tensor.shape:
+        return None
+    channels_last = tensor.stride(0) == 1
+    if not (tensor.permute(1, 2, 0) if channels_last else tensor).is_contiguous():
+        return None
+    return start(len(tensor), "tensor" if type(tensor) is torch.Tensor else "tv", channels_last)
+
+
+def foresee(transform: Any) -> list[tuple[bool, Any]]:
+    """Each step, and whether it is native if unknown ones return the kind of object they get."""
+    marked, form, live = [], start(3), True
+    for description in describe(transform):
+        inner = describe(*children(description.step)) if description.kind == "RandomApply" else []
+        parts = inner or [description]
+        after = form if live else None
+        for part in parts:
+            after = after.after(part) if after and part.kind != "GaussianBlur" else None
+        marked.append((after is not None, description.step))
+        live = description.kind != "Erase" and (after is not None or (live and form.holds_bytes))
+        form = after or form
+    return marked

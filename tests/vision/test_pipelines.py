@@ -1,0 +1,300 @@
+"""torchvision's and timm's transforms give the same results and draws during a fetch as outside."""
+
+import functools
+import io
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageFilter
+from timm import data as timm
+from timm.data.random_erasing import RandomErasing as TimmErasing
+from torchvision import models, tv_tensors
+from torchvision import transforms as v1
+from torchvision.transforms import v2
+
+from shmloader._image_scope import Scope
+from shmloader.vision import _native
+from shmloader.vision._deferred import plan, plan_file
+from shmloader.vision._pending import Pending
+from shmloader.vision._registry import Reason
+from tests.vision.comparing import assert_unnoticed, ran, seed_all, summary
+from tests.vision.pictures import MEAN, STD, encode, noise, smooth
+
+pytestmark = pytest.mark.filterwarnings("ignore:The transform `ToTensor")
+seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
+
+Mode = v1.InterpolationMode
+JPEG = encode(noise(60, 75), dpi=(80, 80))
+GREY, SMOOTH, PNG = (
+    encode(noise(41, 33), mode="L"),
+    encode(smooth(50, 44)),
+    encode(noise(9, 70), "PNG"),
+)
+
+
+def opened(data):
+    return Image.open(io.BytesIO(data))
+
+
+SOURCES = {
+    "colour": lambda: opened(JPEG).convert("RGB"),
+    "smooth": lambda: opened(SMOOTH),
+    "grey": lambda: opened(GREY),
+    "grey as colour": lambda: opened(GREY).convert("RGB"),
+    "png": lambda: opened(PNG),
+    "alpha": lambda: opened(PNG).convert("RGBA"),
+    "array": lambda: Image.fromarray(noise(32, 32)),
+    "tensor": lambda: v1.PILToTensor()(opened(JPEG)).contiguous(),
+}
+sources = st.sampled_from(list(SOURCES))
+side = st.integers(1, 60)
+size = st.one_of(side, st.tuples(side, side))
+mode = st.sampled_from([Mode.BILINEAR, Mode.BICUBIC, Mode.NEAREST])
+fill = st.sampled_from([0, 0, 70, (1, 2, 3)])
+padding = st.sampled_from([2, (1, 3), (0, 1, 2, 3)])
+padding_mode = st.sampled_from(["constant", "constant", "edge", "reflect", "symmetric"])
+strength = st.sampled_from([0, 0.3, 1.5])
+
+
+@functools.cache
+def moves(tv):
+    return st.one_of(
+        st.builds(tv.Resize, size, mode, antialias=st.sampled_from([True, True, False])),
+        st.builds(tv.RandomResizedCrop, size, interpolation=mode),
+        st.builds(tv.CenterCrop, size),
+        st.builds(tv.RandomCrop, size, st.none() | padding, st.just(True), fill, padding_mode),
+        st.builds(tv.RandomCrop, st.integers(1, 9)),
+        st.builds(tv.Pad, padding, fill, padding_mode),
+        st.sampled_from([tv.RandomHorizontalFlip(), tv.RandomVerticalFlip()]),
+    )
+
+
+@functools.cache
+def on_images(tv):
+    colours = [tv.RandomGrayscale(0.5), tv.RandomSolarize(99), tv.Grayscale(), tv.Grayscale(3)]
+    colours += [tv.RandomEqualize(), tv.RandomAutocontrast(), tv.RandomAdjustSharpness(2)]
+    colours += [tv.RandomPosterize(3), tv.RandomInvert(), tv.GaussianBlur(3)]
+    colours += [v2.RandomPhotometricDistort(), v2.RGB()] if tv is v2 else []
+    colours.append(lambda image: image.filter(ImageFilter.GaussianBlur(0.8)))
+    policies = st.sampled_from([tv.RandAugment, tv.TrivialAugmentWide, tv.AutoAugment])
+    return st.one_of(
+        moves(tv),
+        moves(tv),
+        st.sampled_from(colours),
+        st.builds(tv.ColorJitter, strength, strength, strength, st.sampled_from([0, 0.5])),
+        st.builds(lambda kind, mode: kind(interpolation=mode), policies, mode),
+        st.builds(tv.RandomRotation, st.just(40), mode, st.booleans(), fill=fill),
+        st.builds(tv.RandomAffine, st.just(9), st.just((0.2, 0.2)), interpolation=mode, fill=fill),
+    )
+
+
+@functools.cache
+def on_tensors(tv):
+    steps = [tv.Normalize([0.4], [0.3]), tv.Normalize(MEAN, STD, inplace=True)]
+    steps += [tv.ConvertImageDtype(dtype) for dtype in (torch.float32, torch.float16)]
+    steps += [tv.RandomErasing(0.8), tv.RandomErasing(value="random", inplace=True)]
+    steps += [tv.RandomErasing(value=(1, 2, 3)), TimmErasing(0.8, mode="pixel", device="cpu")]
+    if tv is v2:
+        steps += [v2.ToDtype(torch.bfloat16, True), v2.ToDtype(torch.float32), v2.ToPureTensor()]
+    return st.one_of(st.sampled_from(steps), st.sampled_from(steps), moves(tv))
+
+
+@functools.cache
+def conversions(tv):
+    steps = [v1.ToTensor(), v1.ToTensor(), tv.PILToTensor(), timm.transforms.MaybeToTensor()]
+    return st.sampled_from(steps + [v2.ToImage()] * 3 * (tv is v2))
+
+
+@st.composite
+def pipelines(draw, tv):
+    steps = draw(st.lists(on_images(tv), max_size=4))
+    if not steps or draw(st.integers(0, 4)):
+        steps.append(draw(conversions(tv)))
+        steps += draw(st.lists(on_tensors(tv), max_size=3))
+    first = draw(st.integers(0, len(steps) - 1))
+    last = draw(st.integers(first + 1, len(steps)))
+    group = draw(st.sampled_from([tv.Compose, tv.Compose, tv.RandomApply, one_by_one]))
+    return tv.Compose([*steps[:first], group(steps[first:last]), *steps[last:]])
+
+
+def one_by_one(steps):
+    """A user's own container."""
+
+    def apply(image):
+        for step in steps:
+            image = step(image)
+        return image
+
+    return apply
+
+
+@pytest.mark.parametrize("tv", [v1, v2], ids=["v1", "v2"])
+@seeded
+@given(data=st.data(), source=sources, seed=st.integers(0, 99))
+def test_any_pipeline(tv, data, source, seed):
+    transform = data.draw(pipelines(tv))
+
+    def run():
+        image = SOURCES[source]()
+        results = transform(image), transform(image)
+        return results, isinstance(image, Image.Image) and results[0] is image
+
+    assert_unnoticed(run, seed)
+
+
+def with_targets(image):
+    width, height = image.size
+    mask = tv_tensors.Mask(torch.from_numpy(noise(height, width)[..., 0] % 5))
+    boxes = tv_tensors.BoundingBoxes([[1, 2, 8, 7]], format="XYXY", canvas_size=(height, width))
+    return image, mask, boxes
+
+
+JOINT_ENDINGS = [
+    [v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.4], [0.2])],
+    [v2.RGB(), v2.ToImage(), v2.ToDtype({tv_tensors.Mask: torch.int64, "others": torch.float16})],
+    [v2.PILToTensor(), v2.ConvertImageDtype(), v2.Normalize(MEAN, STD), v2.ToPureTensor()],
+    [v2.ToDtype(torch.float32), v2.Pad(2, {Image.Image: 99, tv_tensors.Mask: 255, "others": 1})],
+]
+PACKINGS = [
+    lambda image, mask, boxes: (image, mask),
+    lambda image, mask, boxes: (torch.ones(3, 2, 2), image, {"boxes": boxes}),
+    lambda image, mask, boxes: ({"image": image, "other": image.transpose(0), "mask": mask},),
+]
+
+
+@settings(seeded, max_examples=120)
+@given(
+    st.lists(on_images(v2), max_size=3),
+    st.sampled_from(JOINT_ENDINGS),
+    st.sampled_from(PACKINGS),
+    st.sampled_from(list(SOURCES)[:-1]),
+)
+def test_any_pipeline_on_an_image_with_its_targets(steps, ending, pack, source):
+    transform = v2.Compose([*steps, v2.Compose(ending)])
+    assert_unnoticed(lambda: transform(*pack(*with_targets(SOURCES[source]()))))
+
+
+def timm_training(**options):
+    return timm.create_transform(32, is_training=True, **options)
+
+
+def policy(tv, kind):
+    steps = [tv.RandomResizedCrop(32), getattr(tv, kind)(interpolation=Mode.BILINEAR)]
+    return tv.Compose([*steps, v1.ToTensor(), tv.Normalize(MEAN, STD), tv.RandomErasing()])
+
+
+RECIPES = {
+    "timm": lambda: timm_training(interpolation="random"),
+    "timm RandAugment": lambda: timm_training(auto_augment="rand-m9-inc1", re_prob=0.5),
+    "timm AutoAugment": lambda: timm_training(auto_augment="original", interpolation="bicubic"),
+    "timm evaluation": lambda: timm.create_transform(32),
+    "preset": lambda: models.ResNet50_Weights.DEFAULT.transforms(crop_size=30, resize_size=34),
+    **{
+        f"{tv.__name__} {kind}": lambda tv=tv, kind=kind: policy(tv, kind)
+        for tv in (v1, v2)
+        for kind in ("RandAugment", "TrivialAugmentWide", "AutoAugment")
+    },
+}
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_recipe_is_exact_and_never_needs_pillows_pixels(name, monkeypatch):
+    transform = RECIPES[name]()
+
+    def run():
+        return [transform(opened(JPEG).convert("RGB")) for _ in range(40)]
+
+    counts = assert_unnoticed(run)
+    if _native.LIBJPEG_TURBO:
+        assert not [key for key in counts if key[1]]
+        monkeypatch.delattr("shmloader.vision._view.View.image")
+        seed_all(0)
+        Scope(True).run(run)
+
+
+def test_conversions_with_a_mask_are_joined():
+    transform = v2.Compose([v2.RandomPhotometricDistort(p=1), *JOINT_ENDINGS[0]])
+    counts = assert_unnoticed(lambda: transform(*with_targets(opened(JPEG))))
+    assert {"conversion with masks or boxes", "adjust_hue", "permute_channels"} <= ran(counts)
+
+
+def test_a_users_callable_gets_native_conversion_and_normalisation():
+    transform = one_by_one([v1.ToTensor(), v1.Normalize(MEAN, STD)])
+    assert {"to_tensor", "normalize"} <= ran(assert_unnoticed(lambda: transform(opened(PNG))))
+
+
+@pytest.mark.parametrize("name", ["timm RandAugment", "torchvision.transforms.v2 RandAugment"])
+def test_a_planned_sample_is_written_later_as_it_would_have_been(name, tmp_path):
+    transform, path = RECIPES[name](), tmp_path / "image.jpg"
+    path.write_bytes(JPEG)
+    seed_all(0)
+    expected = [transform(opened(JPEG).convert("RGB")) for _ in range(10)]
+    seed_all(0)
+    with Scope(True).enter():
+        planned = [plan_file(transform, path) for _ in range(5)]
+        planned += [plan(transform, opened(JPEG).convert("RGB")) for _ in range(5)]
+    for pending, tensor in zip(planned, expected, strict=True):
+        assert isinstance(pending, Pending)
+        pending.write(out := np.empty(pending.shape, pending.dtype))
+        np.testing.assert_array_equal(out, tensor.numpy(), strict=True)
+        assert summary(pending.real()) == summary(tensor)
+
+
+def test_a_step_sees_the_metadata_of_a_planned_file(tmp_path):
+    (tmp_path / "image.jpg").write_bytes(JPEG)
+    transform = v1.Compose([v1.RandomResizedCrop(9), lambda image: image.info])
+    with Scope(True).enter():
+        assert plan_file(transform, tmp_path / "image.jpg") == opened(JPEG).info
+
+
+def test_a_step_that_is_edited_for_each_sample_is_followed():
+    def run():
+        mean = torch.tensor(MEAN)
+        steps = [v1.Resize([20, 20]), v1.ToTensor(), v1.Normalize(mean, STD)]
+        for _ in range(3):
+            yield v1.Compose(steps)(opened(JPEG))
+            steps[0].size[0] += 1
+            mean += 0.1
+
+    assert_unnoticed(lambda: list(run()))
+
+
+def test_global_hooks_and_modes_see_every_step():
+    def run():
+        seen = []
+        with torch.nn.modules.module.register_module_forward_hook(lambda *call: seen.append(1)):
+            hooked = transform(opened(JPEG))
+        with torch.device("cpu"):
+            return hooked, seen, transform(opened(JPEG))
+
+    transform = v1.Compose([v1.RandomResizedCrop(9), v1.ToTensor(), v1.Normalize(MEAN, STD)])
+    assert assert_unnoticed(run)["Compose", Reason.INTERCEPTED] == 2
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        v1.GaussianBlur(23),
+        v2.GaussianBlur((5, 9), (0.5, 3)),
+        v1.Compose([v1.RandomResizedCrop(40), v1.GaussianBlur(9)]),
+        v2.Compose([v2.ToImage(), v2.GaussianBlur(9)]),
+    ],
+)
+def test_gaussian_blur_is_native_only_where_one_level_is_allowed(transform):
+    def run():
+        return np.asarray(transform(opened(JPEG)), int), torch.rand(1)
+
+    assert ("GaussianBlur", Reason.INEXACT) in assert_unnoticed(run)
+    seed_all(1)
+    expected, next_draw = run()
+    seed_all(1)
+    with Scope("close").enter(), pytest.MonkeyPatch.context() as patch:
+        run()
+        for module in (v1._functional_tensor, v2.functional._misc):
+            patch.delattr(module, "conv2d")
+        seed_all(1)
+        found, draw = run()
+    assert np.abs(found - expected).max() <= 1 and draw == next_draw

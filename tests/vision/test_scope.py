@@ -1,0 +1,225 @@
+"""The fast operations exist only during a fetch, and only for the thread that fetches."""
+
+import io
+import os
+import pickle
+import random
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageEnhance, ImageOps, JpegImagePlugin
+from torchvision import transforms as v1
+from torchvision.transforms import v2
+
+from shmloader import _fast_paths
+from shmloader._image_scope import Scope
+from shmloader.vision import _native, _registry, fuse
+from tests.vision.comparing import assert_unnoticed, outcome, ran, summary
+from tests.vision.pictures import MEAN, ROOT, STD, encode, noise
+from tests.vision.test_pipelines import RECIPES
+
+JPEG = encode(noise(60, 75))
+EVALUATION = v1.Compose([v1.Resize(30), v1.CenterCrop(24), v1.ToTensor(), v1.Normalize(MEAN, STD)])
+
+
+def thumbnail():
+    return Image.open(io.BytesIO(JPEG)).convert("RGB").resize((20, 20))
+
+
+def state_of_the_libraries():
+    classes = [
+        Image.Image,
+        JpegImagePlugin.JpegImageFile,
+        ImageEnhance.Color,
+        v1.Compose,
+        v2.Compose,
+    ]
+    modules = [Image, ImageOps, v1.functional, v1._functional_pil]
+    tables = [Image.OPEN, *v2.functional._utils._KERNEL_REGISTRY.values()]
+    return [
+        *(dict(vars(each)) for each in classes + modules),
+        *map(dict, tables),
+        *map(type, modules),
+    ]
+
+
+def fail():
+    raise LookupError(thumbnail())
+
+
+def test_the_libraries_are_as_they_were_after_a_fetch_and_after_an_error():
+    thumbnail()
+    before = state_of_the_libraries()
+    assert Scope(True).run(lambda: (thumbnail(), state_of_the_libraries())[1]) != before
+    with pytest.raises(LookupError) as caught:
+        Scope(True).run(fail)
+    assert state_of_the_libraries() == before
+    assert summary(caught.value.args[0]) == summary(thumbnail())
+
+
+def test_an_image_that_the_dataset_keeps_is_plain_afterwards():
+    kept = []
+    Scope(True).run(lambda: kept.extend([thumbnail(), ImageEnhance.Contrast(thumbnail())]))
+    assert summary(kept[0]) == summary(thumbnail())
+    assert kept[1].enhance(0.5) == ImageEnhance.Contrast(thumbnail()).enhance(0.5)
+
+
+def test_another_thread_finds_the_libraries_own_functions_and_can_use_a_lazy_image():
+    def functions():
+        return Image.Image.resize, ImageOps.equalize, v1.functional.to_tensor, v1.Compose.__call__
+
+    def trainer(image):
+        assert functions() == stock
+        assert pickle.loads(pickle.dumps(stock)) == stock
+        return summary(thumbnail()), summary(image.copy()), _fast_paths.take()
+
+    def fetch():
+        image = thumbnail()
+        assert all(ours is not theirs for ours, theirs in zip(functions(), stock, strict=True))
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(trainer, image).result()
+
+    stock = functions()
+    assert Scope(True).run(fetch) == (summary(thumbnail()), summary(thumbnail()), None)
+
+
+def test_threads_may_enter_and_leave_in_any_order():
+    def fetch(data):
+        return EVALUATION(Image.open(io.BytesIO(data))), thumbnail()
+
+    def load(data):
+        scope = Scope(True)
+        return [summary(scope.run(fetch, data)) for _ in range(30)]
+
+    files = [encode(noise(50, 60, seed)) for seed in range(4)]
+    expected = [[summary(fetch(data))] * 30 for data in files]
+    before, interval = state_of_the_libraries(), sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(load, files)) == expected
+    finally:
+        sys.setswitchinterval(interval)
+    assert state_of_the_libraries() == before
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_process_forked_while_another_thread_fetches_can_fetch():
+    inside, forked = threading.Event(), threading.Event()
+    other = threading.Thread(
+        target=Scope(True).run, args=(lambda: (thumbnail(), inside.set(), forked.wait()),)
+    )
+    other.start()
+    inside.wait()
+    if (child := os.fork()) == 0:
+        os._exit(summary(Scope(True).run(thumbnail)) != summary(thumbnail()))
+    forked.set()
+    other.join()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_function_that_the_user_has_replaced_is_called(monkeypatch):
+    Scope(True).run(thumbnail)
+    monkeypatch.setattr(Image.Image, "resize", lambda image, size: "mine")
+    monkeypatch.setattr(ImageOps, "equalize", lambda image: image + " too")
+    assert (
+        Scope(True).run(lambda: (image := thumbnail(), ImageOps.equalize(image))[1]) == "mine too"
+    )
+    assert type(ImageOps) is ModuleType
+
+
+@pytest.fixture
+def unchecked():
+    def forget():
+        for op in _registry.OPS:
+            op._agrees = None
+
+    forget()
+    yield
+    forget()
+
+
+def test_an_operation_that_differs_from_the_library_turns_itself_off(unchecked, monkeypatch):
+    def wrong(pixels, steps, out, *others):
+        apply(pixels, steps, out, *others)
+        out.flat[0] += any(step[0] == "resize" for step in steps)
+
+    def run():
+        return thumbnail().transpose(0), EVALUATION(thumbnail())
+
+    apply = _native.apply
+    monkeypatch.setattr(_native, "apply", wrong)
+    assert outcome(lambda: Scope(True).run(run)) == outcome(run)
+    counts = _fast_paths.take()
+    differs = {step for step, reason in counts if reason == _registry.Reason.DIFFERS}
+    assert differs == {"Image.resize", "Resize"} and "Normalize" in ran(counts)
+
+
+def test_a_step_that_draws_differently_turns_itself_off(unchecked, monkeypatch):
+    def run():
+        return v1.Compose([v1.RandomHorizontalFlip()])(thumbnail())
+
+    def forward(self, image):
+        return image.transpose(0) if torch.rand(2)[0] < self.p else image
+
+    monkeypatch.setattr(v1.RandomHorizontalFlip, "forward", forward)
+    assert outcome(lambda: Scope(True).run(run)) == outcome(run)
+    assert ("RandomHorizontalFlip", _registry.Reason.DIFFERS) in _fast_paths.take()
+
+
+def test_every_check_passes_and_draws_from_no_global_generator(unchecked):
+    def states():
+        return torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1:3][1]
+
+    with Scope("close").enter():
+        for make in RECIPES.values():
+            make()(thumbnail())
+        for op in _registry.OPS:
+            op._agrees = None
+        before = states()
+        assert [op.name for op in list(_registry.OPS) if not op.usable()] == []
+        assert states() == before
+
+
+def test_a_scope_that_gains_nothing_is_rarely_entered_and_wakes_up_again():
+    scope, stock = Scope(True), Image.Image.__init__
+    watched = sum(scope.run(lambda: Image.Image.__init__ is not stock) for _ in range(10_000))
+    assert watched < 25
+    _fast_paths.take()
+    for _ in range(1030):
+        scope.run(lambda: scope.idle or thumbnail())
+    assert "Image.resize" in ran(_fast_paths.take()) and not scope.idle
+
+
+def test_native_false_turns_fuse_off_too(monkeypatch):
+    assert assert_unnoticed(lambda: (thumbnail(), fuse(EVALUATION)(JPEG)), native=False) == {}
+    expected = fuse(EVALUATION)(JPEG)
+    assert _fast_paths.take()
+    monkeypatch.setenv("SHMLOADER_NATIVE", "0")
+    assert torch.equal(fuse(EVALUATION)(JPEG), expected) and not _fast_paths.take()
+
+
+def test_nothing_is_imported_until_a_dataset_makes_an_image():
+    script = """if True:
+        import sys, shmloader
+        heavy = "torch", "PIL.JpegImagePlugin", "shmloader.vision"
+        def loaded(): return [name for name in heavy if name in sys.modules]
+        print(loaded())
+        from PIL import Image
+        list(shmloader.Loader(range(8), 2))
+        print(loaded())
+        class Images(list):
+            def __getitem__(self, index): return Image.new("L", (4, 4)).resize((2, 2)).tobytes()
+        list(loader := shmloader.Loader(Images(range(8)), 2))
+        print(loaded(), loader.stats()["fast_paths"]["Image.resize"]["ran"])
+    """
+    lines = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=ROOT, text=True
+    ).splitlines()
+    assert lines == ["[]", "[]", "['PIL.JpegImagePlugin', 'shmloader.vision'] 8"]
