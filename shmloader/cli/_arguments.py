@@ -84,6 +84,14 @@ def _add_bench_arguments(bench: argparse.ArgumentParser) -> None:
     add("--report", type=Path, metavar="FILE", help="also write a page of charts, in HTML")
 
 
+def _add_run_arguments(run: argparse.ArgumentParser) -> None:
+    run.usage = "shmloader run [--trace FILE] (SCRIPT | -m MODULE | COMMAND) [ARGUMENT ...]"
+    add = run.add_argument
+    add("--trace", type=Path, metavar="FILE", help="write a timeline that Perfetto opens")
+    add("-m", dest="module", action="store_true", help="run a module, as python -m does")
+    add("program", nargs=argparse.REMAINDER, help="what to run, and its own arguments")
+
+
 def _count(text: str) -> int:
     if not text.strip().isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number of 1 or more, not {text!r}")
@@ -117,6 +125,12 @@ def _workloads(text: str) -> list[str]:
 
 
 _COMMANDS = {
+    "run": _Command(
+        "run a training script with every torch loader on shmloader",
+        "Run a script, unedited, with every torch DataLoader on shmloader. At exit, print how long "
+        "training waited for each loader, and what to change.",
+        _add_run_arguments,
+    ),
     "bench": _Command(
         "compare shmloader with torch's DataLoader and recommend settings",
         "Check that shmloader and torch's DataLoader give the same batches, time them side by "

@@ -1,0 +1,1 @@
+"""`shmloader run` puts this folder on PYTHONPATH, for its `sitecustomize`."""
