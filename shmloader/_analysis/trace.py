@@ -11,6 +11,7 @@ import fcntl
 import itertools
 import json
 import os
+import threading
 import warnings
 from pathlib import Path
 from typing import Any, Protocol
@@ -57,6 +58,7 @@ class TraceWriter:
         self._pid = os.getpid()
         self._events: list[dict[str, Any]] = []
         self._track_numbers = itertools.count(1)
+        self._writing = threading.Lock()
         self.stopped = False
 
     def name_process(self, name: str) -> None:
@@ -79,15 +81,19 @@ class TraceWriter:
             self.flush()
 
     def flush(self) -> None:
-        events, self._events = self._events, []
-        if not events or self.stopped:
+        # The file's lock keeps out other processes, but not a thread or a garbage collection.
+        if not self._writing.acquire(blocking=False):
             return
         try:
-            self._append(b",\n" + json.dumps(events, separators=(",", ":"))[1:-1].encode())
+            events, self._events = self._events, []
+            if events and not self.stopped:
+                self._append(b",\n" + json.dumps(events, separators=(",", ":"))[1:-1].encode())
         except OSError as error:
             self.stopped = True
             text = f"shmloader adds no more to the trace {self._path}: {error.strerror or error}"
             warnings.warn(text, RuntimeWarning, stacklevel=2)
+        finally:
+            self._writing.release()
 
     def _append(self, data: bytes) -> None:
         with open(self._path, "r+b", buffering=0) as file:
