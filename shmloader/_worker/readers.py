@@ -90,6 +90,8 @@ _fewest_rows: dict[Handler, int] = {}
 _READERS_BY_LIBRARY = {
     "numpy": "shmloader._worker.array_readers",
     "torch": "shmloader.torch._readers",
+    "torchvision.datasets": "shmloader.vision._torchvision.batches.datasets",
+    "shmloader.vision": "shmloader.vision._folder_planner",
 }
 _LOOKUP_METHODS = frozenset({"__getitem__", "__getitems__", "__getattribute__"})
 _INTEGER_TYPES = frozenset(

@@ -1,0 +1,1 @@
+"""Whole batches of torchvision's datasets. The loader imports `datasets` when it meets one."""
