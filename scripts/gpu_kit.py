@@ -93,7 +93,9 @@ def run(device: str, results: Path, photos: Path | None) -> None:
     passed = logged(tests, results / "tests.log", TEST_SECONDS, **variables)
     left = deadline - time.monotonic()
     bench = ["-m", "bench.gpu", "--device", device, "--results", results, "--seconds", left - 20]
-    passed &= logged(bench + ["--photos", photos] * bool(photos), results / "bench.log", left)
+    bench += ["--photos", photos] if photos else []
+    # Should an import ask whether CUDA is available, the experiments' forks can still use it.
+    passed &= logged(bench, results / "bench.log", left, PYTORCH_NVML_BASED_CUDA_CHECK="1")
     print(f"{'Passed' if passed else 'FAILED'}. The results are in {results}.")
     sys.exit(not passed)
 

@@ -30,7 +30,9 @@ def controls():
 
 
 def can_be_built():
-    return bool(torch.version.cuda) and any(_PACKAGES.glob("nvidia/*/include/cuda_runtime_api.h"))
+    needed = "cuda_runtime_api.h", "crt/host_defines.h"
+    found = all(any((folder / name).exists() for folder in _HEADERS) for name in needed)
+    return bool(torch.version.cuda) and found
 
 
 def build(folder):
