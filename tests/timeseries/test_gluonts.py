@@ -24,6 +24,7 @@ from gluonts.transform import AdhocTransform, NumInstanceSampler
 from lightning.pytorch import Callback
 
 from shmloader.timeseries.gluonts import parallelize
+from shmloader.timeseries.gluonts._batches import leaves_series_alone
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning"),
@@ -231,8 +232,24 @@ def test_series_beyond_the_cache_limit_are_computed_again():
     estimator = parallelize(with_steps(note_call, num_batches_per_epoch=30), 2, cache_limit=30_000)
     with loader(estimator, dataset([1000] * 10)) as batches:
         assert set(series_in(batches)) == set(range(10))
+        counts = batches.stats()["fast_paths"]["caching series"]
+    assert (counts["ran"], list(counts["declined"])) == (3, ["cache_limit is reached"])
     # A series and its mask take 8,000 bytes.
     assert list(calls_in_workers().values()).count(1) == 3
+
+
+def test_a_result_that_cannot_be_cached_is_logged(caplog):
+    estimator = with_steps(lambda entry: {**entry, "callback": lambda: None})
+    with loader(parallelize(estimator, 1), dataset([30])) as batches:
+        assert len(list(batches)) == 5
+    assert "does not pickle" in caplog.text
+    assert "lambda" in caplog.text
+
+
+def test_only_gluonts_own_estimators_are_trusted_not_to_write():
+    impostor = type("Custom", (SimpleFeedForwardEstimator,), {"__module__": "gluonts.torch.mine"})
+    assert leaves_series_alone(feed_forward())
+    assert not leaves_series_alone(feed_forward(impostor))
 
 
 def test_an_error_that_train_swallows_is_logged(caplog):

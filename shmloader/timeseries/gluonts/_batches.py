@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import pickle
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,18 @@ from shmloader.timeseries.gluonts._prepared import Prepared
 
 
 def is_mxnet(estimator: Any) -> bool:
-    return any(kind.__module__.startswith("gluonts.mx.") for kind in type(estimator).__mro__)
+    base = sys.modules.get("gluonts.mx.model.estimator")  # loaded if any such estimator exists
+    return base is not None and isinstance(estimator, base.GluonEstimator)
+
+
+def leaves_series_alone(estimator: Any) -> bool:
+    """Whether it is exactly one of GluonTS's torch estimators, which never write to a series.
+
+    Others may: GPVAR does.
+    """
+    packages = map(sys.modules.get, ["gluonts.torch", "gluonts.torch.model.i_transformer"])
+    exported = [getattr(p, name) for p in packages if p is not None for name in p.__all__]
+    return type(estimator) in exported
 
 
 class StockLoader:

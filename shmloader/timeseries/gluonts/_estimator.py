@@ -16,7 +16,12 @@ from shmloader._engine.process import forks
 from shmloader._memory.limits import memory_ceiling, parse_size
 from shmloader.stream import Stream
 from shmloader.timeseries._checks import whole_number
-from shmloader.timeseries.gluonts._batches import Batches, StockLoader, is_mxnet
+from shmloader.timeseries.gluonts._batches import (
+    Batches,
+    StockLoader,
+    is_mxnet,
+    leaves_series_alone,
+)
 from shmloader.timeseries.gluonts._prepared import Prepared
 
 Estimator = TypeVar("Estimator")
@@ -72,6 +77,8 @@ class _Loader(Stream[Any]):
 
     continues = True
     deliver: Callable[[Any], Any] | None = None
+    # Lightning would store the state, and a resume would make every batch so far again.
+    state_dict = load_state_dict = None  # type: ignore[assignment]
 
     def __iter__(self) -> Iterator[Any]:
         if not self.continues:  # Lightning's sanity check leaves a pass unfinished
@@ -87,6 +94,8 @@ class _Loader(Stream[Any]):
 
 @dataclass
 class _Hooks:
+    """The three methods of an estimator that are replaced on its copy."""
+
     estimator: Any
     num_workers: int
     cache_bytes: int
@@ -133,11 +142,9 @@ class _Hooks:
         estimator, context = self.estimator, self.context
         if context is None or isinstance(context, str):
             context = multiprocessing.get_context(context)
-        # Only these are known not to write to a series; GPVAR, for one, does.
-        read_only = type(estimator).__module__.startswith("gluonts.torch.")
         batches = Batches(
             stock if forks(context) else stock.detached(),
-            Prepared(data, self.cache_bytes, read_only=read_only),
+            Prepared(data, self.cache_bytes, read_only=leaves_series_alone(estimator)),
             endless,
             getattr(estimator, "batch_size", 1),
             is_mxnet(estimator),

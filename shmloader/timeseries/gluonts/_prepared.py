@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import logging
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -18,8 +19,12 @@ from shmloader.timeseries.gluonts._reader import Reader
 
 _Step = tuple[Any, bool]  # a transformation, and its is_train
 
+_log = logging.getLogger("shmloader")
+
 
 class Prepared:
+    """Gives the transformed entries of any series by its number, in any worker."""
+
     def __init__(self, data: Any, cache_bytes: int, *, read_only: bool) -> None:
         """`read_only` says that nothing writes to the series after the transformation."""
         base, steps, vouched = _unwrap(data)
@@ -99,6 +104,9 @@ def _repeats(compute: Callable[[], list[Any]]) -> tuple[bool, list[Any]]:
     first, second = compute(), compute()
     try:
         same = pickle.dumps(first) == pickle.dumps(second)
-    except Exception:
+    except Exception as error:  # a value's own __reduce__ may raise anything
+        _log.warning(
+            "Series are not cached from the step on whose result does not pickle: %r", error
+        )
         same = False
     return same and snapshot_all(generators) == before, first

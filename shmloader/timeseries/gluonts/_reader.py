@@ -17,6 +17,8 @@ _END: Any = object()
 
 
 class Reader:
+    """Random access to a dataset that can only be iterated over."""
+
     def __init__(self, dataset: Any) -> None:
         self._parts = list(_parts(dataset, ()))
         self._firsts = [0, *itertools.accumulate(len(items) for items, _ in self._parts)]
