@@ -39,6 +39,8 @@ def assign_columns(
         raise ValueError("the frame has several levels of headings: stack or flatten them")
     for heading in frame.columns[frame.columns.duplicated()][:1]:
         raise ValueError(f"the frame has more than one column {heading!r}")
+    if not len(frame):
+        raise ValueError("the frame has no rows")
     # What read_csv makes of a separator at the end of each line.
     unnamed = [name for name in frame.columns if str(name).startswith("Unnamed: ")]
     empty = [name for name in unnamed if frame[name].isna().all()]
@@ -47,7 +49,9 @@ def assign_columns(
         if not pd.api.types.is_hashable(heading):
             raise TypeError("with a frame, covariates and values are given by their headings")
         if heading not in frame.columns:
-            raise ValueError(f"the frame has no column {heading!r}, only {list(frame.columns)}")
+            raise ValueError(
+                f"the frame has no column {heading!r}, only {list(frame.columns)}.{_misread(frame)}"
+            )
 
     free = [name for name in frame.columns if name not in {*time, *ids, *covariates, *static}]
     if not time:
@@ -68,10 +72,21 @@ def assign_columns(
         raise ValueError(f"column {heading!r} is in values, so as a covariate it leaks the future")
     if time:  # without times, a blank row is a step whose values are missing
         blank = frame[[*time, *values]].isna().all(axis=1)
+        if blank.all():
+            raise ValueError("the frame has no rows but blank ones")
         frame = frame[~blank] if blank.any() else frame
-    if not len(frame):
-        raise ValueError("the frame has no rows")
     return Columns(frame, time, ids, values, covariates, static)
+
+
+def _misread(frame: Any) -> str:
+    """Advice for headings that show a file read with the wrong separator or from the wrong line."""
+    headings = [str(name) for name in frame.columns]
+    for separator in ";\t|":
+        if separator in headings[0]:
+            return f" The headings hold {separator!r}: pass sep={separator!r} to read_csv."
+    if any(name.startswith(("Unnamed: ", "index level ")) for name in headings[1:]):
+        return " If the file has lines above its headings, pass skiprows= to read_csv."
+    return ""
 
 
 def _listed(headings: Any) -> list[Any]:
@@ -145,7 +160,8 @@ def read_numbers(
             row = int(np.argmax(unreadable if unreadable.any() else column.notna()))
             raise TypeError(
                 f"column {heading!r} is not numeric: {series_at(row)} has {column.iloc[row]!r}. "
-                "Convert it; pass it as time=, id= or static=; or leave it out of values=."
+                "Convert it (read_csv takes thousands=, decimal= and na_values=); pass it as "
+                f"time=, id= or static=; or leave it out of values=.{_misread(frame)}"
             )
         with np.errstate(over="ignore"):  # what overflows is reported as missing
             numbers[:, place] = column.to_numpy(np.float64, na_value=np.nan)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from shmloader.timeseries._checks import warn_about_data
 from shmloader.timeseries._columns import Columns
 from shmloader.timeseries._grid import DAY, Grid, find_grid
 from shmloader.timeseries._series import FrameOptions, Ints
@@ -84,6 +85,7 @@ def identify(columns: Columns, names: Sequence[Any], numbered: bool) -> Rows:
 def require_distinct(names: Iterable[Any], where: str) -> None:
     """Two spellings that look the same would cut one series, or one category, in two."""
     spelled: dict[str, str] = {}
+    spaced: dict[str, str] = {}
     for name in names:
         if isinstance(name, str):
             twin = spelled.setdefault(unicodedata.normalize("NFC", name.strip()), name)
@@ -91,6 +93,11 @@ def require_distinct(names: Iterable[Any], where: str) -> None:
                 raise ValueError(
                     f"{twin!a} and {name!a} in {where} differ only in spaces or in how an accent "
                     "is encoded: give them one spelling, or clearly different ones"
+                )
+            if (twin := spaced.setdefault(" ".join(name.split()), name)) != name:
+                warn_about_data(
+                    f"{twin!a} and {name!a} in {where} differ only in the spaces inside them, "
+                    "and count as two: give them one spelling if they are one"
                 )
 
 

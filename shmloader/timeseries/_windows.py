@@ -407,7 +407,7 @@ class Windows:
         for name, field in self._fields.items():
             scales = by_window if name in ("past", "future") else None
             fill = partial(self._fill, field, windows, scales, decline)
-            leaf = Deferred((len(windows), *field.shape), field.dtype, fill)
+            leaf = Deferred((len(windows), *field.shape), field.dtype, fill, fill_rows=fill)
             parts[name] = finish(leaf)
         if self._series.static is not None:
             series = self._index.series[self._index.pieces_of(windows)]

@@ -184,6 +184,28 @@ def test_a_csv_needs_no_preparation():
     assert listed(Windows(numbered, 2, 1, values="load")) == [([1, 2], [3])]
 
 
+@pytest.mark.parametrize(
+    ("text", "advice", "followed"),
+    [
+        ("when;load\n2024-01-01;1\n2024-01-02;2000\n", "sep=';'", {"sep": ";"}),
+        ("when\tload\n2024-01-01\t1\n2024-01-02\t2000\n", r"sep='\\t'", {"sep": "\t"}),
+        ("Report,\nwhen,load\n2024-01-01,1\n2024-01-02,2000\n", "skiprows=", {"skiprows": 1}),
+        ('when,load\n2024-01-01,1\n2024-01-02,"2,000"\n', "thousands=", {"thousands": ","}),
+    ],
+)
+@pytest.mark.parametrize("values", [None, "load"])
+def test_the_advice_for_a_misread_file_works(text, advice, followed, values):
+    with pytest.raises((TypeError, ValueError), match=advice):
+        Windows(pd.read_csv(io.StringIO(text)), 1, 1, values=values)
+    assert futures(Windows(pd.read_csv(io.StringIO(text), **followed), 1, 1)) == [2000]
+
+
+def test_ids_that_differ_in_an_inner_space_are_pointed_out():
+    frame = long_frame().replace({"north": "New York", "south": "New\xa0York"})
+    with pytest.warns(DataWarning, match="in column 'shop' differ only in the spaces inside"):
+        Windows(frame, 2, 1, id="shop")
+
+
 @pytest.mark.skipif(not SERIES.is_dir(), reason="needs the Numenta series")
 def test_real_series():
     frames = {path.stem: pd.read_csv(path) for path in sorted(SERIES.glob("Twitter*.csv"))}
