@@ -1,7 +1,7 @@
 .PHONY: test-kernels-exhaustive test-neon test-images-sanitized test-without-libjpeg
 
 KERNELS_BUILD := build/kernels
-IMAGE_KERNELS := $(filter-out %/module.c %/arguments.c %/jpeg.c,$(wildcard csrc/image/*.c))
+IMAGE_KERNELS := $(filter-out %/module.c %/arguments.c %/jpeg.c %/scan.c,$(wildcard csrc/image/*.c))
 IMAGE_CFLAGS := -std=c11 -O3 -Wall -Wextra -Werror -ffp-contract=off -Icsrc/image
 IMAGE_SANITIZERS := -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 KERNELS_CHECK := tests/vision/kernels_check.c $(IMAGE_KERNELS) -lm

@@ -14,7 +14,8 @@ static size_t piece_at(size_t done, size_t area) {
 
 /* Appends a table for each stored channel; `stride` is 0 if they share one. */
 static void append_tables(Canvas *canvas, const uint8_t *entries, size_t stride) {
-    for (int channel = 0; channel < canvas->image.channels; channel++, entries += stride) {
+    int channels = canvas->image.channels == 1 ? 1 : 3;
+    for (int channel = 0; channel < channels; channel++, entries += stride) {
         uint8_t *table = canvas->tables[channel];
         if (canvas->has_tables)
             canvas->kernels->look_up(table, 256, entries);

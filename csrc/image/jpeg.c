@@ -2,11 +2,10 @@
 
 #ifdef HAVE_LIBJPEG_TURBO
 #include <setjmp.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include <jpeglib.h>
+#include "scan.h"
 
 #define QUOTE(text) #text
 #define QUOTED(macro) QUOTE(macro)
@@ -156,6 +155,7 @@ static bool read_region(j_decompress_ptr info, Region region, uint8_t *out, int 
     if ((int)width > region.width + REGION_MARGIN)
         return false;
     *skip = region.left - left;
+    take_over_scan(info, left, left + width);
     jpeg_skip_scanlines(info, region.top);
     for (int y = 0; y < region.height;) {
         JSAMPROW rows[16];

@@ -268,26 +268,6 @@ static PyObject *py_use_vectors(PyObject *Py_UNUSED(module), PyObject *wanted) {
     return PyUnicode_FromString(kernels->name);
 }
 
-/* BEGIN until _view.py and _reader.py call apply and inspect */
-static PyObject *py_probe(PyObject *module, PyObject *args) {
-    PyObject *frame = py_inspect(module, args);
-    if (!frame || frame == Py_None)
-        return frame;
-    PyObject *size = PyTuple_GetSlice(frame, 0, 2);
-    Py_DECREF(frame);
-    return size;
-}
-
-static PyObject *py_render(PyObject *module, PyObject *args) {
-    PyObject *a[10];
-    if (!PyArg_ParseTuple(args, "OOOOOOOOOO", a, a + 1, a + 2, a + 3, a + 4, a + 5, a + 6, a + 7,
-                          a + 8, a + 9))
-        return NULL;
-    return PyObject_CallMethod(module, "apply", "O[(sOOOOO)]OOOO", a[0], "resize", a[1], a[2], a[3],
-                               a[4], a[5], a[6], a[7], a[8], a[9]);
-}
-/* END */
-
 static PyMethodDef methods[] = {
     {"apply", py_apply, METH_VARARGS, "Run a chain of steps on an image."},
     {"histogram", py_histogram, METH_VARARGS, "Count the levels after a chain of steps."},
@@ -297,8 +277,6 @@ static PyMethodDef methods[] = {
     {"inspect", py_inspect, METH_VARARGS, "The height, width and channels of a sound JPEG."},
     {"decode", py_decode, METH_VARARGS, "Decode a region of a JPEG."},
     {"use_vectors", py_use_vectors, METH_O, "Choose the vector or the scalar kernels."},
-    {"probe", py_probe, METH_VARARGS, "The height and width of a sound JPEG, or None."},
-    {"render", py_render, METH_VARARGS, "Crop, resize, flip and convert RGB pixels."},
     {NULL, NULL, 0, NULL},
 };
 

@@ -115,6 +115,3 @@ def decode(
 
 def use_vectors(wanted: bool, /) -> str:
     """For tests: switch between the vector kernels and the scalar ones. Returns their name."""
-
-def probe(data: bytes, /) -> tuple[int, int] | None: ...
-def render(*arguments: Any) -> None: ...

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from shmloader.vision import _native, backend
-from tests.vision.chains import pixels_of, seeded
-from tests.vision.pictures import encode, noise
+from tests.vision.chains import EFFORT, pixels_of, seeded
+from tests.vision.pictures import DATA, encode, needs_data, noise, smooth
 
 pytestmark = pytest.mark.skipif(backend().jpeg == "pillow", reason="built without libjpeg-turbo")
 
@@ -97,6 +97,26 @@ def test_a_scaled_region_of_a_coarsely_sampled_file(sampling, shrink):
     data = sampled(sampling, 256, 320)
     expected = pixels_of(load(data, shrink))[9:30, 11:37]
     np.testing.assert_array_equal(decode(data, 9, 11, 21, 26, shrink), expected)
+
+
+@seeded(150)
+@given(st.data(), st.sampled_from(list(OPTIONS)), st.integers(1, 100), st.booleans())
+def test_every_quality_and_both_kinds_of_huffman_table(data, kind, quality, optimize):
+    """From blocks that end at once to those that fill their last coefficient, with long codes."""
+    stripes = np.indices((72, 16, 3))[:2].sum(axis=0) % 2 * data.draw(st.integers(0, 255))
+    pixels = np.hstack([noise(72, 24), smooth(72, 40), stripes, noise(72, 17) // 16])
+    options = {"quality": data.draw(st.sampled_from([quality, 100])), "optimize": optimize}
+    encoded = encode(pixels.astype(np.uint8), **options, **OPTIONS[kind])
+    region, expected = draw_region(data.draw, load(encoded))
+    np.testing.assert_array_equal(decode(encoded, *region, channels=expected.shape[2]), expected)
+
+
+@needs_data
+def test_regions_of_photographs():
+    for path in sorted(DATA.glob("flowers/*/*.jpg"))[:: max(1, 20 // EFFORT)]:
+        expected = pixels_of(load(path.read_bytes()))[41:, 67:-30]
+        actual = decode(path.read_bytes(), 41, 67, *expected.shape[:2])
+        np.testing.assert_array_equal(actual, expected, path.name)
 
 
 def test_grey_can_be_decoded_as_colour_but_not_colour_as_grey():
