@@ -11,6 +11,7 @@ import numpy as np
 
 from ._frameworks import active_framework
 from ._permutation import Permutation
+from ._warnings import DataWarning
 from ._worker.sharding import Remainder, check_remainder, checked_ranks
 
 __all__ = ["ShardedSampler"]
@@ -71,6 +72,7 @@ class ShardedSampler:
         if self._needs_set_epoch and self.shuffle:
             warnings.warn(
                 "ShardedSampler repeats the order of the last epoch: call set_epoch() before each",
+                DataWarning,
                 stacklevel=2,
             )
         start, self._start = self._start, 0
