@@ -23,7 +23,7 @@ from shmloader.vision._registry import stock_libraries
 from shmloader.vision._sources import ArraySource, CopySource, Pixels, open_jpeg
 from shmloader.vision._view import View
 
-_ENCODED = str | os.PathLike | bytes | bytearray | memoryview | io.IOBase
+_ENCODED = str, os.PathLike, bytes, bytearray, memoryview, io.IOBase
 
 
 @dataclasses.dataclass(frozen=True)

@@ -105,7 +105,7 @@ class Replacements:
         """Register the decorated function for `key` of a class, a module or a dict."""
 
         def register(fast: _F) -> _F:
-            stock = owner.get(key) if isinstance(owner, dict) else getattr(owner, key, None)
+            stock: Any = owner.get(key) if isinstance(owner, dict) else getattr(owner, key, None)
             if _is_library_code(stock):
                 op = Op(name, lambda: _same_parameters(stock, fast) and check(stock, fast))
                 self._patch(owner, key, stock, _dispatcher(op, stock, fast, counted))

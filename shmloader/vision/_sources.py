@@ -164,7 +164,7 @@ def _decodes_as_pillow() -> bool:
     Image.fromarray(sample_pixels()).save(file, "JPEG")
     source = JpegSource(file.getvalue(), sample_pixels().shape, (1,))
     whole = source._decode_whole()
-    return whole is not None and np.array_equal(whole, source._by_pillow())
+    return whole is not None and np.array_equal(whole, np.asarray(source._by_pillow()))
 
 
 _JPEG = Op("JPEG decoding", _decodes_as_pillow)

@@ -73,8 +73,7 @@ def load(self: Any) -> Any:
         return NotImplemented
     if self.fp is None or self.tile != [("jpeg", (0, 0, *self.size), 0, (self.mode, ""))]:
         return NotImplemented
-    self.fp.seek(0)
-    source = open_jpeg(b"".join(iter(functools.partial(self.fp.read, 1 << 17), b"")))
+    source = open_jpeg(_contents(self.fp))
     if source is None or (source.width, source.height, source.channels) != (
         *self.size,
         self.layers,
@@ -85,6 +84,14 @@ def load(self: Any) -> Any:
     self.fp = self.map = None
     self.tile, self.readonly = [], 0
     return make_lazy(self, View(source))
+
+
+def _contents(file: Any) -> bytes:
+    file.seek(0)
+    if type(file) in (io.BufferedReader, io.BytesIO):
+        return bytes(file.read())
+    # Pillow asks no more of a file than `read(size)`.
+    return b"".join(iter(functools.partial(file.read, 1 << 16), b""))
 
 
 if _native.LIBJPEG_TURBO:

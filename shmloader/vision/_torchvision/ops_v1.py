@@ -102,7 +102,7 @@ def normalize(tensor: Any, mean: Any, std: Any, inplace: Any = False) -> Any:
     if min(map(abs, std)) < 1e-30 or tensor.is_neg():
         return Reason.ARGUMENTS
     out = torch.empty_like(tensor)
-    _native.normalize(tensor.numpy(), out.numpy(), np.float32(mean), np.float32(std))
+    _native.normalize(tensor.numpy(), out.numpy(), *np.array([mean, std], np.float32))
     return out
 
 

@@ -15,6 +15,7 @@ from torchvision.transforms.v2.functional._utils import _KERNEL_REGISTRY
 from shmloader._fast_paths import ran
 from shmloader.vision._pillow.checks import on_images
 from shmloader.vision._pillow.lazy import any_view, lazy, lazy_view
+from shmloader.vision._pillow.ops import are_numbers
 from shmloader.vision._registry import Reason, Replacements, stock_libraries
 from shmloader.vision._torchvision import ops_v1
 from shmloader.vision._torchvision.describe import Description, describe
@@ -143,7 +144,7 @@ def permute_channels(image: Any, permutation: Any) -> Any:
     order = permutation.tolist() if type(permutation) is torch.Tensor else permutation
     if image.mode != "RGB":
         return NotImplemented
-    if not ops_v1.are_numbers(order, 3, int) or sorted(order) != [0, 1, 2]:
+    if not are_numbers(order, 3, int) or sorted(order) != [0, 1, 2]:
         return Reason.ARGUMENTS
     if (view := lazy_view(image)) is None:
         return NotImplemented

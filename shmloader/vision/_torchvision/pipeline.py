@@ -53,6 +53,11 @@ class Pipeline:
         "_writes",
     )
 
+    _view: View | None
+    _form: Form | None
+    _real_form: Form | None  # the form that `_real` has
+    _writes: list[Write] | None  # of erasing
+
     def __init__(self, sample: Any, *, checked: bool = True) -> None:
         """`sample` may be a `View`, for a Pillow image. The checks themselves run unchecked."""
         self._checked, self._dice = checked, torch_dice()
@@ -62,10 +67,7 @@ class Pipeline:
 
     def _hold(self, real: Any) -> None:
         self._real = real
-        self._view: View | None = None
-        self._form: Form | None = None
-        self._real_form: Form | None = None  # the form that `_real` has
-        self._writes: list[Write] | None = None  # once erasing has run
+        self._view = self._form = self._real_form = self._writes = None
         self._has_gaps = False  # between the rows of the tensor that torchvision would be holding
 
     def run(self, steps: Iterable[Any]) -> Pipeline:
