@@ -1,7 +1,8 @@
 """When the fast image operations are on.
 
 A dataset that has no use for them must not pay for them. So a fetch begins by only watching for
-Pillow to make an image, and after fetches that gained nothing, ever more are not even watched.
+Pillow to make an image. The operations then keep a rough account of the time that they save and
+cost, and after fetches that saved none, ever more are not even watched.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from .patches import ClassPatch, PatchSet
 from .thread import current
 
 _T = TypeVar("_T")
-_MAX_IDLE_FETCHES = 1024
+_VISIT_MICROSECONDS = 40.0  # to put the patches in and take them out
 # The module that replaces a library's functions is loaded only if the program uses that library.
 _REPLACEMENTS = {
     "PIL.Image": "shmloader.vision._pillow.ops",
@@ -41,7 +42,7 @@ class Visit:
 
     def __init__(self, native: Native, *, watching: bool = False) -> None:
         self.native, self.watching = native, watching
-        self.gained = False  # whether any fast operation ran
+        self.saved = -_VISIT_MICROSECONDS  # an estimate, which the fast operations add to
         self.unfinished: list[weakref.ref[Unfinished]] = []
         self._held: list[PatchSet] = []
 
@@ -59,15 +60,18 @@ class Visit:
         return self
 
     def __exit__(self, *_: object) -> None:
-        current.on, current.visit = self._outer
-        for reference in self.unfinished:
-            if (alive := reference()) is not None:
-                alive.finish()
+        current.on = False
+        try:
+            for reference in self.unfinished:
+                if (alive := reference()) is not None:
+                    alive.finish()
+        finally:
+            current.on, current.visit = self._outer
         # An interruption above leaves the patches in, so that what is unfinished still works.
         for patches in self._held:
             patches.release()
-        if self.gained and (outer := current.visit):
-            outer.gained = True
+        if self.saved > 0 and (outer := current.visit):
+            outer.saved += self.saved
             if outer.watching:
                 outer.turn_on()
 
@@ -92,7 +96,7 @@ class Scope:
     def __init__(self, native: Native) -> None:
         self.idle = 0
         self._native = native
-        self._fruitless = 0  # watched fetches in a row that gained nothing
+        self._fruitless = 0  # watched fetches in a row that saved nothing
 
     def run(self, fetch: Callable[..., _T], *arguments: Any) -> _T:
         """Return `fetch(*arguments)`. No lazy image outlives the call."""
@@ -107,7 +111,7 @@ class Scope:
             importlib.import_module("PIL.Image")
         with Visit(self._native, watching=self._native is True) as visit:
             result = fetch(*arguments)
-        if visit.gained:
+        if visit.saved > 0:
             self._fruitless = 0
         elif self._native is True or (not self._native and "shmloader.vision" not in sys.modules):
             self._back_off()
@@ -119,7 +123,7 @@ class Scope:
 
     def _back_off(self) -> None:
         self._fruitless += 1
-        self.idle = min(max(self._fruitless - 2, 0) ** 3, _MAX_IDLE_FETCHES)
+        self.idle = 4 ** min(self._fruitless, 5) - 4
 
 
 @functools.cache

@@ -27,6 +27,7 @@ Check = Callable[[Function, Function], bool]  # of the library's function and it
 _F = TypeVar("_F", bound=Function)
 
 OPS: list[Op] = []
+_CALL_MICROSECONDS, _HANDED_BACK_MICROSECONDS = 10, 1.5
 
 
 class Reason(StrEnum):
@@ -61,12 +62,9 @@ class Op:
             declined(self.name, Reason.DIFFERS)
         return self._agrees
 
-    def count(self) -> None:
-        ran(self.name)
-        if visit := current.visit:
-            visit.gained = True
-
     def _run_check(self) -> bool:
+        visit = current.visit
+        saved = visit.saved if visit else 0
         try:
             with stock_libraries():
                 return self._check()
@@ -75,6 +73,15 @@ class Op:
         except Exception:  # a library that has changed can fail in any way
             logging.getLogger("shmloader").info("%s is off", self.name, exc_info=True)
             return False
+        finally:
+            if visit:
+                visit.saved = saved
+
+
+def save(microseconds: float) -> None:
+    """Add to the estimate by which a scope decides whether it is worth its own cost."""
+    if (visit := current.visit) is not None:
+        visit.saved += microseconds
 
 
 @contextlib.contextmanager
@@ -134,8 +141,10 @@ def _dispatcher(op: Op, stock: Function, fast: Function, counted: bool) -> Funct
                 declined(op.name, result)
             elif result is not NotImplemented:
                 if counted:
-                    op.count()
+                    ran(op.name)
+                save(-_CALL_MICROSECONDS)
                 return result
+            save(-_HANDED_BACK_MICROSECONDS)
         return stock(*arguments, **options)
 
     return dispatch

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, JpegImagePlugin
 
-from shmloader._fast_paths import declined
+from shmloader._fast_paths import declined, ran
 from shmloader.vision import _native
-from shmloader.vision._registry import Op, Reason, stock_libraries
+from shmloader.vision._registry import Op, Reason, save, stock_libraries
 
 Pixels = NDArray[np.uint8]  # height x width x (1 or 3), with any strides
 
@@ -20,6 +20,7 @@ Pixels = NDArray[np.uint8]  # height x width x (1 or 3), with any strides
 _KEPT_SCRATCH_BYTES = 64 << 20
 # After a file was asked for two regions, this many further files are expected to be as well.
 _SHARING_MEMORY = 4
+_SKIPPED_PIXEL_MICROSECONDS, _COPIED_PIXEL_MICROSECONDS = 0.004, 0.001
 
 
 class Source(Protocol):
@@ -57,6 +58,7 @@ class CopySource(ArraySource):
         self._data = image.tobytes("raw", "RGBX" if image.mode == "RGB" else "L")
         pixels = np.frombuffer(self._data, np.uint8).reshape(image.height, image.width, -1)
         super().__init__(pixels[..., :3])
+        save(-self.height * self.width * _COPIED_PIXEL_MICROSECONDS)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, CopySource):
@@ -95,6 +97,7 @@ class JpegSource:
                 self._whole = CopySource(self._by_pillow()).pixels if whole is None else whole
             return self._whole[rows, columns]
         height, width = rows.stop - rows.start, columns.stop - columns.start
+        save((self.height * self.width - height * width) * _SKIPPED_PIXEL_MICROSECONDS)
         out = _scratch(height, width + _native.REGION_MARGIN, self.channels)
         region = (rows.start, columns.start, height, width)
         skip = _native.decode(self._data, region, shrink, out, self.channels)
@@ -135,7 +138,7 @@ def open_jpeg(data: bytes, shrinks: tuple[int, ...] = (1,)) -> JpegSource | None
     found = _native.inspect(data)
     limit = Image.MAX_IMAGE_PIXELS
     if found is not None and (limit is None or found[0] * found[1] <= limit):
-        _JPEG.count()
+        ran(_JPEG.name)
         return JpegSource(data, found, shrinks)
     declined(_JPEG.name, Reason.JPEG)
     return None

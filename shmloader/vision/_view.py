@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from shmloader.vision import _native
+from shmloader.vision._registry import save
 from shmloader.vision._sources import ArraySource, JpegSource, Source
 from shmloader.vision._values import BYTES, Values
 
@@ -30,8 +31,14 @@ _PAD_MODES = {
 }
 # These look at one pixel at a time, so a later crop or flip can be made before them.
 _POINTWISE = frozenset({"grey", "rgb", "brightness", "saturation", "hue", "table", "permute"})
+_RENDER_MICROSECONDS = 20
 _TO_RGB = ("rgb",)
 _MOST_SHARED_STEPS = 16
+# Roughly how many nanoseconds faster than Pillow each step is, for a pixel. Others save nothing.
+_SAVINGS = {
+    **{"resize": 8, "affine": 8, "blur": 15, "gaussian": 50, "hue": 30, "sharpness": 15},
+    **dict.fromkeys(("brightness", "contrast", "saturation", "autocontrast", "equalize"), 3),
+}
 
 
 class _Axis:
@@ -228,6 +235,9 @@ class View:
             pixels = pixels[::-1] if rows.mirror_output else pixels
             steps = (("flip", True), *steps) if columns.mirror_output else steps
         _native.apply(pixels, steps, out, layout, values.table, values.formula)
+        nanoseconds = sum([_SAVINGS.get(step[0], 0) for step in steps]) - (layout == _native.RGBX)
+        area = max(self.height * self.width, pixels.shape[0] * pixels.shape[1])
+        save(nanoseconds * area / 1000 - _RENDER_MICROSECONDS)
 
     def image(self) -> Image.Image:
         """A real Pillow image of the pixels, without `info`."""

@@ -193,8 +193,23 @@ def test_a_scope_that_gains_nothing_is_rarely_entered_and_wakes_up_again():
     assert watched < 25
     _fast_paths.take()
     for _ in range(1030):
-        scope.run(lambda: scope.idle or thumbnail())
+        scope.run(lambda: scope.idle or thumbnail().resize((300, 300)))
     assert "Image.resize" in ran(_fast_paths.take()) and not scope.idle
+
+
+@pytest.mark.parametrize(
+    "fetch",
+    [
+        lambda: Image.open(io.BytesIO(JPEG)).histogram(),
+        lambda: ImageEnhance.Brightness(Image.new("RGB", (32, 32))).enhance(2),
+    ],
+    ids=["decoded whole", "tiny"],
+)
+def test_a_scope_goes_idle_where_pillow_is_as_fast(fetch):
+    scope = Scope(True)
+    for _ in range(4):
+        scope.run(fetch)
+    assert scope.idle
 
 
 def test_native_false_turns_fuse_off_too(monkeypatch):
@@ -215,7 +230,7 @@ def test_nothing_is_imported_until_a_dataset_makes_an_image():
         list(shmloader.Loader(range(8), 2))
         print(loaded())
         class Images(list):
-            def __getitem__(self, index): return Image.new("L", (4, 4)).resize((2, 2)).tobytes()
+            def __getitem__(self, index): return Image.new("L", (4, 4)).resize((300, 300)).tobytes()
         list(loader := shmloader.Loader(Images(range(8)), 2))
         print(loaded(), loader.stats()["fast_paths"]["Image.resize"]["ran"])
     """

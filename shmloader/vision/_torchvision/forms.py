@@ -17,7 +17,7 @@ from PIL import Image
 from torchvision import tv_tensors
 
 from shmloader.vision._pending import Pending
-from shmloader.vision._registry import stock_libraries
+from shmloader.vision._registry import save, stock_libraries
 from shmloader.vision._torchvision.describe import Description, children, describe
 from shmloader.vision._torchvision.erasing import Write
 from shmloader.vision._values import Values
@@ -28,6 +28,8 @@ _NUMPY_DTYPES = (
     *(torch.float16, torch.float32, torch.float64),
 )
 _MOST_SUCCESSORS = 64  # a program may change a step's settings for every sample
+_TENSOR_MICROSECONDS, _TENSOR_PIXEL_MICROSECONDS = 50, 0.004  # saved, against torchvision
+_PENDING_PIXEL_MICROSECONDS = 0.02
 
 
 class Form:
@@ -107,6 +109,7 @@ class Form:
 
     def tensor(self, view: View, writes: Sequence[Write] = ()) -> torch.Tensor:
         """The real tensor for a view."""
+        save(_TENSOR_MICROSECONDS + view.height * view.width * _TENSOR_PIXEL_MICROSECONDS)
         array = view.array(not self.channels_last, self.values)
         tensor = torch.from_numpy(array.transpose(2, 0, 1) if self.channels_last else array)
         if not self.numpy_has_dtype:
@@ -122,6 +125,8 @@ class PendingTensor(Pending):
     def __init__(self, view: View, form: Form, writes: Sequence[Write]) -> None:
         super().__init__(view, True, form.values)
         self.channels_last, self._form, self._writes = form.channels_last, form, writes
+        # It may be written after the fetch, when savings no longer count.
+        save(view.height * view.width * _PENDING_PIXEL_MICROSECONDS + _TENSOR_MICROSECONDS)
 
     def write(self, out: NDArray[Any]) -> None:
         super().write(out)

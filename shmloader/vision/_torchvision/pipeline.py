@@ -10,10 +10,10 @@ import torch
 from PIL import Image
 from torch.overrides import has_torch_function_unary
 
-from shmloader._fast_paths import declined
+from shmloader._fast_paths import declined, ran
 from shmloader._image_scope.thread import current
 from shmloader.vision._pillow.lazy import any_view, lazy, lazy_view
-from shmloader.vision._registry import Op, Reason
+from shmloader.vision._registry import Op, Reason, save
 from shmloader.vision._sources import ArraySource
 from shmloader.vision._steps import Resize
 from shmloader.vision._torchvision import examples
@@ -26,6 +26,8 @@ from shmloader.vision._view import View
 
 # The steps that save more than it costs to begin from real pixels.
 _WORTH_A_COPY = frozenset({"values", "Resize", "ColorJitter", "GaussianBlur"})
+_SMALL_PIXELS = 128 * 128  # any step is worth a copy of so few
+_STEP_MICROSECONDS = 15  # saved in torchvision's own Python
 _MODULES = vars(torch.nn.modules.module)
 
 
@@ -150,7 +152,8 @@ class Pipeline:
     def _begin(self, kind: str) -> None:
         real = self._real
         if isinstance(real, Image.Image):
-            view = any_view(real) if kind in _WORTH_A_COPY else lazy_view(real)
+            worth_it = kind in _WORTH_A_COPY or real.width * real.height <= _SMALL_PIXELS
+            view = any_view(real) if worth_it else lazy_view(real)
             if isinstance(view, View):
                 self._view = view
                 self._form = self._real_form = start(view.channels)
@@ -167,7 +170,8 @@ class Pipeline:
         op = _op_for(step_type, on_tensor)
         if not op.usable():
             return False
-        op.count()
+        ran(op.name)
+        save(_STEP_MICROSECONDS)
         return True
 
 
