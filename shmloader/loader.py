@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import multiprocessing
 import operator
@@ -12,10 +13,19 @@ import numpy as np
 
 from ._engine.base import LoaderBase
 from ._engine.engine import Engine
-from ._engine.recipe import Opening, Recipe, check_options
+from ._engine.options import (
+    Seeding,
+    check_against_dataset,
+    is_count,
+    make_settings,
+    set_options,
+    worker_count,
+)
+from ._epoch.settings import Opening, Settings
 from ._fast_paths import Native, resolve_native
 from ._frameworks import active_framework
 from ._random.rng import NumpyGenerator
+from ._sampler_kinds import describe_sampler
 from ._sampling import BatchSampler, RandomSampler, SequentialSampler, draw_seed
 from ._worker.collate import Collator, default_collate
 from ._worker.dataset_state import traits_of
@@ -28,7 +38,7 @@ class Loader(LoaderBase):
     """Loads batches of numpy arrays in worker processes. The arguments are those of torch's loader.
 
     `seed` fixes the order and the workers' seeds; without it, both are drawn from `np.random`.
-    `max_restarts`, `on_error`, `memory_limit` and `native` are as in `shmloader.DataLoader`.
+    The arguments after it, and `num_workers="auto"`, are as in `shmloader.DataLoader`.
     """
 
     _ranks: tuple[int, int] | None = None  # a Stream's rank and world size, if it was given them
@@ -40,7 +50,7 @@ class Loader(LoaderBase):
         shuffle: bool | None = None,
         sampler: Iterable[Any] | None = None,
         batch_sampler: Iterable[Any] | None = None,
-        num_workers: int = 0,
+        num_workers: int | Literal["auto"] = 0,
         collate_fn: Callable[[Any], Any] | None = None,
         *,
         drop_last: bool = False,
@@ -55,15 +65,31 @@ class Loader(LoaderBase):
         on_error: Literal["raise", "skip"] = "raise",
         memory_limit: int | str | None = None,
         native: Native = True,
+        seeding: Seeding = "worker",
+        max_workers: int | None = None,
+        concurrency: int | None = None,
+        snapshot_every: int = 1,
+        profile: bool = False,
     ) -> None:
-        check_options(max_restarts, on_error, memory_limit)
-        resolve_native(native)
+        set_options(
+            self,
+            max_restarts=max_restarts,
+            on_error=on_error,
+            memory_limit=memory_limit,
+            native=native,
+            seeding=seeding,
+            max_workers=max_workers,
+            concurrency=concurrency,
+            snapshot_every=snapshot_every,
+            profile=profile,
+        )
+        workers = worker_count(num_workers, max_workers, active_framework())
         self._iterable = _is_iterable_style(dataset)
         if self._iterable and (shuffle or sampler is not None or batch_sampler is not None):
             raise ValueError("an iterable dataset takes no shuffle, sampler or batch_sampler")
         _check_batching(batch_size, shuffle, sampler, batch_sampler, drop_last)
         _check_workers(
-            num_workers, timeout, prefetch_factor, persistent_workers, multiprocessing_context
+            workers, timeout, prefetch_factor, persistent_workers, multiprocessing_context
         )
         self._random = None if seed is None else _seeded(seed)
         if sampler is None and batch_sampler is None and not self._iterable:
@@ -81,24 +107,26 @@ class Loader(LoaderBase):
         self.batch_size = None if batch_size is None else operator.index(batch_size)
         self.sampler = sampler
         self.batch_sampler = batch_sampler
-        self.num_workers = num_workers
+        self.num_workers = workers
         self.collate_fn = collate_fn or (default_collate if self._batched else _unchanged)
         self.drop_last = drop_last
         self.timeout = timeout
         self.worker_init_fn = worker_init_fn
         self.multiprocessing_context = multiprocessing_context
-        self.prefetch_factor = 2 if prefetch_factor is None and num_workers else prefetch_factor
+        self.prefetch_factor = 2 if prefetch_factor is None and workers else prefetch_factor
         self.persistent_workers = persistent_workers
         self.in_order = in_order
         self.seed = seed
-        self.max_restarts = max_restarts
-        self.on_error = on_error
-        self.memory_limit = memory_limit
-        self.native = native
         self._engine = Engine()
+        check_against_dataset(self, iterable=self._iterable)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "dataset" and "_engine" in vars(self):
+            self._change_dataset(value)
+        super().__setattr__(name, value)
 
     def __iter__(self) -> Iterator[Any]:
-        return self._iterate(lambda: self._engine.iterate(self._recipe()))
+        return self._iterate(lambda: self._engine.iterate(self._epoch_settings()))
 
     def __len__(self) -> int:
         if not self._iterable:
@@ -116,46 +144,41 @@ class Loader(LoaderBase):
             return itertools.repeat(None)
         return self.batch_sampler if self._batched else self.sampler
 
-    def _recipe(self) -> Recipe:
-        framework = active_framework()
+    def _change_dataset(self, dataset: Any) -> None:
+        if _is_iterable_style(dataset) != self._iterable:
+            raise ValueError("a Loader cannot change between map-style and iterable datasets")
+        if isinstance(self.sampler, SequentialSampler) and self.sampler.dataset is self.dataset:
+            # New objects, since a copy of this loader shares the old ones.
+            sampler = copy.copy(self.sampler)
+            sampler.dataset = dataset
+            if isinstance(batches := self.batch_sampler, BatchSampler):
+                self.batch_sampler = BatchSampler(sampler, batches.batch_size, batches.drop_last)
+            self.sampler = sampler
+        self._engine.release_workers()
+
+    def _epoch_settings(self) -> Settings:
+        framework, random = active_framework(), self._random
         rank, world_size = self._ranks or framework.rank_and_world_size()
-        index_sampler, random, workers = self._index_sampler, self._random, self.num_workers
+        sampler = describe_sampler(self._index_sampler, arrays=bool(resolve_native(self.native)))
 
-        def open_epoch(fresh: bool) -> Opening:
+        def open_epoch(job: Job, fresh: bool) -> Opening:
             # Ranks are usually given one seed, and their workers must still draw differently.
-            base_seed = draw_seed(random) + rank * workers if fresh else None
-            return Opening(iter(index_sampler), base_seed)
+            offset = 0 if job.seeds_samples else rank * job.num_workers
+            base_seed = draw_seed(random) + offset if fresh else None
+            return Opening(sampler.iterate(), base_seed)
 
-        job = Job(
-            dataset=self.dataset,
+        return make_settings(
+            self,
+            sampler,
+            open_epoch,
+            [] if random is None else [NumpyGenerator(random)],
+            has_own_collate_fn=all(self.collate_fn is not f for f in (default_collate, _unchanged)),
             iterable=self._iterable,
             batched=self._batched,
-            batch_size=self.batch_size,
-            drop_last=self.drop_last,
-            collate_fn=self.collate_fn,
             collator=Collator() if self.collate_fn is default_collate else None,
-            worker_init_fn=self.worker_init_fn,
-            skip_errors=self.on_error == "skip",
-            memory_limit=check_options(self.max_restarts, self.on_error, self.memory_limit),
             framework=framework,
-            num_workers=workers,
             rank=rank,
             world_size=world_size,
-            native=resolve_native(self.native),
-        )
-        own = [] if random is None else [NumpyGenerator(random)]
-        return Recipe(
-            job=job,
-            open_epoch=open_epoch,
-            index_sampler=index_sampler,
-            generators=[*own, *framework.generators()],
-            context=self.multiprocessing_context or multiprocessing.get_context(),
-            prefetch=self.prefetch_factor or 2,
-            persistent=self.persistent_workers and workers > 0,
-            in_order=self.in_order,
-            timeout=self.timeout,
-            max_restarts=self.max_restarts,
-            own_generators=len(own),
         )
 
 
@@ -164,7 +187,7 @@ def _unchanged(sample: Any) -> Any:
 
 
 def _seeded(seed: int) -> np.random.RandomState:
-    if not _is_count(seed, 0):
+    if not is_count(seed, 0):
         raise ValueError(f"seed must be a non-negative integer or None, not {seed!r}")
     return np.random.RandomState(np.random.MT19937(seed))
 
@@ -180,12 +203,6 @@ def _is_iterable_style(dataset: Any) -> bool:
     raise TypeError(f"a dataset needs __getitem__ or __iter__, and {kind.__name__} has neither")
 
 
-def _is_count(value: object, least: int) -> bool:
-    return (
-        isinstance(value, int | np.integer) and not isinstance(value, bool) and int(value) >= least
-    )
-
-
 def _check_batching(
     batch_size: object, shuffle: object, sampler: object, batch_sampler: object, drop_last: object
 ) -> None:
@@ -197,18 +214,18 @@ def _check_batching(
     elif batch_size is None:
         if drop_last:
             raise ValueError("drop_last needs a batch_size")
-    elif not _is_count(batch_size, 1):
+    elif not is_count(batch_size, 1):
         raise ValueError(f"batch_size must be a positive integer or None, not {batch_size!r}")
 
 
 def _check_workers(
     num_workers: int, timeout: float, prefetch: object, persistent: bool, context: object
 ) -> None:
-    if not _is_count(num_workers, 0):
+    if not is_count(num_workers, 0):
         raise ValueError(f"num_workers must be a non-negative integer, not {num_workers!r}")
     if timeout < 0:
         raise ValueError(f"timeout must be non-negative, not {timeout!r}")
-    if prefetch is not None and not _is_count(prefetch, 1):
+    if prefetch is not None and not is_count(prefetch, 1):
         raise ValueError(f"prefetch_factor must be a positive integer, not {prefetch!r}")
     if not isinstance(context, str | multiprocessing.context.BaseContext | None):
         raise TypeError(f"multiprocessing_context must be a name or a context, not {context!r}")

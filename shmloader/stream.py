@@ -11,12 +11,13 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from ._engine.courier import TimedOut
+from ._engine.options import is_count
+from ._epoch.with_workers import TimedOut
 from ._warnings import DataWarning
 from ._worker.dataset_state import keeps_state
 from ._worker.info import worker_info
 from ._worker.sharding import StreamSettings, checked_ranks, stream_settings
-from .loader import Loader, _is_count
+from .loader import Loader
 
 __all__ = ["Stream"]
 
@@ -61,7 +62,7 @@ class Stream(Generic[T]):
                 "make_iterator must be a function that returns the batches, so that each worker "
                 f"can call it; found {type(make_iterator).__name__}"
             )
-        if batches_per_epoch is not None and not _is_count(batches_per_epoch, 1):
+        if batches_per_epoch is not None and not is_count(batches_per_epoch, 1):
             raise ValueError(
                 f"batches_per_epoch must be None or a positive integer, not {batches_per_epoch!r}"
             )
@@ -195,7 +196,7 @@ def _read_state(state: object) -> tuple[int, Mapping[str, Any]]:
             f"this Stream state has version {state.get('version')!r}, and this shmloader reads "
             f"version {_VERSION}: upgrade shmloader"
         )
-    if not _is_count(state.get("taken"), 0) or not isinstance(state.get("loader"), Mapping):
+    if not is_count(state.get("taken"), 0) or not isinstance(state.get("loader"), Mapping):
         raise ValueError('this Stream state is damaged: it needs a count "taken" and a "loader"')
     return state["taken"], state["loader"]
 

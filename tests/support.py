@@ -163,12 +163,16 @@ class DieOnce:
             os.kill(os.getpid(), self.how)
 
 
+def is_template(process):
+    return process.name() == "shmloader-fork"
+
+
 def workers_of(pid=None):
-    """The live child processes, less multiprocessing's own servers."""
+    """The live child processes, less multiprocessing's own servers and the template process."""
     found = []
     for child in psutil.Process(pid).children(recursive=True):
         try:
-            helper = "resource_tracker" in " ".join(child.cmdline())
+            helper = "resource_tracker" in " ".join(child.cmdline()) or is_template(child)
             if not helper and child.status() != psutil.STATUS_ZOMBIE:
                 found.append(child)
         except psutil.NoSuchProcess:

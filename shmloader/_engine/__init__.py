@@ -1,1 +1,1 @@
-"""The trainer's side: workers, the order of tasks, and checkpoints."""
+"""What lasts as long as a loader does."""

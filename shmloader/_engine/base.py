@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, Self
 
+from .._epoch.settings import Settings
 from .engine import Engine
-from .recipe import Recipe
 
 
 class Middleware:
@@ -34,11 +34,11 @@ middleware: list[Middleware] = []  # the last is the outermost
 
 
 class LoaderBase:
-    """A subclass sets `_engine`, defines `_recipe`, and starts each epoch through `_iterate`."""
+    """A subclass sets `_engine`, defines `_epoch_settings`, and starts epochs by `_iterate`."""
 
     _engine: Engine
 
-    def _recipe(self) -> Recipe:
+    def _epoch_settings(self) -> Settings:
         """Read from the public attributes each time, since trainers change them."""
         raise NotImplementedError
 
@@ -53,14 +53,14 @@ class LoaderBase:
 
     def state_dict(self) -> dict[str, Any]:
         """Where the latest iterator stands, random generators included. Starts no workers."""
-        capture = partial(self._engine.state_dict, self._recipe())
+        capture = partial(self._engine.state_dict, self._epoch_settings())
         for each in middleware:
             capture = partial(each.state_dict, self, capture)
         return capture()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from `state_dict` at the next `iter()`. An empty dict starts afresh."""
-        load = partial(self._engine.load_state_dict, state_dict, self._recipe())
+        load = partial(self._engine.load_state_dict, state_dict, self._epoch_settings())
         for each in middleware:
             load = partial(each.load_state_dict, self, state_dict, load)
         load()

@@ -1,110 +1,115 @@
-"""What lasts as long as a loader does: its pool, its persistent workers and its last epoch."""
+"""Opens a loader's epochs, and keeps what goes on from one to the next."""
 
 from __future__ import annotations
 
 import copy
+import dataclasses
 import os
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
+from time import perf_counter
 from typing import Any
 
-from .._memory.limits import memory_ceiling
-from .._memory.pool import Pool
-from .._random.rng import restore_all
-from .._worker.job import Start
-from . import checkpoint, resume, rewinding
-from .courier import Courier
-from .crew import Crew
-from .in_process import InProcessIterator
-from .iterator import CrewHandle, EpochIterator, WorkerIterator
-from .progress import Progress, WorkerRecord
-from .recipe import Recipe
-from .schedule import Ticket
-from .stats import Counters
+from .._epoch import checkpoint, resume
+from .._epoch.in_process import InProcess
+from .._epoch.iterator import EpochIterator, Notices, Source
+from .._epoch.observer import Observers
+from .._epoch.opening import Previous, draw_first_batch, new_epoch
+from .._epoch.progress import Progress
+from .._epoch.schedule import AnyWorker
+from .._epoch.self_sizing import SelfSizing
+from .._epoch.settings import Settings
+from .._epoch.with_workers import WithWorkers
+from .._pool.counters import Counters
+from .._state import rewinding, stored
+from .._state.values import LoaderState
+from .._worker.async_reader import EventLoop
+from .._worker.probe import Probe
+from .observers import make_observers
+from .workers import Workers
 
 
 class Engine:
+    """One for each loader. A copy of it, or a forked child's, starts with no workers."""
+
     def __init__(self) -> None:
         self.attachment: Any = None  # a stage's own state; it is closed with the loader
         self._pid = os.getpid()
         self._opening = threading.RLock()
         self._counters = Counters()
-        self._pool: Pool | None = None
-        self._persistent: CrewHandle | None = None
-        self._crews: weakref.WeakSet[Crew] = weakref.WeakSet()
+        self._workers = Workers(self._counters)
+        self._loop = EventLoop()
+        weakref.finalize(self, _close_in_own_process, self._loop, self._pid).atexit = False
+        self.observers = make_observers(self._workers.stats)
         self._progress: Progress | None = None
-        self._loaded: dict[str, Any] | None = None
-        self._loaded_at = 0
+        self._loaded: tuple[LoaderState, dict[str, Any], int] | None = None
         self._sampler_was_loaded = False
-        self._dataset_awaits_state = False  # without workers: the one in the last record
+        self._dataset_awaits_state = False  # without workers: the one in the last epoch's record
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickled or deep-copied loader starts with no workers and no history."""
         return Engine, ()
 
-    def iterate(self, recipe: Recipe) -> EpochIterator:
+    def iterate(self, settings: Settings) -> EpochIterator:
         self._forget_parents()
+        started = perf_counter()
         with self._opening:
-            state = self._loaded
-            if state is None:
-                iterator = self._start(self._next_epoch(recipe), [], None)
-            else:
-                checkpoint.check(state, recipe)
+            if self._loaded is not None:
                 self.release_workers()
-                self._dataset_awaits_state = True
-                with resume.undone_on_failure(recipe):
-                    iterator = self._start(*resume.resume(state, recipe, self._loaded_at))
-                self._loaded = None
+            settings = self._observed(self._workers.adjust(settings))
+            if self._loaded is None:
+                return self._start(self._next_epoch(settings), started)
+            state, _, loaded_at = self._loaded
+            checkpoint.check(state, settings)
+            self._dataset_awaits_state = True
+            with resume.undone_on_failure(settings):
+                pace = partial(self._workers.pace, settings.job)
+                progress, set_generators = resume.resume(state, settings, loaded_at, pace)
+                iterator = self._start(progress, started, set_generators)
+            self._sampler_was_loaded = progress.cursor.exhausted and state.epoch.is_under_way()
+            self._loaded = None
             return iterator
 
-    def state_dict(self, recipe: Recipe) -> dict[str, Any]:
+    def state_dict(self, settings: Settings) -> dict[str, Any]:
         self._forget_parents()
         if self._loaded is not None:
-            return copy.deepcopy(self._loaded)
-        return checkpoint.capture(recipe, self._progress)
+            return copy.deepcopy(self._loaded[1])
+        return stored.write(checkpoint.capture(settings, self._progress))
 
-    def load_state_dict(self, state: Mapping[str, Any], recipe: Recipe) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], settings: Settings) -> None:
         self._forget_parents()
         if isinstance(state, Mapping) and not state:
             self._loaded = self._progress = None
             self._dataset_awaits_state = False
             return
-        checkpoint.check(state, recipe)
-        loaded = copy.deepcopy(dict(state))
-        resume.load_sampler(copy.deepcopy(loaded), recipe)
-        self._loaded, self._loaded_at = loaded, rewinding.now()
+        loaded = stored.read(state, settings.job.rank)
+        checkpoint.check(loaded, settings)
+        resume.load_sampler(loaded, settings)
+        self._loaded = copy.deepcopy(loaded), copy.deepcopy(dict(state)), rewinding.now()
 
     def stats(self) -> dict[str, Any]:
         self._forget_parents()
-        if self._pool is None:
-            return self._counters.report(None)
-        if not self._pool.is_held_here():
-            with self._pool.lock:
-                self._pool.reclaim()
-        return self._counters.report(self._pool)
+        return self._workers.stats()
 
     def has_workers(self) -> bool:
-        return self._persistent is not None
+        return self._workers.persistent is not None
 
     def worker_pids(self) -> list[int]:
         """Those of the persistent workers."""
-        lanes = self._persistent.crew.lanes if self._persistent else []
-        return [lane.process.pid for lane in lanes]
+        handle = self._workers.persistent
+        return handle.pool.worker_pids() if handle else []
 
     def release_workers(self) -> None:
         """Let the persistent workers go, as soon as no iterator uses them."""
-        self._persistent = None
+        self._workers.persistent = None
 
     def close(self) -> None:
         self._forget_parents()
-        for crew in list(self._crews):
-            crew.close()
-        self._persistent = None
+        self._workers.stop()
         if self.attachment:
             self.attachment.close()
-        if self._pool:
-            self._pool.outside_lock(self._pool.drop_spare_rings)
+        self._workers.free_memory()
 
     def _forget_parents(self) -> None:
         if self._pid != os.getpid():
@@ -112,61 +117,60 @@ class Engine:
             Engine.__init__(self)
             self._progress, self._loaded = progress, loaded  # a child may write the checkpoint
 
-    def _next_epoch(self, recipe: Recipe) -> Progress:
+    def _observed(self, settings: Settings) -> Settings:
+        probes = tuple(each.probe(settings) or Probe() for each in self.observers)
+        reuses_workers = self.has_workers() and settings.persistent
+        for each in self.observers:
+            each.on_epoch(settings, reuses_workers=reuses_workers, resumed=self._loaded is not None)
+        return dataclasses.replace(settings, job=dataclasses.replace(settings.job, probes=probes))
+
+    def _next_epoch(self, settings: Settings) -> Progress:
         after_load, self._sampler_was_loaded = self._sampler_was_loaded, False
-        crew = self._persistent.crew if self._persistent else None
-        left = crew.unanswered() if crew and not crew.error else []
-        if crew and left and not crew.suspect:
-            # As in torch, an abandoned epoch's tasks finish first.
-            waiter = Courier(crew, self._counters, recipe.timeout)
-            waiter.wait_until(lambda: all(ticket.reply for ticket in left), lambda: left)
-            left = []
-        if crew and not crew.error and not left:
-            records = [
-                WorkerRecord(w.rng, w.rng, w.dataset_state, abandoned=w.mid_pass)
-                for w in crew.lanes
-            ]
-            return resume.new_epoch(recipe, records, crew.base_seed, after_load=after_load)
-        if crew:
-            crew.close("its workers were stuck or interrupted, and have been replaced")
-            self._persistent = None
-        last = self._progress
-        if last and not recipe.job.num_workers and not last.recipe.job.num_workers:
-            return resume.new_epoch(recipe, [last.workers[0].next_epoch()], after_load=after_load)
-        return resume.new_epoch(recipe, after_load=after_load)
+        previous, last = Previous(after_load=after_load), self._progress
+        if last:
+            seeds = {"sampler_epoch": last.sampler_epoch, "epoch_seed": last.cursor.epoch_seed}
+            previous = previous._replace(**seeds)  # type: ignore[arg-type]
+        if settings.persistent and (pool := self._workers.finish_abandoned_tasks(settings)):
+            states = [worker.state.next_epoch() for worker in pool.workers.values()]
+            previous = previous._replace(workers=states, base_seed=pool.first_start.base_seed)
+        elif last and not settings.job.num_workers and not last.settings.job.num_workers:
+            previous = previous._replace(workers=[each.next_epoch() for each in last.workers])
+        return new_epoch(settings, previous, partial(self._workers.pace, settings.job))
 
     def _start(
-        self, progress: Progress, tickets: list[Ticket], rng: list[bytes] | None
+        self, progress: Progress, started: float, set_generators: Callable[[], None] = lambda: None
     ) -> EpochIterator:
-        recipe = progress.recipe
-        self._sampler_was_loaded = progress.resumed and progress.draws.exhausted
-        iterator: EpochIterator
-        if recipe.job.num_workers:
-            restore_all(recipe.generators, rng)
-            handle = self._persistent or self._hire(progress)
-            iterator = WorkerIterator(progress, self._counters, handle, tickets)
-        else:
-            load_state = self._dataset_awaits_state
-            iterator = InProcessIterator(progress, self._counters, load_state=load_state)
-            self._dataset_awaits_state &= progress.workers[0].ended
-            restore_all(recipe.generators, rng)
-        self._progress = progress
-        return iterator
+        """`set_generators` follows a resume's replays, and precedes all new draws."""
+        job, counters, workers = progress.settings.job, self._counters, self._workers
+        notices, observers = Notices(counters), Observers(self.observers)
+        in_process = partial(InProcess, progress, notices, counters, observers, self._loop)
 
-    def _hire(self, progress: Progress) -> CrewHandle:
-        recipe, limit = progress.recipe, progress.recipe.job.memory_limit
-        if self._pool is None or (self._pool.budget if self._pool.strict else None) != limit:
-            # Half, because the trainer and the dataset need memory too.
-            self._pool = Pool(limit or memory_ceiling() // 2, strict=limit is not None)
-        seeds = progress.base_seed, progress.draws.shared_seed
-        starts = [
-            Start(number, *seeds, record.rng, record.dataset_state)
-            for number, record in enumerate(progress.workers)
-        ]
-        handle = CrewHandle(Crew(recipe, self._pool, self._counters, starts))
-        self._crews.add(handle.crew)
-        for lane, record in zip(handle.crew.lanes, progress.workers, strict=True):
-            lane.mid_pass = record.next_epoch().abandoned
-        if recipe.persistent:
-            self._persistent = handle
-        return handle
+        def with_workers() -> WithWorkers:
+            handle = workers.for_epoch(progress)
+            if isinstance(progress.schedule, AnyWorker):
+                progress.schedule.resize(counters.workers)
+            return WithWorkers(handle, progress, notices, observers)
+
+        source: Source
+        counters.workers = workers.size(progress.settings)
+        if job.num_workers:
+            set_generators()
+            if job.auto:
+                source = SelfSizing(workers.count, progress, counters, with_workers, in_process)
+            else:
+                source = with_workers()
+        else:
+            if job.iterable and not progress.dataset and not progress.workers[0].dataset_state:
+                progress.dataset = checkpoint.dataset_state(job)  # before __iter__ can change it
+            source = in_process(load_state=self._dataset_awaits_state)
+            self._dataset_awaits_state &= job.iterable and progress.workers[0].ended
+            set_generators()
+        if job.seeds_samples:
+            draw_first_batch(progress)
+        self._progress = progress
+        return EpochIterator(progress, source, notices, counters, observers, started)
+
+
+def _close_in_own_process(loop: EventLoop, pid: int) -> None:
+    if os.getpid() == pid:  # a forked child shares the loop's descriptors with its parent
+        loop.close()

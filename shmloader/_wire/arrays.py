@@ -73,6 +73,9 @@ class ArrayLeaves:
                 arrays.append(np.empty(shape, dtype, order))
         return arrays
 
+    def discard(self, table: list[Any]) -> None:
+        """Arrays hold nothing outside the slot."""
+
 
 def _order(array: Any) -> Any:
     return "F" if array.flags.fnc else "C"

@@ -10,6 +10,7 @@ import array
 import errno
 import os
 import pickle
+import select
 import socket
 import struct
 from collections import deque
@@ -26,6 +27,8 @@ Frame = tuple[tuple[Any, ...], bytearray | None]
 
 
 class Channel:
+    """Messages arrive whole and in order. A descriptor arrives no later than its message."""
+
     def __init__(self, end: socket.socket, *, blocking: bool) -> None:
         end.setblocking(blocking)
         self.socket = end
@@ -76,6 +79,12 @@ class Channel:
             return self._receive_body() if self._partial else self._receive_messages()
         except ConnectionResetError:
             raise EOFError from None
+
+    def has_message(self) -> bool:
+        """Whether `receive` would find something, or the end, at once."""
+        poller = select.poll()
+        poller.register(self.socket, select.POLLIN)
+        return bool(poller.poll(0))
 
     def take_fd(self) -> int:
         """The oldest descriptor received, which the caller closes."""

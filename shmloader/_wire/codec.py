@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import io
 import pickle
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from .. import _core
 from .._memory.arena import COPY_BELOW, Arena
+from .._tree import parts
 from .arrays import Pending
 from .plain import PlainTypes
 
@@ -32,6 +33,9 @@ class LeafKind(Protocol):
 
     def build(self, table: list[Any], buffer: Any, lease: bool) -> list[Any]:
         """The leaves again: views of `buffer` where `lease` allows and it pays, else copies."""
+
+    def discard(self, table: list[Any]) -> None:
+        """Free whatever the sender keeps for leaves that will never be built."""
 
 
 def _leaf(kind: int, number: int) -> Any:
@@ -76,6 +80,8 @@ class _Unpickler(pickle.Unpickler):
 
 
 class Codec:
+    """`decode(encode(batch))` equals the batch, with each array written to the slot once."""
+
     def __init__(self, plain: PlainTypes, *kinds: LeafKind) -> None:
         self._kinds = kinds
         self._plain_rules = np.ndarray, plain.tensor, Pending, plain.codes, _core.copy_in
@@ -117,6 +123,11 @@ class Codec:
         ]
         return unpickler.load()
 
+    def discard(self, layout: Layout) -> None:
+        """For a batch that is never decoded. Call one of the two, once."""
+        for kind, table in zip(self._kinds, layout[1] or (), strict=False):
+            kind.discard(table)
+
     def dumps(self, value: Any, name: str) -> tuple[Layout, bytearray]:
         """The value in plain data, with no more of an array than is viewed."""
         layout, arena = self.encode(value, name)
@@ -136,7 +147,7 @@ class Codec:
         seen: set[int] = set()
         while len(seen) < _MAX_PATH:
             seen.add(id(value))
-            for step, child in _children(value):
+            for step, child in parts(value):
                 if id(child) not in seen and not self._pickles(child):
                     path, value = path + step, child
                     break
@@ -151,15 +162,6 @@ class Codec:
         except Exception:
             return False
         return True
-
-
-def _children(value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, Mapping):
-        yield from ((f"[{key!r}]", child) for key, child in value.items())
-    elif isinstance(value, list | tuple):
-        yield from ((f"[{number}]", child) for number, child in enumerate(value))
-    elif not isinstance(value, type):
-        yield from ((f".{name}", child) for name, child in getattr(value, "__dict__", {}).items())
 
 
 def _write_bytes(buffer: Any, offset: int, data: bytes) -> None:

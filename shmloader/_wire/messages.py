@@ -5,56 +5,95 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .._fast_paths import Counts
-
-# One entry per global generator; None where it is still as seeding and worker_init_fn left it.
-RngState = tuple[bytes | None, ...]
+from .._random.rng import RngState
 
 # To a worker, as (kind, *fields).
 JOB = 0  # the pickled job follows as the body; forked workers already have it
-BEGIN = 1  # the fields of Begin
-TASK = 2  # number, epoch, slot id or None, allowance, indices (a tuple if they were encoded)
+BEGIN = 1  # epoch, the seed of a DataPipe, the fields of a WorkerState
+TASK = 2  # id, epoch, slot id or None, allowance, packed indices, Seed or None, share
 END = 3  # epoch
 UNMAP = 4  # slot ids
 STOP = 5
 
 # To the trainer, as (kind, *fields).
 HELLO = 6  # whether the descriptor of the marker comes with it
-REPLY = 7  # a Reply
+REPLY = 7  # outcome, layout or Failure, size and kind of a new slot or None, Work, Changes or None
 CANNOT_START = 8  # the fields of a Failure
+
+# A task's share of its batch: all of it, some of its samples, or else a list that holds the
+# outcome, payload and size of each part, for the worker to join.
+WHOLE, PART = None, True
 
 # How a task ended.
 BATCH = 0
 EMPTY = 1  # every sample was skipped
 EXHAUSTED = 2  # the worker's share of an iterable dataset is used up
 FAILED = 3
+UNSENDABLE = 4  # the samples of a part cannot be pickled
 
-# A worker's marker is two shared int64s that say what it is doing, should it hang or die.
-MARK_POSITION, MARK_TASK = 0, 1
+# A worker's marker is four shared int64s. The first two say what it is doing, should it hang or
+# die. The others name the slowest sample of its present batch.
+MARK_POSITION, MARK_TASK, MARK_SLOWEST, MARK_SLOWEST_NANOSECONDS = range(4)
 MARKER_BYTES = 32
 NO_SAMPLE = NO_TASK = -1
 
-
-class Begin(NamedTuple):
-    """Opens an epoch, or takes one up again after `done` tasks."""
-
-    epoch: int
-    shared_seed: int | None
-    done: int = 0
-    ended: bool = False
-    start_rng: RngState | None = None  # as the pass began, for `__iter__` to draw from again
+# With sample seeding: the epoch's seed, the first sample's position in the epoch's order over all
+# ranks, and the distance from one sample's position to the next.
+Seed = tuple[int, int, int]
 
 
-class Reply(NamedTuple):
-    kind: int
-    outcome: int
-    payload: Any  # a batch's layout, or a failure's fields
-    size: int
+class Work(NamedTuple):
+    """What one task cost. Times are in seconds."""
+
+    batches: int  # 0 for a part of one, or a failure
+    bytes: int
     small_leaves: int
     large_leaves: int
-    created: tuple[int, str] | None  # size and kind of a new slot, whose descriptor comes along
-    rng: RngState | None  # None if nothing was drawn
-    dataset_state: bytes | None
-    ended: bool
-    skipped: list[dict[str, Any]]
-    seconds: tuple[float, float, float]  # in the dataset, in collation, in copying
+    started: float  # by time.perf_counter(), which is the same clock in all processes
+    dataset: float
+    collate: float
+    copy: float
+    cpu: float
+    waiting_for_cpu: float  # measured only for num_workers="auto"
+    slowest: float
+    slowest_index: Any
     fast_paths: Counts | None
+
+
+class Changes(NamedTuple):
+    """What a reply has to tell beside its batch. A reply with nothing to tell has None instead."""
+
+    rng: RngState | None = None  # the generators that moved
+    has_snapshot: bool = False  # whether the dataset was asked for its state
+    dataset_state: bytes | None = None
+    ended: bool = False
+    skipped: list[dict[str, Any]] | None = None
+    notes: list[Any] | None = None  # one for each of the job's probes
+
+
+class WorkerState(NamedTuple):
+    """All that a new worker needs in order to go on exactly where another one stopped."""
+
+    rng: RngState | None = None
+    # The rest is for iterable datasets alone.
+    start_rng: RngState | None = None  # as the pass began, for `__iter__` to draw from again
+    dataset_state: bytes | None = None
+    done: int = 0  # tasks of this pass
+    ended: bool = False
+    abandoned: bool = False  # `dataset_state` is from the middle of an earlier pass
+    since_snapshot: int = 0  # tasks done after `dataset_state` was taken
+    snapshot_rng: RngState | None = None  # as it was taken
+
+    def after_task(self, rng: RngState | None, changes: Changes) -> WorkerState:
+        """The state after one more batch of an iterable dataset."""
+        state = self._replace(rng=rng, done=self.done + 1, ended=changes.ended)
+        if changes.has_snapshot:
+            return state._replace(
+                dataset_state=changes.dataset_state, since_snapshot=0, snapshot_rng=None
+            )
+        snapshot_rng = self.snapshot_rng if self.since_snapshot else self.rng
+        return state._replace(since_snapshot=self.since_snapshot + 1, snapshot_rng=snapshot_rng)
+
+    def next_epoch(self) -> WorkerState:
+        abandoned = not self.ended if self.done else self.abandoned
+        return WorkerState(self.rng, self.rng, self.dataset_state, abandoned=abandoned)

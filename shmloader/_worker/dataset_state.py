@@ -43,6 +43,11 @@ def keeps_state(source: Any) -> bool:
     return traits_of(source).has_state
 
 
+def state_for_a_new_pass(own: bytes) -> bytes:
+    """A dataset's own pickled state, in the form that `StatefulPass` takes."""
+    return pickle.dumps([pickle.loads(own), None], pickle.HIGHEST_PROTOCOL)
+
+
 class StatefulPass:
     """One pass over a dataset, from `state` if there is one; from its middle unless `new_pass`."""
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from .._fast_paths import Native
-from .._wire.messages import RngState
+from .._random.held import held_generators
+from .._random.rng import Generator
+from .._wire.messages import WorkerState
 from .collate import Collator
 from .framework import Framework
+from .probe import Probe
 
 
 @dataclass(frozen=True)
@@ -27,21 +30,30 @@ class Job:
     skip_errors: bool
     memory_limit: int | None
     framework: Framework
-    num_workers: int
+    num_workers: int  # with `auto`, the most that there can be
     rank: int
     world_size: int
     native: Native = True  # whether, and how exactly, the dataset's own work is sped up
-    # For a replacement worker: a dataset, its attributes' earlier values, and the names added.
-    changes_to_undo: tuple[tuple[Any, dict[str, Any], list[str]], ...] = ()
+    auto: bool = False
+    seeds_samples: bool = False
+    concurrency: int | None = None  # None unless samples are awaited
+    snapshot_every: int = 1
+    index_arrays: bool = False  # an int64 array of indices stands for a list of ints
+    probes: tuple[Probe, ...] = ()  # one for each of the loader's observers
+
+    def held_generators(self) -> list[Generator]:
+        """Those that this process's copies of the dataset and the `collate_fn` hold."""
+        roots = {"dataset": self.dataset}
+        if self.collator is None:
+            roots["collate_fn"] = self.collate_fn
+        return held_generators(roots, self.framework)
 
 
-@dataclass(frozen=True)
-class Start:
+class Start(NamedTuple):
     """One worker's own part, with the state of the worker that it replaces or resumes."""
 
     worker_id: int
     base_seed: int
     shared_seed: int | None
-    rng: RngState | None = None
-    dataset_state: bytes | None = None
-    slots: dict[int, Any] = field(default_factory=dict)  # mappings inherited by forking
+    state: WorkerState
+    slots: dict[int, Any]  # mappings inherited by forking

@@ -15,11 +15,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._engine.base import LoaderBase, Middleware
-from .._engine.checkpoint import epoch_sampler
 from .._engine.engine import Engine
-from .._engine.recipe import Recipe
-from .._engine.stats import warn
+from .._epoch.settings import Settings
 from .._random.rng import restore_all, snapshot_all
+from .._warnings import warn
 from .._worker.dataset_state import keeps_state
 from ._lightning_fits import PACKAGES, Fit, running_fits
 
@@ -53,7 +52,7 @@ class LightningStates(Middleware):
             return copy.deepcopy(position.waiting.state)
         if position is None or position.before_last is None:
             return capture()
-        now = snapshot_all(loader._recipe().generators)
+        now = snapshot_all(loader._epoch_settings().generators)
         return {**copy.deepcopy(position.before_last), _RNG_AFTER_READING_AHEAD: now}
 
     def iterate(self, loader: LoaderBase, start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
@@ -65,10 +64,10 @@ class LightningStates(Middleware):
                 return start()
             position = _Position(fit, _withheld_state(fit, loader))
         self._positions[engine] = position
-        recipe = loader._recipe()
+        settings = loader._epoch_settings()
         if position.waiting:
-            return position.follow(engine, recipe, position.resume(engine, recipe, start))
-        return position.follow(engine, recipe, start()) if recipe.job.iterable else start()
+            return position.follow(engine, settings, position.resume(engine, settings, start))
+        return position.follow(engine, settings, start()) if settings.job.iterable else start()
 
 
 def _withheld_state(fit: Fit, loader: LoaderBase) -> _Waiting | None:
@@ -109,10 +108,10 @@ class _Position:
     waiting: _Waiting | None
     before_last: dict[str, Any] | None = None  # set while Lightning holds a batch back
 
-    def follow(self, engine: Engine, recipe: Recipe, batches: Iterator[Any]) -> Iterator[Any]:
+    def follow(self, engine: Engine, settings: Settings, batches: Iterator[Any]) -> Iterator[Any]:
         ahead = self.fit.reads_ahead()
         while True:
-            before = self._state_before_next(engine, recipe) if ahead else None
+            before = self._state_before_next(engine, settings) if ahead else None
             self.before_last = None
             try:
                 batch = next(batches)
@@ -122,25 +121,25 @@ class _Position:
             yield batch
             del batch  # or its slot would stay held while the next is awaited
 
-    def _state_before_next(self, engine: Engine, recipe: Recipe) -> dict[str, Any]:
-        return self.waiting.state if self.waiting else engine.state_dict(recipe)
+    def _state_before_next(self, engine: Engine, settings: Settings) -> dict[str, Any]:
+        return self.waiting.state if self.waiting else engine.state_dict(settings)
 
     def resume(
-        self, engine: Engine, recipe: Recipe, start: Callable[[], Iterator[Any]]
+        self, engine: Engine, settings: Settings, start: Callable[[], Iterator[Any]]
     ) -> Iterator[Any]:
         """A generator, so that it runs once Lightning has settled which epoch comes next."""
         waiting, self.waiting = self.waiting, None
         if waiting is None:
             yield from start()
             return
-        state, sampler = copy.deepcopy(waiting.state), epoch_sampler(recipe.index_sampler)
+        state, sampler = copy.deepcopy(waiting.state), settings.sampler.with_epoch
         within_epoch = waiting.may_be_within_epoch and self.fit.batches_of_epoch() > 0
         if not within_epoch and isinstance(state.get("epoch"), dict):
             state["epoch"]["finished"] = True
         epoch = sampler.epoch if sampler is not None else None
         rng = state.pop(_RNG_AFTER_READING_AHEAD, None)
         try:
-            engine.load_state_dict(state, recipe)
+            engine.load_state_dict(state, settings)
             if sampler is not None:
                 sampler.set_epoch(epoch)
             batches = start()
@@ -148,11 +147,11 @@ class _Position:
             # Lightning offers no way to leave the state out, and the weights must still load.
             reason = str(error).partition(" Load {}")[0]
             warn(f"shmloader starts this epoch's data afresh, as torch's loader would: {reason}")
-            engine.load_state_dict({}, recipe)
+            engine.load_state_dict({}, settings)
             batches, rng = start(), None
-        if rng and within_epoch and state["rank"] == recipe.job.rank:
+        if rng and within_epoch and state["rank"] == settings.job.rank:
             for batch in batches:
-                restore_all(recipe.generators, rng)
+                restore_all(settings.generators, rng)
                 yield batch
                 del batch
                 break

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._engine.base import LoaderBase
-from .._engine.stats import warn
+from .._warnings import warn
 
 PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 _ADVICE = "Upgrade shmloader, or use Lightning 2.6."

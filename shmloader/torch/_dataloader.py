@@ -4,19 +4,28 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-import multiprocessing
 from collections.abc import Callable, Iterable
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, Literal, TypeVar
 
 import torch
-from torch.utils.data import IterDataPipe, default_collate
+from torch.utils.data import IterDataPipe, default_collate, default_convert
 
 from .._engine.base import LoaderBase
 from .._engine.engine import Engine
-from .._engine.recipe import Opening, Recipe, check_options
+from .._engine.options import (
+    AutoWorkers,
+    Seeding,
+    check_against_dataset,
+    make_settings,
+    set_options,
+    worker_count,
+)
+from .._epoch.sampler import SamplerAdapter
+from .._epoch.settings import Opening, Settings
 from .._fast_paths import Native, resolve_native
+from .._sampler_kinds import describe_sampler
 from .._worker.job import Job
 from . import _compat
 from ._collate import TorchCollator
@@ -27,6 +36,7 @@ from ._iterator import LoaderIterator, worker_handles
 from ._stage import make_stage
 
 T_co = TypeVar("T_co", covariant=True)
+_DEFAULT_COLLATE_FNS = default_collate, default_convert
 
 
 class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
@@ -39,6 +49,12 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
         memory_limit: a cap on shared memory, in bytes or as text such as "2GiB".
         native: speeds up the dataset's own work: True exactly, "close" within one level a step,
             False not at all. SHMLOADER_NATIVE=0 in the environment overrides it with False.
+        seeding: "sample" gives each sample random streams of its own, whichever worker loads it.
+            `num_workers="auto"` and an async `__getitem__` imply it.
+        max_workers: the most workers that `num_workers="auto"` starts.
+        concurrency: how many reads of an async `__getitem__` each worker keeps in flight.
+        snapshot_every: after how many batches an iterable dataset's state is taken.
+        profile: samples the stacks of the dataset's code, for `explain()`.
     """
 
     device = DeviceAttribute()
@@ -50,7 +66,7 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
         shuffle: bool | None = None,
         sampler: Iterable[Any] | None = None,
         batch_sampler: Iterable[Any] | None = None,
-        num_workers: int = 0,
+        num_workers: int | Literal["auto"] = 0,
         collate_fn: Callable[[Any], Any] | None = None,
         pin_memory: bool = False,
         drop_last: bool = False,
@@ -68,18 +84,28 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
         on_error: Literal["raise", "skip"] = "raise",
         memory_limit: int | str | None = None,
         native: Native = True,
+        seeding: Seeding = "worker",
+        max_workers: int | None = None,
+        concurrency: int | None = None,
+        snapshot_every: int = 1,
+        profile: bool = False,
     ) -> None:
-        check_options(max_restarts, on_error, memory_limit)
-        resolve_native(native)
-        # Public and named like the arguments, because Lightning rebuilds loaders from them.
+        set_options(
+            self,
+            max_restarts=max_restarts,
+            on_error=on_error,
+            memory_limit=memory_limit,
+            native=native,
+            seeding=seeding,
+            max_workers=max_workers,
+            concurrency=concurrency,
+            snapshot_every=snapshot_every,
+            profile=profile,
+        )
         # A subclass may have a `device` for its own ends, so only the argument makes it count.
         self._uses_device = device is not None
         if device is not None or not hasattr(self, "device"):
             self.device = check_device(device)
-        self.max_restarts = max_restarts
-        self.on_error = on_error
-        self.memory_limit = memory_limit
-        self.native = native
         self._engine = Engine()
         super().__init__(
             dataset,
@@ -87,7 +113,7 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
             shuffle=shuffle,
             sampler=sampler,
             batch_sampler=batch_sampler,
-            num_workers=num_workers,
+            num_workers=worker_count(num_workers, max_workers, TorchFramework()),
             collate_fn=collate_fn,
             pin_memory=pin_memory,
             drop_last=drop_last,
@@ -100,6 +126,7 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
+        check_against_dataset(self, iterable=_compat.is_iterable(self))
 
     @property
     def _iterator(self) -> Any:
@@ -124,54 +151,39 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
 
     def _get_iterator(self) -> Any:
         """Libraries call and override this method of torch's."""
+        if isinstance(self.num_workers, str):
+            self.num_workers = worker_count(self.num_workers, self.max_workers, TorchFramework())
         if self.num_workers == 0 and self.timeout != 0:
             raise AssertionError("_SingleProcessDataLoaderIter requires timeout == 0")
         if self.num_workers > 0 and self.prefetch_factor == 0:
             raise AssertionError(
                 "prefetch_factor must be greater than 0 for MultiProcessingDataLoaderIter"
             )
-        if not self._engine.has_workers():
+        if not self._engine.has_workers() and not isinstance(self.num_workers, AutoWorkers):
             self.check_worker_number_rationality()
         device = self.device if self._uses_device else None
         stage = make_stage(self._engine, device, self.pin_memory, self.pin_memory_device)
-        recipe = dataclasses.replace(self._recipe(), stage=stage)
+        settings = dataclasses.replace(self._epoch_settings(), stage=stage)
         engine = self._engine
-        return self._iterate(lambda: LoaderIterator(engine.iterate(recipe), engine, self))
+        return self._iterate(lambda: LoaderIterator(engine.iterate(settings), engine, self))
 
-    def _recipe(self) -> Recipe:
+    def _epoch_settings(self) -> Settings:
         framework = TorchFramework()
         rank, world_size = framework.rank_and_world_size()
-        index_sampler, batched = _compat.index_sampler(self), _compat.is_batched(self)
-        job = Job(
-            dataset=self.dataset,
-            iterable=_compat.is_iterable(self),
-            batched=batched,
-            batch_size=self.batch_size,
-            drop_last=self.drop_last,
-            collate_fn=self.collate_fn,
+        source, iterable = _compat.index_sampler(self), _compat.is_iterable(self)
+        sampler = describe_sampler(source, arrays=bool(resolve_native(self.native)))
+        return make_settings(
+            self,
+            sampler,
+            partial(_open_epoch, framework, sampler, self.generator),
+            [TorchGenerator(each) for each in _own_generators(self.generator, source)],
+            has_own_collate_fn=all(self.collate_fn is not each for each in _DEFAULT_COLLATE_FNS),
+            iterable=iterable,
+            batched=_compat.is_batched(self),
             collator=TorchCollator() if self.collate_fn is default_collate else None,
-            worker_init_fn=self.worker_init_fn,
-            skip_errors=self.on_error == "skip",
-            memory_limit=check_options(self.max_restarts, self.on_error, self.memory_limit),
             framework=framework,
-            num_workers=self.num_workers,
             rank=rank,
             world_size=world_size,
-            native=resolve_native(self.native),
-        )
-        own = [TorchGenerator(source) for source in _own_generators(self.generator, index_sampler)]
-        return Recipe(
-            job=job,
-            open_epoch=partial(_open_epoch, job, framework, index_sampler, self.generator),
-            index_sampler=index_sampler,
-            generators=[*own, *framework.generators()],
-            own_generators=len(own),
-            context=self.multiprocessing_context or multiprocessing,
-            prefetch=self.prefetch_factor or 2,
-            persistent=self.persistent_workers and self.num_workers > 0,
-            in_order=self.in_order,
-            timeout=self.timeout,
-            max_restarts=self.max_restarts,
         )
 
 
@@ -191,19 +203,20 @@ def _own_generators(generator: torch.Generator | None, sampler: Any) -> list[tor
 
 
 def _open_epoch(
-    job: Job, framework: TorchFramework, sampler: Any, generator: Any, fresh: bool
+    framework: TorchFramework, sampler: SamplerAdapter, generator: Any, job: Job, fresh: bool
 ) -> Opening:
     """Draw what torch draws, in its order, so that the trainer's generator ends up the same."""
     base_seed = shared_seed = None
     if fresh:
         shared_seed = _share_seed(job.dataset, framework, generator)
-        indices = iter(sampler)
+        indices = sampler.iterate()
         base_seed = _draw_seed(generator)
-    if job.num_workers:
-        indices = iter(sampler)
+    # With sample seeding, the draws must be the same with workers and without.
+    if job.num_workers and not job.seeds_samples:
+        indices = sampler.iterate()
         later_seed = _share_seed(job.dataset, framework, generator)
         shared_seed = shared_seed if fresh else later_seed
-    else:
+    elif not job.num_workers:
         framework.shard_datapipe(job.dataset, 0, 1)
     return Opening(indices, base_seed, shared_seed)
 

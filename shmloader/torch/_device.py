@@ -18,9 +18,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._engine.stats import warn
 from .._memory.ring import Slot, State
 from .._tree import map_leaves
+from .._warnings import warn
 from ._cuda import Cuda, relax_capture_mode
 
 # One batch being copied and one queued keep the bus busy; more would only hold slots.

@@ -12,7 +12,7 @@ import psutil
 import torch
 
 from .._engine.engine import Engine
-from .._engine.iterator import EpochIterator
+from .._epoch.iterator import EpochIterator
 from . import _compat
 
 

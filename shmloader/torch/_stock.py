@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.utils.data import BatchSampler
 
-from .._engine.stats import warn
+from .._warnings import warn
 from . import _compat
 from ._dataloader import DataLoader
 from ._iterator import LoaderIterator

@@ -1,4 +1,5 @@
 import ctypes
+import errno
 import os
 import random
 import signal
@@ -150,6 +151,10 @@ def test_after_a_fatal_death_the_iterator_keeps_failing_and_the_loader_works(tmp
     assert_rows(loader, 10, 2)
 
 
+def no_such_call(*_):
+    raise OSError(errno.ENOSYS, "not in this kernel")
+
+
 @pytest.mark.parametrize("pidfd", [True, False])
 def test_a_grandchild_does_not_hide_a_death(tmp_path, monkeypatch, pidfd):
     def leave_a_child(index):
@@ -161,7 +166,7 @@ def test_a_grandchild_does_not_hide_a_death(tmp_path, monkeypatch, pidfd):
         os._exit(1)
 
     if not pidfd:
-        monkeypatch.delattr(os, "pidfd_open")
+        monkeypatch.setattr("shmloader._core.pidfd_open", no_such_call)
     try:
         assert "exit code 1" in error_of(Rows(2, hook=leave_a_child), max_restarts=0)
         assert not (tmp_path / "left").exists()

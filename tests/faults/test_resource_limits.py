@@ -113,7 +113,7 @@ def test_a_batch_over_the_limit_names_both_sizes():
 
 
 def test_the_default_budget_throttles_and_refuses_nothing(monkeypatch):
-    monkeypatch.setattr("shmloader._engine.engine.memory_ceiling", lambda: 2 * MB)
+    monkeypatch.setattr("shmloader._engine.workers.memory_ceiling", lambda: 2 * MB)
     loader = shmloader.Loader(sized([3 * MB] * 20), None, num_workers=2, prefetch_factor=4)
     check_epoch(loader, [3 * MB] * 20)
     assert loader.stats()["peak_pool_bytes"] <= 6 * MB

@@ -13,9 +13,12 @@ LAYERS = [
     {"_random"},
     {"_wire"},
     {"_worker"},
+    {"_pool"},
+    {"_state"},
+    {"_epoch"},
     {"_engine"},
     {"_enable", "_frameworks", "_permutation", "_records", "_sampling"},
-    {"_sharding", "caching", "loader", "ranks", "sampler", "shared_list", "stream"},
+    {"_sampler_kinds", "_sharding", "caching", "loader", "ranks", "sampler", "shared_list", "stream"},
     {"torch", "vision", "timeseries", "integrations"},
     {"cli", "__init__", "__main__"},
 ]

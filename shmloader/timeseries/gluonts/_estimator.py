@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 from gluonts.itertools import IterableSlice
 
-from shmloader._engine.process import forks
 from shmloader._memory.limits import memory_ceiling, parse_size
+from shmloader._pool.launcher import forks
 from shmloader.stream import Stream
 from shmloader.timeseries._checks import whole_number
 from shmloader.timeseries.gluonts._batches import (

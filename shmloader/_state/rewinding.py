@@ -7,10 +7,11 @@ generators. If the second set them again when its turn came, it would undo an ep
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from .._random.rng import Generator
+from .._random.rng import Generator, RngState
+from .values import LoaderState
 
 _clock = itertools.count()
 # By the id of a generator: when it was last set, and by which loader's state.
@@ -21,15 +22,17 @@ def now() -> int:
     return next(_clock)
 
 
-def claim(state: Mapping[str, Any], generators: Sequence[Generator], loaded_at: int) -> list[bytes]:
+def claim(
+    state: LoaderState, generators: Sequence[Generator], stored: RngState, loaded_at: int
+) -> RngState:
     """What to set the generators to: their stored states, less those that another has set."""
-    loader = dict(state["setup"]), state["epoch"] and state["epoch"]["base_seed"]
+    loader = state.setup, state.epoch.base_seed
     snapshots = []
-    for generator, stored in zip(generators, state["rng"], strict=False):
+    for generator, snapshot in zip(generators, stored, strict=True):
         moment, by = _rewinds.get(id(generator.source), (-1, None))
-        if moment > loaded_at and by != loader:
+        if snapshot is None or (moment > loaded_at and by != loader):
             snapshots.append(generator.snapshot())
         else:
-            snapshots.append(stored)
+            snapshots.append(snapshot)
             _rewinds[id(generator.source)] = now(), loader
-    return snapshots
+    return tuple(snapshots)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from .._memory.limits import parse_size
 from .._memory.ring import Slot
 from .._random.rng import Generator
 from .._worker.job import Job
+from .sampler import SamplerAdapter
 
 
 class Opening(NamedTuple):
@@ -39,11 +39,13 @@ class Stage(Protocol):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Settings:
+    """The trainer's side of a loader's configuration. `job` is the workers' side."""
+
     job: Job
-    # Makes the random draws with which an epoch opens; its argument says whether workers are new.
-    open_epoch: Callable[[bool], Opening]
-    index_sampler: Any
+    sampler: SamplerAdapter
+    # Makes the random draws with which an epoch opens; the flag says whether workers are new.
+    open_epoch: Callable[[Job, bool], Opening]
     # All that the sampler and the seeds may draw from: the loader's own, then the global ones.
     generators: list[Generator]
     own_generators: int
@@ -53,13 +55,5 @@ class Recipe:
     in_order: bool
     timeout: float
     max_restarts: int
+    profile: bool
     stage: Stage | None = None
-
-
-def check_options(max_restarts: object, on_error: object, memory_limit: object) -> int | None:
-    """Check the options that torch's loader lacks, and return the memory limit in bytes."""
-    if isinstance(max_restarts, bool) or not isinstance(max_restarts, int) or max_restarts < 0:
-        raise ValueError(f"max_restarts must be a non-negative integer, not {max_restarts!r}")
-    if on_error not in ("raise", "skip"):
-        raise ValueError(f'on_error must be "raise" or "skip", not {on_error!r}')
-    return None if memory_limit is None else parse_size(memory_limit, "memory_limit")

@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import _thread
 import itertools
+import os
 import threading
+import weakref
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,6 +20,13 @@ from .ring import Ring, Slot
 # Beyond this, batches are being collected and not trained on, and belong in ordinary memory.
 MAX_HELD_SLOTS = 64
 _UNLIMITED = 1 << 62
+# All loaders of a process that have no workers keep this much warm between them. The last two to
+# run, usually those for training and validation, keep their slots whatever their size.
+IDLE_BYTES = 128 << 20
+_ALWAYS_WARM = 2
+
+_idle: weakref.WeakKeyDictionary[SlotPool, None] = weakref.WeakKeyDictionary()  # oldest first
+os.register_at_fork(after_in_child=_idle.clear)
 
 
 class Grant(NamedTuple):
@@ -26,18 +35,40 @@ class Grant(NamedTuple):
     reserved: int
 
 
-class Pool:
+NO_MEMORY = Grant(None, 0, 0)
+
+
+def limit_idle_memory(latest: SlotPool) -> None:
+    """`latest` has just lost its workers. Free the warm slots of those that have idled longest."""
+    _idle.pop(latest, None)
+    _idle[latest] = None
+    warm = 0
+    for age, reference in enumerate(reversed(_idle.keyrefs())):
+        # A pool whose lock is taken is in use, and waiting for it could deadlock.
+        if (pool := reference()) and not pool.is_held_here() and pool.lock.acquire(blocking=False):
+            try:
+                warm += pool.spare_bytes()
+                if warm > IDLE_BYTES and age >= _ALWAYS_WARM:
+                    pool.drop_spare_rings()
+                    _idle.pop(pool, None)
+            finally:
+                pool.lock.release()
+
+
+class SlotPool:
+    """Decides which slot each task gets, and when a slot is made, kept or freed."""
+
     def __init__(self, budget: int, *, strict: bool) -> None:
         """Unless `strict`, a batch that is needed now gets a slot even beyond the budget."""
         self.budget = budget
         self.strict = strict
-        self.lock = threading.RLock()  # guards the pool and its crews; it is never entered twice
+        self.lock = threading.RLock()  # guards the slots and the workers that use them
         self.numbers = itertools.count()  # for tasks; a slot is named after the task that made it
         self.rings: list[Ring] = []
         self.bytes = self.peak_bytes = self.reserved = 0
         self.created = self.reused = 0
         self._spare: list[Ring] = []
-        self._estimate: int | None = None
+        self.batch_bytes: int | None = None
 
     def is_held_here(self) -> bool:
         """True in a finalizer or a signal handler that has cut into this thread's bookkeeping."""
@@ -68,6 +99,9 @@ class Pool:
         self.reserved = sum(each.reserved for each in self.rings)
         self._spare.append(ring)
 
+    def spare_bytes(self) -> int:
+        return sum(slot.size for ring in self._spare for slot in ring.slots.values())
+
     def drop_spare_rings(self) -> None:
         """Free what no worker uses. A leased slot lives on for as long as its views do."""
         with self.lock:
@@ -75,16 +109,18 @@ class Pool:
                 ring.retire_all()
                 self.settle(ring)
 
-    def admit(self, ring: Ring, in_flight: int, *, urgent: bool) -> Grant | None:
+    def admit(self, ring: Ring, in_flight: int, urgent: bool) -> Grant | None:
         """Memory for one of `in_flight` tasks, or None if one that is not `urgent` must wait."""
         if ring.leased:
             ring.reclaim()
         have = ring.free[-1].size if ring.free else 0
-        need = self._estimate
+        need = self.batch_bytes
         if need is None:
             need = self.budget if self.strict else 0
         # Half of the budget is shared out in advance, so that a larger batch can grow its slot.
         wanted = self.budget // (2 * in_flight)
+        if have >= need and not self.strict and self.bytes + self.reserved <= self.budget // 2:
+            return tuple.__new__(Grant, (ring.assign(), wanted, 0))  # the usual case: room for all
         if have < need:
             if need > self._room():
                 self._evict(need)
@@ -98,15 +134,20 @@ class Pool:
         allowance = _UNLIMITED if urgent and not self.strict else reserved
         return tuple.__new__(Grant, (ring.assign(), allowance, reserved))
 
-    def cancel(self, ring: Ring, grant: Grant) -> None:
-        """The task ended without a batch in shared memory."""
+    def cancel(self, ring: Ring, grant: Grant, size: int = 0) -> None:
+        """The task ended without a batch in shared memory, or with one of `size` in the socket."""
+        if size and grant is not NO_MEMORY:
+            self._observe(size)
         self._reserve(ring, -grant.reserved)
         if grant.slot:
             ring.release(grant.slot)
 
     def receive(self, ring: Ring, grant: Grant, created: Slot | None, used: int) -> Slot:
         """The task's batch is in its slot, or in the one that the worker `created` instead."""
-        self._reserve(ring, -grant.reserved)
+        if grant.reserved:
+            self._reserve(ring, -grant.reserved)
+        if used != self.batch_bytes:
+            self._observe(used)
         slot = created or grant.slot
         assert slot is not None
         if created:
@@ -122,17 +163,14 @@ class Pool:
         ring.fill(slot, used)
         return slot
 
-    def observe(self, size: int) -> None:
-        """Track the largest recent batch; a single outlier fades within some dozens."""
-        self._estimate = max(size, (self._estimate or 0) * 15 // 16)
-
     def may_lease(self, slot: Slot, used: int) -> bool:
         """Whether to deliver views. Half of the budget always stays free for batches in flight."""
         if slot.is_far_larger_than(used):
             return False
         if self._can_hold(slot):
             return True
-        self.reclaim()
+        with self.lock:
+            self.reclaim()
         return self._can_hold(slot)
 
     def held(self) -> list[Slot]:
@@ -150,6 +188,10 @@ class Pool:
             self.bytes -= slot.size
             slot.memory.discard()
             ring.to_unmap.append(slot.id)
+
+    def _observe(self, size: int) -> None:
+        """Track the largest recent batch; a single outlier fades within some dozens."""
+        self.batch_bytes = max(size, (self.batch_bytes or 0) * 15 // 16)
 
     def _can_hold(self, slot: Slot) -> bool:
         count, size = 1, slot.size

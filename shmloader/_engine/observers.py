@@ -1,0 +1,13 @@
+"""The observers that every loader has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .._epoch.observer import Observer
+
+
+def make_observers(stats: Callable[[], dict[str, Any]]) -> list[Observer]:
+    """`stats` gives the loader's `stats()`, and keeps neither it nor its workers alive."""
+    return []

@@ -1,0 +1,151 @@
+"""A loader's worker pools and their shared memory, from one epoch to the next."""
+
+from __future__ import annotations
+
+import dataclasses
+import weakref
+from functools import partial
+from typing import Any
+
+from .._epoch.observer import Observers
+from .._epoch.progress import Progress
+from .._epoch.schedule import Pace
+from .._epoch.settings import Settings
+from .._epoch.sizing import WorkerCount
+from .._epoch.with_workers import PoolHandle, wait_until
+from .._memory.limits import memory_ceiling
+from .._memory.machine import cores_for_this_rank
+from .._memory.slot_pool import SlotPool
+from .._pool.counters import Counters
+from .._pool.launcher import Launcher
+from .._pool.pool import Poller, WorkerPool
+from .._wire.messages import WorkerState
+from .._worker import readers
+from .._worker.fetch import batch_getter
+from .._worker.job import Job, Start
+
+
+class Workers:
+    """Starts a pool for each epoch, or keeps one. The slots stay warm either way."""
+
+    count: WorkerCount  # once `size` has been asked for "auto"
+
+    def __init__(self, counters: Counters) -> None:
+        self.persistent: PoolHandle | None = None
+        self._counters = counters
+        self._pools: weakref.WeakSet[WorkerPool] = weakref.WeakSet()
+        # A list, so that `stats` can be handed out without keeping any worker alive.
+        self._slots: list[SlotPool] = []
+        self.stats = partial(_stats, counters, self._slots)
+
+    def adjust(self, settings: Settings) -> Settings:
+        """As in torch, persistent workers keep their number whatever has been assigned since."""
+        if self.persistent is None or not settings.persistent:
+            return settings
+        running, job = self.persistent.pool.job, settings.job
+        if any(getattr(running, name) != getattr(job, name) for name in _NEED_NEW_WORKERS):
+            self.persistent = None
+            return settings
+        job = dataclasses.replace(
+            job, num_workers=job.num_workers if job.auto else running.num_workers
+        )
+        return dataclasses.replace(settings, job=job)
+
+    def size(self, settings: Settings) -> int:
+        """How many workers the next epoch starts with."""
+        job = settings.job
+        if not job.auto:
+            return job.num_workers
+        if not hasattr(self, "count") or self.count.most != job.num_workers:
+            # These have no effect in the trainer, or would not be the same there.
+            needs_workers = job.worker_init_fn or settings.timeout or job.concurrency
+            cores = cores_for_this_rank(job.world_size)
+            self.count = WorkerCount(cores, job.num_workers, may_be_zero=not needs_workers)
+        return self.count.size
+
+    def finish_abandoned_tasks(self, settings: Settings) -> WorkerPool | None:
+        """The persistent pool, if there is one that can go on."""
+        pool = self.persistent.pool if self.persistent else None
+        if pool is None:
+            return None
+        left = pool.unanswered() if not pool.error else []
+        if pool.error or (left and pool.may_be_stuck):
+            pool.close("its workers were stuck or interrupted, and have been replaced")
+            self.persistent = None
+            return None
+        if left and not settings.job.seeds_samples:  # their random streams go on from there
+            ids = {task.id for task in left}
+            wait_until(
+                lambda: ids.isdisjoint(task.id for task in pool.unanswered()),
+                partial(pool.poll, Poller()),
+                pool,
+                lambda: left,
+                settings.timeout,
+                Observers(()),
+            )
+        return pool
+
+    def for_epoch(self, progress: Progress) -> PoolHandle:
+        settings, size = progress.settings, self._counters.workers
+        job = settings.job
+        if self.persistent and settings.persistent:
+            if job.auto:
+                self.persistent.pool.resize(size)
+            return self.persistent
+        limit = job.memory_limit
+        slots = self._slots[0] if self._slots else None
+        if slots is None or (slots.budget if slots.strict else None) != limit:
+            # Half, because the trainer and the dataset need memory too.
+            slots = SlotPool(limit or memory_ceiling() // 2, strict=limit is not None)
+            self._slots[:] = [slots]
+        if job.native:
+            readers.prepare(job.dataset)  # its imports, once and not in every worker
+        seeds = progress.base_seed, progress.cursor.shared_seed
+        states = progress.workers or [WorkerState()] * size
+        pool = WorkerPool(
+            Launcher(settings.context, job),
+            slots,
+            self._counters,
+            [Start(id, *seeds, state, {}) for id, state in enumerate(states)],
+            depth=settings.prefetch,
+            max_restarts=settings.max_restarts,
+            resizable=job.auto,
+        )
+        handle = PoolHandle(pool)
+        # The samples of a shared batch are outside the slots, which alone a limit can count.
+        pool.dispatcher.can_split = job.batched and not (
+            limit or job.concurrency or batch_getter(job)
+        )
+        self._pools.add(pool)
+        if settings.persistent:
+            self.persistent = handle
+        return handle
+
+    def pace(self, job: Job) -> Pace | None:
+        counters, work = self._counters, self._counters.total()
+        if not work.batches or not counters.batches:
+            # A dataset that is read a batch at a time is seldom slow.
+            return Pace(0, 0, 0) if job.native and any(readers.prepare(job.dataset)) else None
+        load = (work.dataset + work.collate + work.copy) / work.batches
+        step = (counters.elapsed_seconds - counters.wait_seconds) / counters.batches
+        return Pace(load, step, work.bytes / work.batches)
+
+    def stop(self) -> None:
+        for pool in list(self._pools):
+            pool.close()
+        self.persistent = None
+
+    def free_memory(self) -> None:
+        for slots in self._slots:
+            slots.outside_lock(slots.drop_spare_rings)
+
+
+_NEED_NEW_WORKERS = ("seeds_samples", "auto", "concurrency", "index_arrays")
+
+
+def _stats(counters: Counters, pools: list[SlotPool]) -> dict[str, Any]:
+    slots = pools[0] if pools else None
+    if slots and not slots.is_held_here():
+        with slots.lock:
+            slots.reclaim()
+    return counters.report(slots)

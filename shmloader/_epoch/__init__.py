@@ -1,0 +1,1 @@
+"""One pass over the data: drawing indices, scheduling tasks and delivering batches."""

@@ -1,0 +1,42 @@
+"""A checksum of indices or of a sampler's state that is the same in every process."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping, Set
+from typing import Any
+
+from .._tree import attributes
+
+_INTS = {int}
+_MAX_DEPTH = 6  # an index may refer to its dataset, which must not be read through
+
+
+def fingerprint(value: Any, so_far: int = 0, *, numbers_only: bool = False) -> int:
+    """Version 1 of the loader's state has checksums that are `numbers_only`."""
+    return zlib.crc32(repr(_comparable(value, _MAX_DEPTH, numbers_only)).encode(), so_far)
+
+
+def _comparable(value: Any, depth: int, numbers_only: bool) -> Any:
+    """The value without addresses, and without the order of sets."""
+    if type(value) is list and set(map(type, value)) == _INTS:
+        return value
+    if not isinstance(value, type) and hasattr(type(value), "tolist"):
+        value = value.tolist()
+    if type(value) in (int, float, str, range, slice):
+        return value
+    if not depth:
+        return None
+    if isinstance(value, list | tuple):
+        if set(map(type, value)) == _INTS:
+            return list(value)
+        return [_comparable(item, depth - 1, numbers_only) for item in value]
+    if numbers_only:
+        return None
+    if isinstance(value, Set):
+        return sorted(repr(_comparable(item, depth - 1, False)) for item in value)
+    if isinstance(value, Mapping):
+        return _comparable(list(value.items()), depth, False)
+    if type(value).__repr__ is not object.__repr__ and " at 0x" not in (text := repr(value)):
+        return text
+    return [_comparable(item, min(depth - 1, 1), False) for item in attributes(value).values()]

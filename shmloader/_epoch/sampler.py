@@ -1,0 +1,35 @@
+"""All that the engine knows of a user's sampler."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+
+class SharedOrder(NamedTuple):
+    """For a sampler that deals one order, made from a seed and an epoch, out to all ranks."""
+
+    seed: int
+    # The place in that order of this pass's first index, and the distance to the next.
+    positions: Callable[[], tuple[int, int]]
+
+
+class SamplerAdapter(NamedTuple):
+    """Made by a front end, which alone may look at the sampler's type."""
+
+    source: Iterable[Any]  # yields each batch's indices
+    iterate: Callable[[], Iterator[Any]]
+    yields_arrays: bool = False  # `iterate` gives int64 arrays where `source` gives lists
+    length: Callable[[], int | None] | None = None  # in batches
+    # The object whose `state_dict()` says where a pass stands. If it yields single indices,
+    # `batch_size` is how many of them `source` takes for one batch.
+    stateful: Any = None
+    batch_size: int | None = None
+    # To call before a pass, or the state would still be that of an abandoned one.
+    begin_pass: Callable[[], None] | None = None
+    with_epoch: Any = None  # the object with a `set_epoch` and an `epoch`
+    random_in_first_draw_only: bool = False
+    shared_order: SharedOrder | None = None
+
+    def epoch(self) -> int | None:
+        return None if self.with_epoch is None else int(self.with_epoch.epoch)

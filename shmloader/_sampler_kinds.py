@@ -1,0 +1,84 @@
+"""Looks at a user's sampler, once for each epoch, and describes it to the engine."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Callable, Iterator, Sized
+from functools import partial
+from typing import Any, NamedTuple
+
+from . import _sampling
+from ._epoch.sampler import SamplerAdapter, SharedOrder
+from ._worker.dataset_state import keeps_state
+from .sampler import ShardedSampler
+
+
+class SamplerKinds(NamedTuple):
+    """What is known of one library's samplers. Only their exact types count."""
+
+    # These draw no further ahead than the batch that they yield.
+    batchers: tuple[type, ...]
+    random_in_first_draw_only: tuple[type, ...]
+    # The same batches as int64 arrays, or None.
+    as_arrays: Callable[[Any], Iterator[Any] | None]
+    shared_order: Callable[[Any], SharedOrder | None]
+
+
+def _own_arrays(source: Any) -> Iterator[Any] | None:
+    own = _sampling.SequentialSampler, _sampling.RandomSampler
+    is_own = type(source) is _sampling.BatchSampler and type(source.sampler) in own
+    return source.arrays() if is_own else None
+
+
+def _own_order(sampler: Any) -> SharedOrder | None:
+    is_own = (
+        isinstance(sampler, ShardedSampler) and type(sampler).__iter__ is ShardedSampler.__iter__
+    )
+    return SharedOrder(sampler.seed, sampler._positions) if is_own else None
+
+
+_OWN = SamplerKinds(
+    (_sampling.BatchSampler,),
+    (_sampling.SequentialSampler, _sampling.RandomSampler, ShardedSampler, list, range),
+    _own_arrays,
+    _own_order,
+)
+
+
+def describe_sampler(source: Any, *, arrays: bool) -> SamplerAdapter:
+    """`source` yields each batch's indices. `arrays` allows them to be drawn as arrays."""
+    libraries = [_OWN]
+    if sys.modules.get("torch") is not None:
+        libraries.append(importlib.import_module("shmloader.torch._samplers").KINDS)
+    is_batcher = any(type(source) in each.batchers for each in libraries)
+    inner = source.sampler if is_batcher else source
+    stateful = inner if keeps_state(inner) else None
+    # The iterators are generators, so making one draws nothing.
+    fast = next((each.as_arrays for each in libraries if arrays and each.as_arrays(source)), None)
+    candidates = source, getattr(source, "sampler", None)
+    return SamplerAdapter(
+        source=source,
+        iterate=partial(fast or iter, source),  # type: ignore[arg-type]
+        yields_arrays=fast is not None,
+        length=partial(_length, source) if isinstance(inner, Sized) else None,
+        stateful=stateful,
+        batch_size=source.batch_size if is_batcher else None,
+        begin_pass=inner._begin_pass if isinstance(inner, ShardedSampler) else None,
+        with_epoch=next(filter(_has_epoch, candidates), None),
+        random_in_first_draw_only=any(
+            type(inner) in each.random_in_first_draw_only for each in libraries
+        ),
+        shared_order=next(filter(None, (each.shared_order(inner) for each in libraries)), None),
+    )
+
+
+def _has_epoch(sampler: Any) -> bool:
+    return hasattr(sampler, "set_epoch") and type(getattr(sampler, "epoch", None)) is int
+
+
+def _length(source: Any) -> int | None:
+    try:
+        return len(source)
+    except (TypeError, NotImplementedError):  # it wraps a sampler that has none
+        return None

@@ -1,0 +1,1 @@
+"""What `state_dict()` stores."""

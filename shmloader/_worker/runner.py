@@ -1,0 +1,113 @@
+"""Runs one task at a time and measures it, in a worker or in the trainer."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+from .. import _fast_paths
+from .._random.rng import RngState
+from .._random.seeder import SampleSeeder
+from .._wire.messages import MARK_SLOWEST, MARK_SLOWEST_NANOSECONDS, Changes, Seed
+from .async_reader import AsyncReader, EventLoop, Reads
+from .fetch import Fetcher, MapFetcher
+from .job import Job
+from .probe import Probe
+from .produce import Producer
+
+
+class TaskRunner:
+    """Call `start_task`, then one of the ways to load, and then `finish_task` whatever happened."""
+
+    def __init__(
+        self, job: Job, marker: memoryview, ship: Callable[[Any], Any] | None, loop: EventLoop
+    ) -> None:
+        """`ship` writes a batch to the slot. Without it, batches stay in this process."""
+        self._job, self._marker = job, marker
+        self.held = job.held_generators()
+        self.generators = [*job.framework.generators(), *self.held]
+        self.seeder = SampleSeeder(self.generators) if job.seeds_samples else None
+        self.producer = Producer(job, marker, ship)
+        self.reader = None
+        if job.concurrency and self.seeder:
+            self.reader = AsyncReader(job, marker, self.seeder, self.producer.run_native, loop)
+        self._watching: list[Probe] = []
+        # The trainer's other threads are none of the loader's doing.
+        self._cpu_clock = time.process_time if ship else time.thread_time
+        self._started = self._cpu = self._waited = 0.0
+
+    def begin_epoch(self) -> None:
+        for probe in self._job.probes:
+            probe.on_begin()
+        self._watching = [probe for probe in self._job.probes if probe.watches_tasks]
+
+    def map_fetcher(self) -> MapFetcher:
+        return MapFetcher(self._job, self._marker, self.seeder)
+
+    def start_task(self) -> None:
+        for probe in self._watching:
+            probe.before_task()
+        self._marker[MARK_SLOWEST_NANOSECONDS] = 0
+        self.producer.seconds = (0.0, 0.0, 0.0)
+        if self._job.auto:
+            self._waited = _seconds_waited_for_cpu()
+        self._cpu, self._started = self._cpu_clock(), perf_counter()
+
+    def load(
+        self, fetcher: Fetcher, indices: Any, seed: Seed | None, reads: Reads | None = None
+    ) -> Any:
+        """The batch, or what `ship` returned for it. `reads` are those begun for it earlier."""
+        if seed:
+            fetcher.seed(seed)
+        if self.reader is None:
+            return self.producer.produce(fetcher, indices)
+        assert seed is not None
+        reads = reads or self.reader.start(indices, seed)
+        self.reader.finish(reads)
+        fetcher.skipped = []
+        samples = fetcher.fetch(indices, reads)
+        self._marker[MARK_SLOWEST], self._marker[MARK_SLOWEST_NANOSECONDS] = reads.slowest()
+        return self.producer.collate_and_ship(fetcher, samples)
+
+    def finish_task(
+        self,
+        fetcher: Fetcher,
+        indices: Any,
+        sizes: tuple[int, int, int, int] = (1, 0, 0, 0),
+        rng: RngState | None = None,
+    ) -> tuple[tuple[Any, ...], Changes | None]:
+        """The fields of its Work, which begin with `sizes`, and what else there is to tell."""
+        job, marker, started = self._job, self._marker, self._started
+        _, collate, copy = self.producer.seconds
+        dataset = perf_counter() - started - collate - copy
+        cpu = self._cpu_clock() - self._cpu
+        waited = _seconds_waited_for_cpu() - self._waited if job.auto else 0.0
+        slowest = marker[MARK_SLOWEST_NANOSECONDS]
+        index = fetcher.index_at(indices, marker[MARK_SLOWEST]) if slowest else None
+        times = started, dataset, collate, copy, cpu, waited, slowest * 1e-9
+        work = (*sizes, *times, index, _fast_paths.take())
+        notes = self._notes(fetcher, indices) if self._watching else None
+        if job.iterable:
+            fetcher.samples = []
+            return work, Changes(rng, *fetcher.snapshot(), fetcher.ended, fetcher.skipped, notes)
+        if rng or notes or fetcher.skipped:
+            return work, Changes(rng, skipped=fetcher.skipped, notes=notes)
+        return work, None
+
+    def _notes(self, fetcher: Fetcher, indices: Any) -> list[Any] | None:
+        watching, probes = self._watching, self._job.probes
+        for probe in watching if self._job.iterable else ():
+            probe.on_samples(fetcher.samples, fetcher.ended)
+        notes = [probe.after_task(indices) if probe in watching else None for probe in probes]
+        self._watching = [probe for probe in watching if probe.watches_tasks]
+        return notes if any(note is not None for note in notes) else None
+
+
+def _seconds_waited_for_cpu() -> float:
+    """How long this thread has been ready to run without a core. 0 where Linux does not say."""
+    with contextlib.suppress(OSError), open("/proc/thread-self/schedstat", "rb", 0) as file:
+        return int(file.read().split()[1]) * 1e-9
+    return 0.0
