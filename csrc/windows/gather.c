@@ -6,6 +6,9 @@
 #include "../streaming.h"
 #include "scale.h"
 
+#define WINDOWS_AHEAD 2
+#define PREFETCHED_BYTES 1024
+
 /* An unbroken stretch of one series. One more piece follows the last, holding the window count. */
 typedef struct {
     int64_t first_window;
@@ -90,6 +93,20 @@ static int copy_window(Gather *job, Py_ssize_t position, int64_t window) {
                       job->by_window ? position : piece - job->pieces);
 }
 
+/* Each window begins at a place that the hardware cannot foresee, and a short one is over before
+ * the hardware catches on. A prefetch never faults, so a wrong guess only wastes it. */
+static void prefetch_window(const Gather *job, int64_t window) {
+    const Piece *piece = piece_of(job, window);
+    if (piece->block != job->source.open_block)
+        return;
+    const uint64_t first =
+        piece->first_origin + (uint64_t)(window - piece->first_window) * job->stride + job->shift;
+    const Py_ssize_t stride = job->source.view.strides[0], size = job->out.shape[1] * stride;
+    const uintptr_t start = (uintptr_t)job->source.view.buf + first * stride;
+    for (Py_ssize_t at = 0; at < size && at < PREFETCHED_BYTES; at += CACHE_LINE)
+        __builtin_prefetch((const void *)(start + at));
+}
+
 static bool shapes_agree(const Gather *job, Py_ssize_t count, const Py_buffer *picked) {
     if (job->num_pieces < 1 || job->out.ndim != 3 || !row_bytes(job))
         return false;
@@ -118,6 +135,8 @@ static PyObject *copy_windows(Gather *job, const Py_buffer *windows, const Py_bu
 
     Py_ssize_t first_missing = -1;
     for (Py_ssize_t position = 0; position < count; position++) {
+        if (position + WINDOWS_AHEAD < count)
+            prefetch_window(job, ((const int64_t *)windows->buf)[position + WINDOWS_AHEAD]);
         int missing = copy_window(job, position, ((const int64_t *)windows->buf)[position]);
         if (missing < 0)
             return NULL;

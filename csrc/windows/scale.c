@@ -2,7 +2,9 @@
 
 #include "../streaming.h"
 
-#define VECTOR_BYTES 16
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
 
 static size_t half_bytes(ptrdiff_t channels, ptrdiff_t itemsize) {
     return channels * itemsize + CACHE_LINE;
@@ -23,23 +25,12 @@ void set_pattern(Pattern *pattern, const char *scales) {
     }
 }
 
-static inline void store_vector(char *to, const void *vector, bool cold) {
-#ifdef __SSE2__
-    if (cold) {
-        _mm_stream_si128((__m128i *)to, _mm_loadu_si128(vector));
-        return;
-    }
-#endif
-    (void)cold;
-    memcpy(to, vector, VECTOR_BYTES);
-}
-
 /* Single values up to the first whole cache line of `out`, then lines, then single values again.
  * `value - value` is 0 for a finite value alone. */
-#define KERNEL(name, Real, Bits)                                                                   \
-    static inline __attribute__((always_inline)) bool name(const Pattern *pattern, char *out,      \
-                                                           const char *in, ptrdiff_t count,        \
-                                                           bool complete, bool cold) {             \
+#define KERNEL(name, Real, Bits, VECTOR_BYTES, stream, TARGET)                                     \
+    TARGET static inline __attribute__((always_inline)) bool name##_loop(                          \
+        const Pattern *pattern, char *out, const char *in, ptrdiff_t count, bool complete,         \
+        bool cold) {                                                                               \
         typedef Real Reals __attribute__((vector_size(VECTOR_BYTES)));                             \
         typedef Bits Flags __attribute__((vector_size(VECTOR_BYTES)));                             \
         const ptrdiff_t size = sizeof(Real), row = pattern->channels * size;                       \
@@ -73,7 +64,10 @@ static inline void store_vector(char *to, const void *vector, bool cold) {
                         absent |= bad;                                                             \
                         scaled = (Reals)((Flags)scaled & ~bad);                                    \
                     }                                                                              \
-                    store_vector(out + at, &scaled, cold);                                         \
+                    if (cold)                                                                      \
+                        stream(out + at, scaled);                                                  \
+                    else                                                                           \
+                        memcpy(out + at, &scaled, VECTOR_BYTES);                                   \
                 }                                                                                  \
                 phase += phase + advance < row ? advance : advance - row;                          \
             }                                                                                      \
@@ -81,21 +75,37 @@ static inline void store_vector(char *to, const void *vector, bool cold) {
         for (ptrdiff_t lane = 0; lane < VECTOR_BYTES / size; lane++)                               \
             missing |= absent[lane] != 0;                                                          \
         return missing;                                                                            \
+    }                                                                                              \
+    /* Constant flags give each case a loop of its own, without a test inside. */                  \
+    TARGET static bool name(const Pattern *pattern, char *out, const char *in, ptrdiff_t count,    \
+                            bool complete, bool cold) {                                            \
+        if (complete)                                                                              \
+            return cold ? name##_loop(pattern, out, in, count, true, true)                         \
+                        : name##_loop(pattern, out, in, count, true, false);                       \
+        return cold ? name##_loop(pattern, out, in, count, false, true)                            \
+                    : name##_loop(pattern, out, in, count, false, false);                          \
     }
 
-KERNEL(scale_floats, float, int32_t)
-KERNEL(scale_doubles, double, int64_t)
-
-/* Constant flags give each case a loop of its own, without a test inside. */
-#define SPECIALISED(kernel)                                                                        \
-    (complete ? (cold ? kernel(pattern, out, in, count, true, true)                                \
-                      : kernel(pattern, out, in, count, true, false))                              \
-              : (cold ? kernel(pattern, out, in, count, false, true)                               \
-                      : kernel(pattern, out, in, count, false, false)))
+#ifdef __x86_64__
+#define STREAM_16(to, vector) _mm_stream_si128((__m128i *)(to), (__m128i)(vector))
+#define STREAM_32(to, vector) _mm256_stream_si256((__m256i *)(to), (__m256i)(vector))
+#define AVX2 __attribute__((target("avx2")))
+KERNEL(scale_floats_avx2, float, int32_t, 32, STREAM_32, AVX2)
+KERNEL(scale_doubles_avx2, double, int64_t, 32, STREAM_32, AVX2)
+#else
+#define STREAM_16(to, vector) memcpy(to, &(vector), 16)
+#endif
+KERNEL(scale_floats, float, int32_t, 16, STREAM_16, )
+KERNEL(scale_doubles, double, int64_t, 16, STREAM_16, )
 
 bool scale_values(const Pattern *pattern, char *out, const char *in, ptrdiff_t count, bool complete,
                   bool cold) {
+    const bool floats = pattern->itemsize == sizeof(float);
     cold = cold && in != out && count * pattern->itemsize >= MIN_STREAMED_BYTES;
-    return pattern->itemsize == sizeof(float) ? SPECIALISED(scale_floats)
-                                              : SPECIALISED(scale_doubles);
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2"))
+        return (floats ? scale_floats_avx2 : scale_doubles_avx2)(pattern, out, in, count, complete,
+                                                                 cold);
+#endif
+    return (floats ? scale_floats : scale_doubles)(pattern, out, in, count, complete, cold);
 }

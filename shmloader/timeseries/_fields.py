@@ -20,6 +20,8 @@ class Target(NamedTuple):
 
     channels: Ints
     step_shape: tuple[int, ...]  # () for one that was not given as a list
+    # Those channels alone, so that a future is read without all the others; None if not copied.
+    table: Table | None
 
     @classmethod
     def of(cls, target: Any, series: Series) -> Target:
@@ -38,7 +40,10 @@ class Target(NamedTuple):
         if not wanted:
             raise ValueError("target names no column")
         channels = np.array([headings.index(one) for one in wanted], np.int64)
-        return cls(channels, channels.shape if several else ())
+        values, table = series.values, None
+        if not any(values.blocks.mapped) and 2 * len(channels) <= values.channels:
+            table = Table.of(values.blocks.arrays[0].take(channels, axis=1), values.offset)
+        return cls(channels, channels.shape if several else (), table)
 
 
 class Field(NamedTuple):
@@ -76,15 +81,19 @@ class Field(NamedTuple):
         `rows` are the windows' places in `out`, if they are only some of the batch.
         `precision` is the item size of the values, and `by_window` their scales for each window.
         """
+        table, channels = self.table, None
+        if self.target is not None:
+            channels = None if self.target.table else self.target.channels
+            table = self.target.table or table
         return gather(
             out.reshape(len(out), self.steps, -1),
             None if rows is None else np.ascontiguousarray(rows, np.int64),
-            self.table.blocks.arrays,
+            table.blocks.arrays,
             self.pieces,
             windows,
             stride,
             self.shift,
-            None if self.target is None else self.target.channels,
+            channels,
             self.scales if by_window is None else self.pick(by_window),
             by_window is not None,
             LARGEST[precision],

@@ -64,7 +64,7 @@ class Table:
     @classmethod
     def of(cls, rows: NDArray[Any], offset: Ints) -> Table:
         """Hold series that lie in one array."""
-        blocks = Blocks([rows.reshape(len(rows), -1)])
+        blocks = Blocks([rows.reshape(len(rows), math.prod(rows.shape[1:]))])
         return cls(blocks, np.zeros_like(offset), offset, rows.shape[1:])
 
     @property
