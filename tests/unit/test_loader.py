@@ -78,7 +78,7 @@ def test_the_seed_fixes_order_and_augmentation_and_epochs_differ():
 def test_an_iterable_shards_across_workers_and_ranks(monkeypatch):
     class Numbers:
         def __iter__(self):
-            return shmloader.worker_info().shard(range(23))
+            return shmloader.worker_info().shard(range(23), remainder="keep")
 
     seen = []
     monkeypatch.setenv("WORLD_SIZE", "3")
