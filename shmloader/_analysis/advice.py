@@ -49,9 +49,12 @@ def _on_starts(usage: Usage, settings: Settings, workers: int) -> Advice | None:
     first_batches = usage.epochs * usage.batch_seconds
     if share(first_batches, usage.start_seconds) < _MOSTLY:
         cause = "Most of the wait is for workers to start."
-        if settings.persistent_workers:
-            return Advice(cause, "They start only once, so nothing needs to change.")
-        return Advice(cause, "Set persistent_workers=True, so that later epochs reuse them.")
+        if not settings.persistent_workers:
+            return Advice(cause, "Set persistent_workers=True, so that later epochs reuse them.")
+        start = usage.start_seconds
+        if share(usage.wait_seconds - start, usage.elapsed_seconds - start) >= NEGLIGIBLE_WAIT:
+            return None  # what lies behind the start will last
+        return Advice(cause, "They start only once, so nothing needs to change.")
     cause = "Most of the wait is for each epoch's first batch."
     if settings.seeding == "worker" and workers > 1 and not settings.iterable:
         change = 'Set seeding="sample", so that the workers share it (random draws will differ).'
@@ -107,7 +110,7 @@ def _blocked_share(usage: Usage, settings: Settings, profile: Profile | None) ->
     if profile and profile.blocked_share is not None:
         return profile.blocked_share
     cores_in_use = share(usage.worker_cpu_seconds, usage.elapsed_seconds * settings.cores)
-    if not usage.worker_seconds or cores_in_use >= _MOSTLY:
+    if usage.worker_seconds and cores_in_use >= _MOSTLY:
         return 0.0  # busy time without CPU time is then the workers' wait for each other
     return 1 - share(usage.worker_cpu_seconds, usage.busy_seconds)
 

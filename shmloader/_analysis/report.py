@@ -19,12 +19,16 @@ def explain(usage: Usage, settings: Settings, profile: Profile | None) -> str:
         return printable(f"{_title(settings)}: no batch has been loaded yet.")
     paragraphs = [
         _overview(usage, settings),
-        slowest_code(profile) if profile else [],
-        _slowest_samples(usage, settings),
-        fast_paths(usage),
+        *breakdown(usage, settings, profile),
         filter(None, advise(usage, settings, profile)),
     ]
-    return "\n\n".join(filter(None, ("\n".join(map(printable, lines)) for lines in paragraphs)))
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs)
+
+
+def breakdown(usage: Usage, settings: Settings, profile: Profile | None) -> list[list[str]]:
+    """The paragraphs on what takes the time, which hold whatever the training step is."""
+    code = _slowest_code(profile) if profile else []
+    return list(filter(None, [code, _slowest_samples(usage, settings), _fast_paths(usage)]))
 
 
 def summarize(usage: Usage, settings: Settings, profile: Profile) -> list[str]:
@@ -37,7 +41,7 @@ def summarize(usage: Usage, settings: Settings, profile: Profile) -> list[str]:
     return list(map(printable, lines))
 
 
-def slowest_code(profile: Profile) -> list[str]:
+def _slowest_code(profile: Profile) -> list[str]:
     functions = [each for each in profile.functions() if each.share >= _SMALLEST_SHARE]
     if not functions:
         return ["Loading took too little time to name the slowest code."]
@@ -45,7 +49,7 @@ def slowest_code(profile: Profile) -> list[str]:
     return [heading, *(f"  {_describe(each)}" for each in functions[:_FUNCTIONS])]
 
 
-def fast_paths(usage: Usage) -> list[str]:
+def _fast_paths(usage: Usage) -> list[str]:
     steps = usage.fast_paths.items()
     ran = [f"{step} ({counts['ran']:,})" for step, counts in steps if counts["ran"]]
     return ([f"Fast paths that ran: {', '.join(ran)}."] if ran else []) + [

@@ -71,7 +71,7 @@ class StackSampler:
         self._runnable_before: float | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StackSampler, ()
+        return type(self), ()
 
     def before_task(self) -> None:
         self._last_started = now = perf_counter()

@@ -117,13 +117,14 @@ class Timeline:
         self._workers: dict[int, int] = {}
         self._batches = 0
 
-    def add(self, batch: Batch, in_worker: bool) -> None:
+    def add(self, batch: Batch) -> bool:
+        """Returns whether there is room for more."""
         writer, number = self._writer, self._batches
         if number >= MAX_BATCHES_A_LOADER or writer.stopped:
-            return
+            return False
         self._batches += 1
         writer.span("wait", self._trainer, batch.wait_started, batch.wait_ended, batch=number)
-        track = self._track(batch.worker or 0) if in_worker else self._trainer
+        track = self._trainer if batch.worker is None else self._track(batch.worker)
         edges = list(itertools.accumulate(batch.seconds, initial=batch.task_started))
         details: dict[str, Any] = {"batch": number, "bytes": batch.bytes}
         if batch.slowest:
@@ -136,6 +137,7 @@ class Timeline:
         if self._batches == MAX_BATCHES_A_LOADER:
             note = f"only the first {MAX_BATCHES_A_LOADER:,} batches are traced"
             writer.add("i", note, self._trainer, ts=int(batch.wait_ended * 1e6), s="t")
+        return True
 
     def _track(self, worker: int) -> int:
         if worker not in self._workers:

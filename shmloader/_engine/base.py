@@ -6,8 +6,11 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, Self
 
+from .._analysis import report, usage
+from .._analysis.profile import Profile
 from .._epoch.settings import Settings
 from .engine import Engine
+from .explaining import ProfileObserver, describe
 
 
 class Middleware:
@@ -50,6 +53,18 @@ class LoaderBase:
     def stats(self) -> dict[str, Any]:
         """Totals since the loader was made, and the present state of its shared memory."""
         return self._engine.stats()
+
+    def explain(self) -> str:
+        """A short report for a person: where the time has gone, and what to change.
+
+        With `profile=True` it also names the slowest functions and transforms.
+        """
+        return report.explain(*self._analysis_inputs())
+
+    def _analysis_inputs(self) -> tuple[usage.Usage, usage.Settings, Profile | None]:
+        totals = usage.Usage.of(self.stats())
+        (observer,) = (each for each in self._engine.observers if isinstance(each, ProfileObserver))
+        return totals, describe(self._epoch_settings()), observer.profile
 
     def state_dict(self) -> dict[str, Any]:
         """Where the latest iterator stands, random generators included. Starts no workers."""

@@ -1,0 +1,99 @@
+"""Connects a loader to `_analysis`: its profile, its trace and the log of `shmloader run`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sized
+from typing import Any
+
+from .._analysis import run_log, usage
+from .._analysis.profile import Profile
+from .._analysis.sampler import Notes, StackSampler
+from .._analysis.text import plural
+from .._epoch.observer import BatchEvent, Observer
+from .._epoch.settings import Settings
+from .._memory.machine import cores_for_this_rank
+from .._worker.job import Job
+from .._worker.probe import Probe
+
+
+class _StackProbe(StackSampler, Probe):
+    """The sampler, in the form that the engine takes."""
+
+    watches_tasks = True
+
+
+class ProfileObserver(Observer):
+    """Does nothing unless the loader has `profile=True` or runs under `shmloader run`."""
+
+    def __init__(self, stats: Callable[[], dict[str, Any]]) -> None:
+        self.profile: Profile | None = None
+        self._stats = stats
+        self._probe = _StackProbe()
+        self._entry: run_log.Entry | None = None
+        self._logged = usage.Usage()
+
+    def probe(self, settings: Settings) -> Probe | None:
+        if not (settings.profile or run_log.current()):
+            return None
+        self.profile = self.profile or Profile()
+        return self._probe
+
+    def on_epoch(self, settings: Settings, *, reuses_workers: bool, resumed: bool) -> None:
+        self.bring_up_to_date()
+        log = run_log.current()
+        self._entry = log.entry(describe(settings), self) if log else None
+        self.wants_batches = bool(self._entry and self._entry.timeline)
+
+    def on_note(self, worker: int | None, note: Notes) -> None:
+        for profile in self.profile, self._entry and self._entry.profile:
+            if profile:
+                profile.add(note)
+
+    def on_batch(self, event: BatchEvent) -> None:
+        if self._entry and self._entry.timeline:
+            self.wants_batches = self._entry.timeline.add(event)
+
+    def on_epoch_end(self, delivered: int, finished: bool) -> None:
+        self.bring_up_to_date()
+        if log := run_log.current():
+            log.flush()
+
+    def bring_up_to_date(self) -> None:
+        if self._entry:
+            now = usage.Usage.of(self._stats())
+            self._entry.usage = (now - self._logged) + self._entry.usage
+            self._logged = now
+
+
+def describe(settings: Settings) -> usage.Settings:
+    """The settings as plain values, which keep no dataset alive."""
+    job = settings.job
+    return usage.Settings(
+        dataset=_dataset_name(job),
+        cores=max(1, int(cores_for_this_rank(job.world_size))),
+        num_workers="auto" if job.auto else job.num_workers,
+        iterable=job.iterable,
+        max_workers=job.num_workers if job.auto else None,
+        prefetch_factor=settings.prefetch,
+        persistent_workers=settings.persistent,
+        seeding="sample" if job.seeds_samples else "worker",
+        native=job.native,
+        concurrency=job.concurrency,
+        memory_limit=job.memory_limit,
+        rank=job.rank,
+        world_size=job.world_size,
+    )
+
+
+def _dataset_name(job: Job) -> str:
+    """With its length, which tells a training set from a validation set of the same class."""
+    inner, _ = job.framework.unwrap(job.dataset, ())
+    name = type(job.dataset).__name__
+    if inner is not job.dataset:
+        name += f" of {type(inner).__name__}"
+    if job.iterable or not isinstance(job.dataset, Sized):
+        return name
+    try:
+        return f"{name} ({plural(len(job.dataset), 'sample')})"
+    except Exception as error:  # a sampler may never ask, and a report must not end training
+        return f"{name} (len() raised {type(error).__name__})"
