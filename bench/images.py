@@ -130,7 +130,6 @@ def parse() -> argparse.Namespace:
 def main() -> None:
     options = parse()
     warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
-    warnings.filterwarnings("ignore", category=DeprecationWarning)  # of DALI about its own code
     torch.set_num_threads(1)  # as in a worker; more threads only slow down such small operations
     results = {}
     with tempfile.TemporaryDirectory() as scratch:

@@ -7,6 +7,7 @@ folder, the batch size and a count of workers, and returns a function that times
 import os
 import tarfile
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -112,14 +113,15 @@ def dali(recipe: str, root: Path, batch_size: int, workers: int) -> Epoch:
 
     from bench.images_dali import outputs
 
-    pipe = pipeline_def(enable_conditionals=True)(outputs)(
-        recipe,
-        str(root),
-        batch_size=batch_size,
-        num_threads=workers,
-        device_id=None,
-        prefetch_queue_depth=_DALI_PREFETCH,
-    )
+    with warnings.catch_warnings(record=True):  # its augmentations use its own deprecated names
+        pipe = pipeline_def(enable_conditionals=True)(outputs)(
+            recipe,
+            str(root),
+            batch_size=batch_size,
+            num_threads=workers,
+            device_id=None,
+            prefetch_queue_depth=_DALI_PREFETCH,
+        )
     pipe.build()
     batches = len(files(root)) // batch_size
 
@@ -158,7 +160,7 @@ def turboloader(recipe: str, root: Path, batch_size: int, workers: int) -> Epoch
 
 
 def floor(recipe: str, root: Path, batch_size: int, workers: int) -> Epoch:
-    """libjpeg-turbo on each crop's region and nothing else: files read and crops drawn before."""
+    """Our decoder on each crop's region and nothing else: files read and crops drawn before."""
     from shmloader.vision import _native
 
     def region(height: int, width: int) -> tuple[int, int, int, int]:
@@ -184,13 +186,13 @@ def floor(recipe: str, root: Path, batch_size: int, workers: int) -> Epoch:
     return lambda: rate(shares(), len(jobs))
 
 
-_PLAIN = ["imagenet", "validation", "shards"]
+_PLAIN = ["imagenet", "validation"]
 # Each with the recipes for which it has an equivalent. DALI, whose threads live on, comes after
 # those that fork.
 PEERS: dict[str, tuple[Callable[[str, Path, int, int], Epoch], list[str]]] = {
     "albumentations": (albumentations, [*_PLAIN, "own_dataset", *CROPS, "segmentation"]),
-    "decode_image": (decode_image, ["imagenet", "validation"]),
-    "TurboLoader": (turboloader, ["imagenet", "shards"]),
+    "decode_image": (decode_image, _PLAIN),
+    "TurboLoader": (turboloader, ["imagenet"]),
     "DALI": (dali, [*_PLAIN, "own_dataset", "deit", "trivial_augment", *CROPS]),
     "floor": (floor, _PLAIN),
 }

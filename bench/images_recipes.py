@@ -221,20 +221,20 @@ def albumentations(root: Path) -> Any:
 
 
 RECIPES = {
-    "imagenet": Recipe("ImageFolder, random crop and flip", imagenet, 32, 512),
-    "validation": Recipe("ImageFolder, ResNet-50's preset", validation, 32, 512),
-    "own_dataset": Recipe("own Dataset, with ColorJitter", own_dataset, 32, 384),
-    "shards": Recipe("encoded bytes, v2 transforms", shards, 32, 512),
-    "deit": Recipe("timm's RandAugment and erasing", deit, 16, 320),
-    "trivial_augment": Recipe("TrivialAugment and erasing", trivial_augment, 32, 448),
-    "moco": Recipe("MoCo's two views", lambda root: crops_of(root, MOCO_CROPS), 8, 128),
-    "dino": Recipe("DINO's eight crops", lambda root: crops_of(root, DINO_CROPS), 4, 80),
-    "segmentation": Recipe("segmentation with masks", segmentation, 8, 160),
-    "cifar": Recipe("CIFAR-10, padded crop and flip", cifar, 128, 8192, in_memory=True),
-    "mnist": Recipe("MNIST through random_split", mnist, 64, 16_384, in_memory=True),
+    "imagenet": Recipe("ImageFolder, random crop and flip", imagenet, 16, 384),
+    "validation": Recipe("ImageFolder, ResNet-50's preset", validation, 16, 256),
+    "own_dataset": Recipe("own Dataset, with ColorJitter", own_dataset, 16, 192),
+    "shards": Recipe("encoded bytes, v2 transforms", shards, 16, 256),
+    "deit": Recipe("timm's RandAugment and erasing", deit, 8, 160),
+    "trivial_augment": Recipe("TrivialAugment and erasing", trivial_augment, 16, 224),
+    "moco": Recipe("MoCo's two views", lambda root: crops_of(root, MOCO_CROPS), 4, 64),
+    "dino": Recipe("DINO's eight crops", lambda root: crops_of(root, DINO_CROPS), 2, 32),
+    "segmentation": Recipe("segmentation with masks", segmentation, 4, 80),
+    "cifar": Recipe("CIFAR-10, padded crop and flip", cifar, 128, 4096, in_memory=True),
+    "mnist": Recipe("MNIST through random_split", mnist, 64, 8192, in_memory=True),
     "table": Recipe("TensorDataset of 54 columns", table, 1024, 204_800, in_memory=True),
-    "opencv": Recipe("own Dataset on OpenCV", opencv, 32, 512, uses_pillow=False),
+    "opencv": Recipe("own Dataset on OpenCV", opencv, 16, 256, uses_pillow=False),
     "albumentations": Recipe(
-        "own Dataset on albumentations", albumentations, 32, 512, False, False
+        "own Dataset on albumentations", albumentations, 16, 256, uses_pillow=False
     ),
 }
