@@ -131,4 +131,4 @@ class AnyWorker(Schedule):
         if pace.step_seconds <= interval:
             return 1  # the trainer waits anyway
         lead = interval + earlier * (pace.step_seconds - interval)
-        return min(self.workers - 1, math.ceil(pace.load_seconds / lead))
+        return max(1, min(self.workers - 1, math.ceil(pace.load_seconds / lead)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -65,6 +66,7 @@ class SelfSizing:
         totals = Totals(
             counters.elapsed_seconds,
             counters.wait_seconds,
+            time.thread_time(),
             counters.batches,
             work.batches,
             work.dataset + work.collate + work.copy,
@@ -73,8 +75,9 @@ class SelfSizing:
         )
         if count.update(totals) == before:
             return
-        if count.size > before > 0:
-            count.size = min(count.size, before + self._affordable_workers())
+        if count.size > before > 0 and (most := self._affordable_size(before)) < count.size:
+            count.hold_at(most)
+            count.size = most
         if count.size:
             counters.workers = count.size
         if self._workers:
@@ -82,14 +85,15 @@ class SelfSizing:
         else:
             self._workers = self._make_workers()
 
-    def _affordable_workers(self) -> int:
-        """How many more would take at most half of the memory and descriptors that are left."""
+    def _affordable_size(self, size: int) -> int:
+        """The workers may take as much memory and as many descriptors as they leave free."""
         assert self._workers is not None
         try:
             private = psutil.Process(self._workers.worker_pids()[0]).memory_full_info().uss
         except psutil.Error:  # it has just died
-            return 0
+            return size
         work = self._counters.total()
         slots = (self._progress.settings.prefetch + 1) * work.bytes // max(1, work.batches)
         room = available_memory() // (private + slots + 1)
-        return int(min(room, spare_descriptors() // _DESCRIPTORS_PER_WORKER) // 2)
+        room = min(room, spare_descriptors() // _DESCRIPTORS_PER_WORKER)
+        return max(size, int(size + room) // 2)
