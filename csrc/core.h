@@ -86,6 +86,9 @@ PyObject *random_bytes(PyObject *module, PyObject *args);
 
 /* worker.c */
 PyObject *fetch_samples(PyObject *module, PyObject *args);
+PyObject *checksum_ints(PyObject *module, PyObject *args);
+PyObject *send_frame(PyObject *module, PyObject *args);
+PyObject *receive_frames(PyObject *module, PyObject *args);
 PyObject *exit_with_trainer(PyObject *module, PyObject *args);
 PyObject *keep_freed_memory(PyObject *module, PyObject *unused);
 

@@ -119,6 +119,20 @@ def pidfd_open(pid: int, /) -> int:
 def random_bytes(key: int, size: int, /) -> bytes:
     """The bytes from which a generator's state is made. They depend on the 64-bit key alone."""
 
+def send_frame(socket: int, data: bytes, /) -> int | None:
+    """Send a header and `data` without waiting. None if all went, else the count of bytes sent."""
+
+def receive_frames(
+    socket: int, inbox: bytearray, fds: list[int], loads: Any, /
+) -> list[tuple[Any, bytearray | None]]:
+    """Read once, and load the leading messages that are whole and have no body.
+
+    The rest is added to `inbox`, or all if that was not empty, and descriptors are added to `fds`.
+    """
+
+def checksum_ints(value: object, so_far: int, /) -> int | None:
+    """None unless `value` is a list of ints that fit in 64 bits, with at least one."""
+
 def exit_with_trainer(pidfd: int, socket: int, /) -> None:
     """End this process when `pidfd` (-1 for none) is readable or `socket` hangs up."""
 

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Mapping, Set
 from typing import Any
 
+from .. import _core
 from .._tree import attributes
 
 _INTS = {int}
@@ -14,13 +15,14 @@ _MAX_DEPTH = 6  # an index may refer to its dataset, which must not be read thro
 
 def fingerprint(value: Any, so_far: int = 0, *, numbers_only: bool = False) -> int:
     """Version 1 of the loader's state has checksums that are `numbers_only`."""
-    return zlib.crc32(repr(_comparable(value, _MAX_DEPTH, numbers_only)).encode(), so_far)
+    if type(value) is not list or numbers_only or _core.checksum_ints(value, 0) is None:
+        value = _comparable(value, _MAX_DEPTH, numbers_only)
+    checksum = None if numbers_only else _core.checksum_ints(value, so_far)
+    return zlib.crc32(repr(value).encode(), so_far) if checksum is None else checksum
 
 
 def _comparable(value: Any, depth: int, numbers_only: bool) -> Any:
     """The value without addresses, and without the order of sets."""
-    if type(value) is list and set(map(type, value)) == _INTS:
-        return value
     if not isinstance(value, type) and hasattr(type(value), "tolist"):
         value = value.tolist()
     if type(value) in (int, float, str, range, slice):

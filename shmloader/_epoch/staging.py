@@ -63,6 +63,10 @@ class StagingThread:
         try:
             self._stage.enter_thread()
             while not self._closed:
+                if self._stage_next():
+                    continue
+                # `idle` waits for the copies in flight, so first look for more to start.
+                self._pool.poll(poller, 0)
                 if not self._stage_next():
                     self._stage.idle()
                     self._pool.poll(poller, _IDLE_SECONDS)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _core
 from .._pool.pool import Poller, WorkerPool
 from .._pool.task import Draw, Result, Task
 from .._wire.failure import Failure
@@ -19,7 +20,6 @@ from .progress import Progress
 from .schedule import AnyWorker, RoundRobin
 from .staging import StagingThread
 
-_INTS = {int}
 _LONG_WAIT_SECONDS = 1.0
 
 
@@ -95,6 +95,7 @@ class WithWorkers:
             with contextlib.suppress(RuntimeError):
                 self._staging = StagingThread(pool, self._epoch, stage)
         self._ready: Mapping[int, Any] = self._staging.staged if self._staging else pool.results
+        self._waits_for_one = schedule.in_order and not (self._any_worker or self._staging)
         resumed = list(schedule.pending)
         schedule.pending.clear()
         for task in resumed:
@@ -113,8 +114,9 @@ class WithWorkers:
             if not schedule.pending:
                 progress.finished = True
                 return NOTHING
-        task = schedule.next_ready(self._ready) or self._wait()
-        result: Result = self._ready[task.id]
+        ready = self._ready
+        task = schedule.next_ready(ready) or self._wait()
+        result: Result = ready[task.id]
 
         progress.before_step = progress.position_now()
         if result.outcome == EXHAUSTED and isinstance(schedule, RoundRobin):
@@ -127,7 +129,11 @@ class WithWorkers:
             raise
         batch, error = NOTHING, None
         try:
-            batch = self._batch_of(result)
+            if result.outcome == BATCH and self._stage is None:
+                batch = pool.decode(result)
+            else:
+                batch = self._batch_of(result)
+            progress.delivered += batch is not NOTHING
         except Exception as caught:
             error = caught
         schedule.remove(task)
@@ -169,7 +175,7 @@ class WithWorkers:
 
     def _pack(self, indices: Any) -> Any:
         kind = type(indices)
-        if (kind is list and set(map(type, indices)) == _INTS) or kind is int or indices is None:
+        if _core.checksum_ints(indices, 0) is not None or kind is int or indices is None:
             return indices
         if kind is np.ndarray and self._pool.job.index_arrays:
             return indices.tobytes()
@@ -190,8 +196,16 @@ class WithWorkers:
     def _wait(self) -> Task:
         pool, schedule = self._pool, self._schedule
         timeout = self._progress.settings.timeout
+        if self._waits_for_one:
+            # The usual case, without the bookkeeping of a long wait.
+            task = schedule.pending[0]
+            pool.may_be_stuck = True
+            pool.poll(self._poller, 0, task.worker)
+            if task.id in self._ready:
+                pool.may_be_stuck = False
+                return task
         found = lambda: schedule.next_ready(self._ready)  # noqa: E731
-        task: Task = wait_until(found, self._poll, pool, schedule.awaited, timeout, self._observers)
+        task = wait_until(found, self._poll, pool, schedule.awaited, timeout, self._observers)
         return task
 
     def _poll(self, seconds: float) -> None:
@@ -211,15 +225,10 @@ class WithWorkers:
             raise Failure(*result.payload).rebuild()
         if result.outcome != BATCH:
             return NOTHING
-        stage = self._stage
-        if stage is None:
-            batch = self._pool.decode(result)
-        elif self._staging:
-            batch = stage.deliver(staged)
-        else:
-            batch = stage.deliver(stage.prepare(self._pool.decode(result), result.slot))
-        self._progress.delivered += 1
-        return batch
+        assert self._stage is not None
+        if self._staging is None:
+            staged = self._stage.prepare(self._pool.decode(result), result.slot)
+        return self._stage.deliver(staged)
 
     def _record(self, result: Result) -> None:
         changes, notices = result.changes, self._pool.notices

@@ -31,6 +31,8 @@ class State(Enum):
 
 @dataclass(slots=True, eq=False)
 class Slot:
+    """One shared-memory object, which holds one batch at a time."""
+
     id: int
     size: int
     memory: Any  # a _core.Mapping
@@ -45,7 +47,12 @@ class Slot:
         return self.size > _ALWAYS_WORTH_KEEPING and self.size > 4 * used
 
 
+FREE, ASSIGNED, READY, LEASED, RETIRED = State  # reading a member from the class is slow
+
+
 class Ring:
+    """Each slot is in `free`, in `leased`, in `retired`, or with the task that it was given to."""
+
     def __init__(self) -> None:
         self.slots: dict[int, Slot] = {}
         self.free: list[Slot] = []  # a stack, so that the warmest slot is next
@@ -61,7 +68,7 @@ class Ring:
         if not self.free:
             return None
         slot = self.free.pop()
-        slot.state = State.ASSIGNED
+        slot.state = ASSIGNED
         if self.free and self._tasks - self.free[0].freed_at > IDLE_TASKS:
             self.retire(self.free.pop(0))
         return slot
@@ -71,20 +78,20 @@ class Ring:
         self.slots[slot.id] = slot
 
     def fill(self, slot: Slot, used: int) -> None:
-        slot.state = State.READY
+        slot.state = READY
         slot.sparse_batches = slot.sparse_batches + 1 if slot.is_far_larger_than(used) else 0
 
     def release(self, slot: Slot) -> None:
         """The loader is done with the slot, though the user may not be."""
         if slot.memory.leases:
-            slot.state = State.LEASED
+            slot.state = LEASED
             self.leased.append(slot)
         elif (
             slot.memory.exposed or not slot.known_to_worker or slot.sparse_batches >= SPARSE_BATCHES
         ):
             self.retire(slot)
         else:
-            slot.state = State.FREE
+            slot.state = FREE
             slot.freed_at = self._tasks
             self.free.append(slot)
 
@@ -97,7 +104,7 @@ class Ring:
 
     def retire(self, slot: Slot) -> None:
         """Give up a slot that is in neither `free` nor `leased`."""
-        slot.state = State.RETIRED
+        slot.state = RETIRED
         self.retired.append(self.slots.pop(slot.id))
 
     def reset(self) -> None:
@@ -116,7 +123,7 @@ class Ring:
         self.to_unmap.clear()
         self.reclaim()
         for slot in self.slots.values():
-            slot.known_to_worker = inherit and slot.inheritable and slot.state is not State.LEASED
+            slot.known_to_worker = inherit and slot.inheritable and slot.state is not LEASED
         free, self.free = self.free, []
         for slot in free:
             self.release(slot)

@@ -115,7 +115,7 @@ class Launcher:
             worker = WorkerProcess(process, *ours)
             self._running.append(worker)
         if job:
-            worker.send((messages.JOB,), job.data)
+            worker.channel.send((messages.JOB,), job.data)
         return worker
 
     def _start_process(

@@ -15,7 +15,7 @@ from typing import Any
 
 from .._memory.limits import note_address_limit
 from .._memory.segment import remove_stray_names
-from .._memory.slot_pool import NO_MEMORY, SlotPool, limit_idle_memory
+from .._memory.slot_pool import NO_MEMORY, Grant, SlotPool, limit_idle_memory
 from .._wire import messages
 from .._wire.failure import Failure
 from .._wire.messages import BATCH, PART, WorkerState
@@ -32,6 +32,7 @@ from .worker import Worker
 # short when another thread may take a reply just before this one goes to sleep.
 _SLICE_SECONDS = 0.25
 _SHARED_SLICE_SECONDS = 0.02
+_ONE_WORKER_MILLISECONDS = 5
 
 _pools: weakref.WeakSet[WorkerPool] = weakref.WeakSet()
 
@@ -41,6 +42,7 @@ class Poller:
 
     generation = -1
     poll: Any = None
+    poll_one: Any = None  # by worker id
 
 
 class WorkerPool:
@@ -98,10 +100,16 @@ class WorkerPool:
     def submit(self, task: Task) -> None:
         self._guarded(self._submit, task)
 
-    def poll(self, poller: Poller, seconds: float) -> None:
-        """Wait a short while, `seconds` at most, and handle whatever happened."""
+    def poll(self, poller: Poller, seconds: float, worker: int | None = None) -> None:
+        """Wait a short while, `seconds` at most, and handle whatever happened.
+
+        If only one `worker`'s reply is of use, the others do not wake this thread at first.
+        """
         if self._queue or self._writing or poller.generation != self._generation:
             self._guarded(self._prepare_wait, poller)
+        elif worker is not None and (events := poller.poll_one[worker](_ONE_WORKER_MILLISECONDS)):
+            self._guarded(self._handle, events, poller)
+            return
         limit = _SHARED_SLICE_SECONDS if len(self._open) > 1 else _SLICE_SECONDS
         events = poller.poll(1000 * min(seconds, limit))
         self._guarded(self._handle, events, poller)
@@ -240,30 +248,35 @@ class WorkerPool:
     def _submit(self, task: Task) -> None:
         if task.parts > 1:
             self._queue.extend(self.dispatcher.split(task))
-        else:
+        elif self._queue or task.worker is None or not self._send(task, self.workers[task.worker]):
             self._queue.append(task)
-        self._dispatch()
+        if self._queue:
+            self._dispatch()
 
     def _dispatch(self, *, urgent: bool = False) -> None:
         queue, workers = self._queue, self.workers
         while queue:
-            task = queue[0]
-            if task.worker is not None:
-                worker = workers[task.worker]
-            elif chosen := self.dispatcher.choose(task, workers.values()):
-                worker = chosen
-            else:
+            id = queue[0].worker
+            worker = (
+                self.dispatcher.choose(queue[0], workers.values()) if id is None else workers[id]
+            )
+            if worker is None or not self._send(queue[0], worker, urgent):
                 return
-            if task.share is PART:
-                grant: Any = NO_MEMORY  # its samples come through the socket, to be sent on
-            else:
-                grant = self.slots.admit(worker.ring, len(workers) * self._depth, urgent)
-            if grant is None:
-                return
+            queue.popleft()
             urgent = False
-            worker.send(queue.popleft(), grant)
-            if worker.process.channel.outbox:
-                self._writing = True
+
+    def _send(self, task: Task, worker: Worker, urgent: bool = False) -> bool:
+        """False if the task has to wait for memory."""
+        if task.share is PART:
+            grant: Grant | None = NO_MEMORY  # its samples come through the socket, to be sent on
+        else:
+            grant = self.slots.admit(worker.ring, len(self.workers) * self._depth, urgent)
+        if grant is None:
+            return False
+        worker.send(task, grant)
+        if worker.process.channel.outbox:
+            self._writing = True
+        return True
 
     def _release(self, result: Result, successor: Task | None = None) -> None:
         if self.results.pop(result.task.id, None) and result.slot:
@@ -295,6 +308,7 @@ class WorkerPool:
         if finished:
             self._launcher.stop([worker.process for worker in finished], GRACE_SECONDS)
             self._generation += 1
+            self._by_fd = {}
         for worker in finished:
             del self.workers[worker.id]
             worker.ring.retire_all()
@@ -330,7 +344,7 @@ class WorkerPool:
         if not self._writing and poller.generation == self._generation:
             return
         poll = select.poll()
-        self._by_fd = {}
+        self._by_fd, poller.poll_one = {}, {}
         self._writing = False
         for worker in workers:
             channel, exit_fd = worker.process.channel, worker.process.exit_fd
@@ -338,28 +352,28 @@ class WorkerPool:
             poll.register(channel.socket, select.POLLIN | (select.POLLOUT if channel.outbox else 0))
             poll.register(exit_fd, select.POLLIN)
             self._by_fd[channel.socket.fileno()] = self._by_fd[exit_fd] = worker
+            one = select.poll()
+            one.register(channel.socket, select.POLLIN)
+            poller.poll_one[worker.id] = one.poll
         poller.poll = poll.poll
         poller.generation = -1 if self._writing else self._generation
 
     def _handle(self, events: list[tuple[int, int]], poller: Poller) -> None:
-        generation = self._generation
-        if poller.generation not in (generation, -1):
+        if poller.generation not in (self._generation, -1):
             return  # another thread has replaced a worker, so these descriptors mean nothing
         dead = [] if events else [w for w in self.workers.values() if w.process.has_exited()]
         for fd, event in events:
             worker = self._by_fd.get(fd)
-            if worker is None or worker in dead or worker is not self.workers.get(worker.id):
+            if worker is None or worker in dead:
                 continue
             if fd == worker.process.exit_fd:
                 if worker.process.has_exited():
                     dead.append(worker)
                 continue
             if event & select.POLLOUT:
-                worker.process.flush()
+                worker.process.channel.flush()
             try:
                 self._read(worker)
-            except BlockingIOError:
-                pass
             except EOFError:
                 dead.append(worker)
         for worker in dead:
@@ -398,9 +412,9 @@ class WorkerPool:
         assert self._launcher is not None
         code = worker.process.exit_code()
         try:
-            while True:
+            while worker.process.channel.has_message():
                 self._read(worker)  # whatever it finished is good
-        except (BlockingIOError, EOFError):
+        except EOFError:
             pass
         self.notices.append(self._restarts.allow(worker, code))
         self._counters.restarts += 1

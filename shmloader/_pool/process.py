@@ -25,18 +25,6 @@ class WorkerProcess(Child):
         self._stacks = stacks
         stacks.setblocking(False)
 
-    def send(self, message: tuple[Any, ...], body: Any = b"") -> None:
-        try:
-            self.channel.send(message, body)
-        except ConnectionError:
-            self.channel.outbox.clear()
-
-    def flush(self) -> None:
-        try:
-            self.channel.flush()
-        except ConnectionError:
-            self.channel.outbox.clear()
-
     def stack(self) -> str:
         """Where the worker is now. The handler is C, so it answers even if the GIL is held."""
         self.written_stack()
@@ -56,7 +44,7 @@ class WorkerProcess(Child):
     def ask_to_stop(self) -> None:
         """An idle worker reads the message; a busy one fails to send its reply."""
         with contextlib.suppress(OSError):
-            self.send((messages.STOP,))
+            self.channel.send((messages.STOP,))
             self.channel.socket.shutdown(
                 socket.SHUT_RDWR if self.channel.outbox else socket.SHUT_RD
             )

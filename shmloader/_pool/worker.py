@@ -55,15 +55,15 @@ class Worker:
         self._slots.settle(self.ring)
         self.process = launcher.start(self._start._replace(state=self.state, slots=inherited))
         for epoch, (shared_seed, state) in self.passes.items():
-            self.process.send((messages.BEGIN, epoch, shared_seed, *state))
+            self.process.channel.send((messages.BEGIN, epoch, shared_seed, *state))
 
     def begin(self, epoch: int, shared_seed: int | None, state: WorkerState) -> None:
         self.passes[epoch], self.state = Pass(shared_seed, state), state
-        self.process.send((messages.BEGIN, epoch, shared_seed, *state))
+        self.process.channel.send((messages.BEGIN, epoch, shared_seed, *state))
 
     def end(self, epoch: int) -> None:
         del self.passes[epoch]
-        self.process.send((messages.END, epoch))
+        self.process.channel.send((messages.END, epoch))
         self._unmap_retired()
 
     def send(self, task: Task, grant: Grant) -> None:
@@ -73,7 +73,7 @@ class Worker:
         id, epoch, _, draw, packed, _, share, body = task
         slot, allowance, _ = grant
         message = (messages.TASK, id, epoch, slot and slot.id, allowance, packed, draw[2], share)
-        self.process.send(message, body)
+        self.process.channel.send(message, body)
 
     def greet(self, shares_marker: bool) -> None:
         self.process.greeted = True
@@ -138,7 +138,7 @@ class Worker:
         ring = self.ring
         self._slots.settle(ring)
         if ring.to_unmap:
-            self.process.send((messages.UNMAP, ring.to_unmap))
+            self.process.channel.send((messages.UNMAP, ring.to_unmap))
             ring.to_unmap = []
 
     def _map(self, size: int, mode: Any) -> _core.Mapping:
