@@ -317,7 +317,7 @@ class WorkerPool:
     def _end(self, epoch: int) -> None:
         self._open.remove(epoch)
         self._ending.add(epoch)
-        self._queue = deque(t for t in self._queue if t.epoch != epoch or t.worker is not None)
+        self._requeue([])
         self.dispatcher.forget(epoch)
         for result in list(self.results.values()):
             if result.task.epoch == epoch:
@@ -422,9 +422,18 @@ class WorkerPool:
         remove_stray_names()
         self._generation += 1
         self._by_fd = {}
-        # In their first order, or a later batch could take the memory that an earlier one needs.
-        self._queue = deque(sorted([*worker.take_back(), *self._queue], key=lambda task: task.id))
+        self._requeue(worker.take_back())
         worker.launch(self._launcher)
+        for epoch in list(self._ending):
+            self._end_if_answered(epoch)
+
+    def _requeue(self, tasks: list[Task]) -> None:
+        """Also drops the tasks of closed epochs that no worker's random stream depends on."""
+        wanted = (
+            t for t in (*tasks, *self._queue) if t.epoch in self._open or t.worker is not None
+        )
+        # In their first order, or a later batch could take the memory that an earlier one needs.
+        self._queue = deque(sorted(wanted, key=lambda task: task.id))
 
 
 def _close_all() -> None:

@@ -284,3 +284,36 @@ def test_the_profiler_sees_the_wait():
         with torch.autograd.profiler.profile() as profile:
             list(shmloader.DataLoader(range(2)))
     assert any("enumerate(DataLoader)" in event.name for event in profile.function_events)
+
+
+@pytest.mark.parametrize("count", [3, 1, 0])
+def test_assigning_num_workers_between_persistent_epochs(count):
+    def epochs(kind):
+        seed_everything(0)
+        loader = kind(Augmented(12, 2), 2, num_workers=2, persistent_workers=True)
+        first = list(loader)
+        loader.num_workers = count
+        return [first, list(loader)]
+
+    assert_same(epochs(shmloader.DataLoader), epochs(data.DataLoader))
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1, "persistent_workers": True}])
+def test_a_loaders_new_dataset_is_used(options):
+    loader = shmloader.Loader(range(4), 2, shuffle=True, **options)
+    list(loader)
+    loader.dataset = range(100, 110)
+    assert sorted(np.concatenate(list(loader))) == list(range(100, 110))
+    with pytest.raises(ValueError, match="map-style and iterable"):
+        loader.dataset = iter(range(3))
+
+
+def test_a_subclass_keeps_attributes_that_are_named_like_later_options():
+    class Own(shmloader.DataLoader):
+        def __init__(self):
+            self.profile, self.max_workers = "fast", "many"
+            super().__init__(range(4))
+            self.concurrency = "high"
+
+    loader = Own()
+    assert (len(list(loader)), loader.profile, loader.max_workers) == (4, "fast", "many")

@@ -18,7 +18,16 @@ LAYERS = [
     {"_epoch"},
     {"_engine"},
     {"_enable", "_frameworks", "_permutation", "_records", "_sampling"},
-    {"_sampler_kinds", "_sharding", "caching", "loader", "ranks", "sampler", "shared_list", "stream"},
+    {
+        "_sampler_kinds",
+        "_sharding",
+        "caching",
+        "loader",
+        "ranks",
+        "sampler",
+        "shared_list",
+        "stream",
+    },
     {"torch", "vision", "timeseries", "integrations"},
     {"cli", "__init__", "__main__"},
 ]
