@@ -14,6 +14,12 @@ from accelerate import data_loader
 
 from ..torch._dataloader import DataLoader, own_options
 
+_WITHOUT_WORKERS = {
+    "multiprocessing_context": None,
+    "persistent_workers": False,
+    "prefetch_factor": None,
+    "timeout": 0,
+}
 _EPOCH, _SHUFFLE = "accelerate_epoch", "accelerate_shuffle"
 
 
@@ -32,17 +38,17 @@ _StockShard, _StockDispatcher = _needed("DataLoaderShard"), _needed("DataLoaderD
 
 
 _STOCK_ARGUMENTS = dict(_COPIED_ARGUMENTS)
-_holders: set[object] = set()
+_holders: dict[object, Any] = {}  # each with the count of workers that it asks for, or None
 
 
-def hold(holder: object) -> None:
+def hold(holder: object, num_workers: Any = None) -> None:
     """Replace the names, for as long as anyone who has asked for that has not let go."""
-    _holders.add(holder)
+    _holders[holder] = num_workers
     _apply()
 
 
 def let_go(holder: object) -> None:
-    _holders.discard(holder)
+    _holders.pop(holder, None)
     _apply()
 
 
@@ -65,8 +71,13 @@ class _Resumable:
     end_of_dataloader: bool
     dl_state_dict: dict[str, Any]
 
-    def __init__(self, *args: Any, use_stateful_dataloader: bool = False, **options: Any) -> None:
-        super().__init__(*args, **options)
+    def __init__(
+        self, dataset: Any, *args: Any, use_stateful_dataloader: bool = False, **options: Any
+    ) -> None:
+        for count in _holders.values():
+            if count is not None and not isinstance(dataset, torch.utils.data.IterableDataset):
+                options.update({} if count else _WITHOUT_WORKERS, num_workers=count)
+        super().__init__(dataset, *args, **options)  # type: ignore[call-arg]
         self.use_stateful_dataloader = use_stateful_dataloader
 
     def _update_state_dict(self) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import wrapt
 
+from .._engine.stats import warn
 from ._dataloader import DataLoader, own_options
 from ._stock import StockLoaders
 
@@ -26,6 +27,7 @@ class _Enabled:
             )
         self._stock = StockLoaders(options)
         self._defaults = {name: value for name, value in options.items() if name != "num_workers"}
+        self._num_workers = options.get("num_workers")
         self._earlier_defaults: dict[str, Any] = {}
         self._has_accelerate = False
 
@@ -35,9 +37,14 @@ class _Enabled:
         set_defaults(DataLoader, self._defaults)
 
     def add_accelerate(self) -> None:
-        integration = importlib.import_module(_ACCELERATE)
+        try:
+            integration = importlib.import_module(_ACCELERATE)
+        except ImportError as error:
+            # The script may never use Accelerate, and the loaders that it builds are still carried.
+            warn(f"shmloader's options may not survive Accelerate's prepare(): {error}")
+            return
         self._has_accelerate = True
-        integration.hold(self)
+        integration.hold(self, self._num_workers)
 
     def undo(self) -> None:
         self._stock.release()

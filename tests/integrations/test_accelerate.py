@@ -50,6 +50,30 @@ def test_a_prepared_loader_can_be_pickled(source):
     assert_carried(loader.stats(), 6)
 
 
+@pytest.mark.filterwarnings("ignore:shmloader skip")
+def test_the_general_enable_covers_accelerate_until_disable():
+    def prepare(kind, **options):
+        dataset = Computed(6, lambda index: noisy(index + 0 // (index - 3)))
+        return accelerate.Accelerator(cpu=True).prepare(kind(dataset, 2, num_workers=1, **options))
+
+    names = dict(vars(accelerate.data_loader)), dict(_accelerate._COPIED_ARGUMENTS)
+    shmloader.enable(on_error="skip")
+    loader = prepare(torch.utils.data.DataLoader)
+    assert indices(loader) == [[0, 1], [2], [4, 5]]
+    assert_carried(loader.stats(), 3)
+    assert prepare(shmloader.DataLoader, max_restarts=7).max_restarts == 7
+    shmloader.disable()
+    assert (vars(accelerate.data_loader), _accelerate._COPIED_ARGUMENTS) == names
+
+
+@pytest.mark.parametrize("count", [0, 2])
+def test_the_general_enable_sets_the_workers_of_a_prepared_loader(count):
+    shmloader.enable(num_workers=count)
+    stock = torch.utils.data.DataLoader(range(4), 2, num_workers=1, persistent_workers=True)
+    loader = accelerate.Accelerator(cpu=True).prepare(stock)
+    assert (loader.num_workers, len(list(loader))) == (count, 2)
+
+
 def test_options_survive_prepare_and_skip():
     enable()
     options = {"on_error": "skip", "max_restarts": 7, "memory_limit": "64MiB"}

@@ -6,6 +6,7 @@ import pytest
 from torch.utils import data
 
 import shmloader
+from shmloader._worker.dataset_state import keeps_state
 from tests.integrations.common import assert_carried
 from tests.support import DieOnce, assert_same, seed_everything
 
@@ -77,6 +78,21 @@ def test_streaming_resumes(workers, persistent, shuffle, set_epoch):
         assert got == ids(batch for batch, _ in steps[step + 1 :]), f"after step {step}"
         if workers:
             assert_carried(resumed.stats(), len(got))
+
+
+def test_the_numpy_loader_keeps_the_rows_of_a_shuffle_buffer_too():
+    expected = ids(shmloader.Loader(stream(shuffle=True), 3))
+    first, second = (shmloader.Loader(stream(shuffle=True), 3) for _ in range(2))
+    seen = ids(itertools.islice(first, 2))
+    second.load_state_dict(first.state_dict())
+    assert seen + ids(second) == expected
+
+
+def test_a_stream_whose_steps_cannot_be_read_is_replayed_with_a_warning(monkeypatch):
+    dataset = stream()
+    monkeypatch.delattr(datasets.iterable_dataset, "BufferShuffledExamplesIterable")
+    with pytest.warns(RuntimeWarning, match="cannot tell .*BufferShuffledExamplesIterable"):
+        assert not keeps_state(dataset)
 
 
 @pytest.mark.filterwarnings("ignore:.*worker")

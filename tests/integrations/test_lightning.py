@@ -1,10 +1,14 @@
 """Lightning's Trainer, with nothing changed but the loader's import."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
 from torch.utils import data
 
 import shmloader
+from shmloader.integrations._lightning_fits import Fit
 from tests.integrations.common import assert_carried, indices, noisy, run_two_ranks, samples
 from tests.support import StatefulStream, Streamed, assert_same, wait_until, workers_of
 
@@ -96,6 +100,72 @@ def test_an_epoch_that_lightning_cut_short_is_not_taken_up_again(tmp_path):
     assert_resumes(shuffled, tmp_path, EACH_EPOCH, [3], limit_train_batches=3)
 
 
+@pytest.mark.filterwarnings("error:shmloader")
+@pytest.mark.parametrize(
+    ("loader", "step"), [("shuffled", 7), ("shuffled", 8), ("stateful iterable", 7)]
+)
+def test_a_checkpoint_of_release_0_1_resumes(loader, step, tmp_path):
+    """Never write these files again. That of step 8 is from between two epochs."""
+    stored = Path(__file__).with_name("lightning-0.1") / f"{loader.replace(' ', '-')}-{step}.ckpt"
+    shutil.copy(stored, tmp_path / f"{step}.ckpt")
+    whole, _ = fit(LOADERS[loader]())
+    resumed, _ = fit(LOADERS[loader](), tmp_path, resume=step)
+    assert_same(resumed.seen, whole.seen[step:])
+
+
+def as_tensor(samples):
+    return torch.stack(samples)
+
+
+@pytest.mark.parametrize(("save", "step"), [(EACH_STEP, 7), (EACH_EPOCH, 8)])
+def test_the_numpy_loader_resumes_too(save, step, tmp_path):
+    def make():
+        return shmloader.Loader(samples(), 3, True, num_workers=1, collate_fn=as_tensor, seed=1)
+
+    assert_resumes(make, tmp_path, save, [step])
+
+
+class Wrapper:
+    def __init__(self, loader):
+        self.loader = loader
+
+    def __getattr__(self, name):
+        return getattr(self.loader, name)
+
+    def __iter__(self):
+        yield from self.loader
+
+    def state_dict(self):
+        return {"inner": self.loader.state_dict()}
+
+    def load_state_dict(self, state):
+        self.loader.load_state_dict(state["inner"])
+
+
+def test_a_loader_inside_a_wrapper_of_the_users_resumes(tmp_path):
+    assert_resumes(lambda: Wrapper(LOADERS["stateful iterable"]()), tmp_path, EACH_STEP, [7])
+
+
+def test_a_lightning_that_counts_batches_elsewhere_is_an_error(monkeypatch):
+    trainer = make_trainer()
+    monkeypatch.delattr(trainer.fit_loop.epoch_loop, "batch_progress")
+    with pytest.raises(ImportError, match=r"epoch_loop\.batch_progress"):
+        Fit(trainer).batches_of_epoch()
+
+
+def test_a_lightning_that_stores_states_elsewhere_gets_a_warning(monkeypatch, tmp_path):
+    monkeypatch.setattr(type(make_trainer().fit_loop), "on_save_checkpoint", lambda loop: {})
+    with pytest.warns(RuntimeWarning, match="does not find its state in this checkpoint"):
+        fit(shuffled(num_workers=0), tmp_path, EACH_EPOCH)
+
+
+def test_an_installation_without_the_entry_point_gets_a_warning(monkeypatch):
+    monkeypatch.setattr("importlib.metadata.entry_points", lambda **_: [])
+    loader = shuffled()
+    with pytest.warns(RuntimeWarning, match="cannot find shmloader's callback"):
+        loader.load_state_dict(loader.state_dict())
+
+
 def test_a_stock_loaders_checkpoint_resumes(tmp_path):
     fit(shuffled(data.DataLoader), tmp_path, EACH_STEP)
     for step in (4, 6):
@@ -112,6 +182,22 @@ def test_torchdatas_checkpoint_resumes_with_a_warning(tmp_path):
         model, loader = fit(shuffled(), tmp_path, resume=6)
     assert model.epochs == [1, 1, 2, 2, 2, 2]
     assert_carried(loader.stats(), 6)
+
+
+def test_torchdatas_loader_stays_on_torch_under_enable(tmp_path):
+    stateful = pytest.importorskip("torchdata.stateful_dataloader")
+    shmloader.enable()
+    try:
+        with pytest.warns(RuntimeWarning, match="leaves this StatefulDataLoader to torch"):
+            whole, _ = fit(
+                shuffled(stateful.StatefulDataLoader, num_workers=1), tmp_path, EACH_STEP
+            )
+            resumed, _ = fit(
+                shuffled(stateful.StatefulDataLoader, num_workers=1), tmp_path, resume=6
+            )
+    finally:
+        shmloader.disable()
+    assert indices(resumed.seen[:2]) == indices(whole.seen[6:8])
 
 
 def test_a_changed_loader_resumes_with_a_warning(tmp_path):

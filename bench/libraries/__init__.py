@@ -1,0 +1,1 @@
+"""The loaders of other libraries, built as their users build them. The tests use them too."""

@@ -1,0 +1,107 @@
+"""The table of docs/any-script.md: `python -m bench.libraries PHOTOGRAPHS [LIBRARY ...]`.
+
+Each library's own loader runs in four processes: with and without `enable()`, with no workers and
+with two. They take turns at whole epochs, with a consumer that does nothing. Ratios are medians.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import multiprocessing
+import statistics
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from importlib.metadata import version
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import shmloader
+from bench.libraries.catalogue import LIBRARIES
+from bench.libraries.workload import Setting, Workload, stay_offline
+
+WORKERS = (0, 2)
+FORK = multiprocessing.get_context("fork")
+
+
+def serve(
+    build: Callable[[Setting], Workload], setting: Setting, ours: bool, pipe: Connection
+) -> None:
+    """Answer each request with the batches a second of one epoch."""
+    if ours:
+        shmloader.enable()
+    workload = build(setting)
+    while pipe.recv():
+        started = time.perf_counter()
+        count = sum(1 for _ in workload.batches)
+        seconds = time.perf_counter() - started
+        if ours and workload.loader.stats()["batches"] < count:
+            raise RuntimeError("shmloader did not carry these batches")
+        pipe.send(count / seconds)
+
+
+def print_row(name: str, photographs: Path, scratch: Path, rounds: int) -> None:
+    library, pipes, processes = LIBRARIES[name], {}, []
+    importlib.import_module(library.module)  # once for all four
+    for key in [(ours, workers) for workers in WORKERS for ours in (False, True)]:
+        pipes[key], theirs = FORK.Pipe()
+        arguments = library.build, Setting(photographs, scratch, key[1]), key[0], theirs
+        processes.append(FORK.Process(target=serve, args=arguments))
+        processes[-1].start()
+        theirs.close()
+    rates: dict[tuple[bool, int], list[float]] = {key: [] for key in pipes}
+    try:
+        for _ in range(1 + rounds):  # the first is a warm-up
+            for key, pipe in pipes.items():
+                pipe.send(True)
+                rates[key].append(pipe.recv())
+                time.sleep(0.2)  # loaders that never end an epoch go on prefetching
+    finally:
+        for pipe, process in zip(pipes.values(), processes, strict=True):
+            if process.is_alive():
+                pipe.send(False)
+            process.join()
+
+    def gain(ours: int, theirs: int) -> str:
+        pairs = zip(rates[True, ours][1:], rates[False, theirs][1:], strict=True)
+        return f"{statistics.median(a / b for a, b in pairs):.2f}x"
+
+    def best(ours: bool) -> int:
+        return max(WORKERS, key=lambda workers: statistics.median(rates[ours, workers][1:]))
+
+    torchs = f"{statistics.median(rates[False, best(False)][1:]):.0f} ({best(False)})"
+    gains = [*(gain(workers, workers) for workers in WORKERS), gain(best(True), best(False))]
+    cells = [name, version(library.distribution), "carried", torchs, *gains]
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photographs", type=Path, help="a folder of class folders of JPEG files")
+    parser.add_argument("libraries", nargs="*", help=f"(default: {'; '.join(LIBRARIES)})")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    if not any(arguments.photographs.glob("*/*.jpg")):
+        parser.error(f"{arguments.photographs} has no class folders of .jpg files")
+    if unknown := set(arguments.libraries) - set(LIBRARIES):
+        parser.error(f"unknown libraries: {', '.join(unknown)}")
+    warnings.simplefilter("ignore")
+    columns = ["library", "version", "status", "torch's best, batches/s (workers)"]
+    columns += ["gain, no workers", "gain, 2 workers", "best against best"]
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|", flush=True)
+    for name in arguments.libraries or LIBRARIES:
+        with tempfile.TemporaryDirectory() as scratch:
+            stay_offline(Path(scratch))
+            # Libraries patch Pillow and torch as they are imported, so each gets a process.
+            row = name, arguments.photographs, Path(scratch), arguments.rounds
+            process = FORK.Process(target=print_row, args=row)
+            process.start()
+            process.join()
+            if process.exitcode:
+                raise SystemExit(f"{name} failed")
+
+
+if __name__ == "__main__":
+    main()
