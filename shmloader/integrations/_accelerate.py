@@ -74,9 +74,11 @@ class _Resumable:
     def __init__(
         self, dataset: Any, *args: Any, use_stateful_dataloader: bool = False, **options: Any
     ) -> None:
-        for count in _holders.values():
-            if count is not None and not isinstance(dataset, torch.utils.data.IterableDataset):
-                options.update({} if count else _WITHOUT_WORKERS, num_workers=count)
+        counts = [count for count in _holders.values() if count is not None]
+        if isinstance(dataset, torch.utils.data.IterableDataset):
+            options["seeding"] = "worker"  # whatever the process's default is
+        elif counts:
+            options.update({} if counts[0] else _WITHOUT_WORKERS, num_workers=counts[0])
         super().__init__(dataset, *args, **options)  # type: ignore[call-arg]
         self.use_stateful_dataloader = use_stateful_dataloader
 

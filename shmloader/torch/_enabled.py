@@ -9,7 +9,7 @@ from typing import Any
 
 import wrapt
 
-from .._engine.stats import warn
+from .._warnings import warn
 from ._dataloader import DataLoader, own_options
 from ._stock import StockLoaders
 

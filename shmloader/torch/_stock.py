@@ -58,8 +58,10 @@ class _Carrier(DataLoader[Any]):
         vars(self).update(copied, **_compat.private_attributes(loader))
         if not self._auto_collation:
             vars(self).update(batch_size=None)
-        # More workers would repeat an iterable dataset that does not divide itself among them.
-        if self._chosen_workers is not None and not _compat.is_iterable(loader):
+        if _compat.is_iterable(loader):
+            # Its samples have no place to be seeded by, and more workers might each repeat it.
+            self.seeding = "worker"
+        elif self._chosen_workers is not None:
             vars(self).update(num_workers=self._chosen_workers)
         if not self.num_workers and loader.num_workers:
             vars(self).update(timeout=0)

@@ -142,6 +142,17 @@ def test_num_workers_replaces_the_count_of_map_style_loaders_alone():
     assert len(list(data.DataLoader(Streamed(3)))) == 3
 
 
+@pytest.mark.parametrize("options", [{"seeding": "sample"}, {"num_workers": "auto"}])
+def test_sample_seeding_applies_where_it_can(options):
+    def epochs(dataset, workers):
+        return two_epochs(lambda: data.DataLoader(dataset, 2, num_workers=workers))[1]
+
+    expected = epochs(Streamed(3), 1)
+    shmloader.enable(**options)
+    assert_same(epochs(Augmented(8), 0), epochs(Augmented(8), 2))
+    assert_same(epochs(Streamed(3), 1), expected)
+
+
 @pytest.mark.parametrize(
     ("options", "error", "text"),
     [

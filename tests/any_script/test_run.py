@@ -122,6 +122,8 @@ def test_mistakes_get_one_line(words, text, run, tmp_path):
 def test_it_reaches_the_children_of_multiprocessing_and_reports_on_each(run, tmp_path):
     output, errors, status = run(TRAIN, "--trace", "trace.json", "train.py", "fork", "spawn")
     assert (output.splitlines(), status) == (["fork 28 4", "spawn 28 4", "main 28 4"], 0), errors
+    assert errors.count("Numbers") >= 3
+    assert "Numbers" in json.dumps(json.loads((tmp_path / "trace.json").read_text()))
 
 
 def test_it_reaches_the_ranks_of_torchrun(run):
@@ -129,6 +131,8 @@ def test_it_reaches_the_ranks_of_torchrun(run):
     launcher = os.path.join(os.path.dirname(sys.executable), "torchrun")
     output, errors, status = run(TRAIN, launcher, "--nproc-per-node=2", *meet, "train.py")
     assert (sorted(output.splitlines()), status) == (["0 28 4", "1 28 4"], 0), errors
+    assert "rank 0" in errors
+    assert "rank 1" in errors
 
 
 def test_a_script_that_imports_shmloader_first(run):

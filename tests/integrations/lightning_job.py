@@ -63,6 +63,10 @@ def main(folder):
         assert used is not loader
         kept = {name: getattr(used, name) for name in options}
         results[resume] = {"seen": model.seen, "stats": used.stats(), "options": kept}
+    loader = shmloader.DataLoader(samples(), 2, num_workers="auto", max_workers=3)
+    _, used = fit(loader, strategy="ddp", devices=2)
+    assert used is not loader
+    assert (used.num_workers, used.max_workers, used.stats()["batches"]) == ("auto", 3, 9)
     torch.save(results, folder / f"rank{model.global_rank}.pt")
 
 

@@ -66,12 +66,21 @@ def test_the_general_enable_covers_accelerate_until_disable():
     assert (vars(accelerate.data_loader), _accelerate._COPIED_ARGUMENTS) == names
 
 
-@pytest.mark.parametrize("count", [0, 2])
+@pytest.mark.parametrize("count", [0, 2, "auto"])
 def test_the_general_enable_sets_the_workers_of_a_prepared_loader(count):
     shmloader.enable(num_workers=count)
     stock = torch.utils.data.DataLoader(range(4), 2, num_workers=1, persistent_workers=True)
     loader = accelerate.Accelerator(cpu=True).prepare(stock)
     assert (loader.num_workers, len(list(loader))) == (count, 2)
+
+
+def test_auto_survives_prepare_and_skip():
+    enable()
+    loader = shmloader.DataLoader(range(8), 2, num_workers="auto", max_workers=3)
+    loader = accelerate.Accelerator(cpu=True).prepare(loader)
+    for each, count in ((loader, 4), (accelerate.skip_first_batches(loader, 1), 3)):
+        assert (each.num_workers, each.max_workers) == ("auto", 3)
+        assert len(list(each)) == each.stats()["batches"] == count
 
 
 def test_options_survive_prepare_and_skip():

@@ -36,6 +36,7 @@ LOADERS = {
     "shuffled": shuffled,
     "no workers": lambda: shuffled(num_workers=0),
     "persistent": lambda: shuffled(persistent_workers=True),
+    "auto": lambda: shuffled(num_workers="auto"),
     "distributed": lambda: shuffled(shuffle=None, sampler=data.DistributedSampler(range(12), 1, 0)),
     "sharded": lambda: shuffled(shuffle=None, sampler=shmloader.ShardedSampler(12)),
     "iterable": lambda: shmloader.DataLoader(Replayed(8), 2, num_workers=1),
@@ -51,7 +52,7 @@ def assert_resumes(make_loader, folder, save, steps, **options):
         assert_same(resumed.seen, whole.seen[step:], f"from step {step}")
         assert resumed.epochs == whole.epochs[step:]
         assert_same(resumed.state_dict(), whole.state_dict())
-        if loader.num_workers:
+        if loader.num_workers not in (0, "auto"):
             assert_carried(loader.stats(), len(resumed.seen))
 
 
@@ -70,6 +71,22 @@ def test_fit_gives_torchs_batches_and_leaves_no_workers(persistent):
     assert_same([model.seen, model.validated], [expected.seen, expected.validated])
     assert_carried(loader.stats(), 12)
     assert_carried(validation.stats(), 12)
+
+
+def test_auto_survives_the_rebuild_of_a_loader_from_a_hook():
+    class Predictor(Recorder):
+        def predict_dataloader(self):
+            self.given = shuffled(shuffle=False, num_workers="auto", max_workers=3)
+            return self.given
+
+        def predict_step(self, batch):
+            return batch
+
+    model, trainer = Predictor(), make_trainer()
+    assert indices(trainer.predict(model)) == torch.arange(12).view(4, 3).tolist()
+    used = trainer.predict_dataloaders
+    assert used is not model.given
+    assert (used.num_workers, used.max_workers) == ("auto", 3)
 
 
 def test_validate():
