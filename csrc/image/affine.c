@@ -55,7 +55,7 @@ static void fixed_offsets(int *offsets, int count, int y, const double *matrix,
     uint32_t height = source->height, width = source->width, outside = source->area;
     for (int x = 0; x < count; x++, u += u_step, v += v_step) {
         uint32_t column = (int32_t)u >> 16, row = (int32_t)v >> 16;
-        offsets[x] = (column < width) & (row < height) ? row * width + column : outside;
+        offsets[x] = ((column < width) & (row < height)) ? row * width + column : outside;
     }
 }
 

@@ -82,6 +82,26 @@ INLINE Words gather(const uint8_t *row, const int *offsets) {
     return (Words)_mm256_blend_epi32(FOUR(0), FOUR(4), 0xF0);
 }
 
+/* The same for four words in a row from each offset. */
+INLINE void gather_runs(Words out[4], const uint8_t *row, const int *offsets) {
+    __m256i runs[4];
+    UNROLLED for (int lane = 0; lane < 4; lane++) {
+        runs[lane] = (__m256i)load_halves(row + offsets[lane], row + offsets[lane + 4]);
+    }
+    __m256i front = _mm256_unpacklo_epi32(runs[0], runs[1]);
+    __m256i back = _mm256_unpacklo_epi32(runs[2], runs[3]);
+    out[0] = (Words)_mm256_unpacklo_epi64(front, back);
+    out[1] = (Words)_mm256_unpackhi_epi64(front, back);
+    front = _mm256_unpackhi_epi32(runs[0], runs[1]);
+    back = _mm256_unpackhi_epi32(runs[2], runs[3]);
+    out[2] = (Words)_mm256_unpacklo_epi64(front, back);
+    out[3] = (Words)_mm256_unpackhi_epi64(front, back);
+}
+
+INLINE bool any(Ints mask) {
+    return _mm256_movemask_epi8((__m256i)mask);
+}
+
 INLINE Doubles to_doubles(Ints ints, int half) {
     __m256i both = (__m256i)ints;
     return _mm256_cvtepi32_pd(half ? _mm256_extracti128_si256(both, 1)

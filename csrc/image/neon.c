@@ -62,6 +62,19 @@ INLINE Words gather(const uint8_t *row, const int *offsets) {
                    load_word(row + offsets[2]), load_word(row + offsets[3])};
 }
 
+INLINE void gather_runs(Words out[4], const uint8_t *row, const int *offsets) {
+    uint32x4x2_t even = vzipq_u32((Words)load(row + offsets[0]), (Words)load(row + offsets[2]));
+    uint32x4x2_t odd = vzipq_u32((Words)load(row + offsets[1]), (Words)load(row + offsets[3]));
+    UNROLLED for (int half = 0; half < 2; half++) {
+        out[2 * half] = vzip1q_u32(even.val[half], odd.val[half]);
+        out[2 * half + 1] = vzip2q_u32(even.val[half], odd.val[half]);
+    }
+}
+
+INLINE bool any(Ints mask) {
+    return vmaxvq_u32((Words)mask);
+}
+
 INLINE Doubles to_doubles(Ints ints, int half) {
     return vcvtq_f64_s64(half ? vmovl_high_s32(ints) : vmovl_s32(vget_low_s32(ints)));
 }

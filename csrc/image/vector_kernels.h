@@ -90,15 +90,27 @@ INLINE Ints scaled_down(Sums sums) {
     return (Ints)total(sums) >> WEIGHT_BITS;
 }
 
-/* Each lane gets the two source pixels of its output's taps `tap` and `tap` + 1. */
-INLINE Ints pixel_pairs(const uint8_t *row, const Weights *weights, int x, int tap, Spread spread) {
-    const int *starts = weights->starts + x / 4;
-    row += tap;
-    if (spread != SPREAD_SCATTERED)
-        return (Ints)shuffle(load_windows(row, starts, spread == SPREAD_NARROW),
-                             load(weights->picks + x));
-    Words words = gather(row, weights->first + x);
-    return (Ints)((words & 0xFF) | (words & 0xFF00) << 8);
+INLINE void load_pair(Words pair[2], const int32_t *values, size_t tap) {
+    pair[0] = (Words)load(values + tap * OUTPUT_GROUP);
+    pair[1] = (Words)load(values + (tap + 1) * OUTPUT_GROUP);
+}
+
+/* For outputs far apart: reads 16 source pixels of each at a time. */
+INLINE void sum_scattered(Sums *sums, const uint8_t *row, const int *first, const int32_t *values,
+                          int taps) {
+    static const uint32_t word_starts[8] = {0, 4, 8, 12, 0, 4, 8, 12};
+    const Words picks = (Words)load(word_starts) * 0x10001 + PICK_FIRST_TWO;
+    for (int done = 0; done < taps; done += 16) {
+        Words words[4], pair[2];
+        gather_runs(words, row + done, first);
+        UNROLLED for (int tap = 0; tap < 16; tap += 2) {
+            if (done + tap == taps)
+                break;
+            load_pair(pair, values, done + tap);
+            Bytes pixels = shuffle((Bytes)words[tap / 4], (Bytes)(picks + tap % 4 * 0x10001));
+            accumulate(sums, (Ints)pixels, pair);
+        }
+    }
 }
 
 INLINE void horizontal_of(uint8_t *const out[3], uint8_t *const rows[3], int channels,
@@ -107,14 +119,21 @@ INLINE void horizontal_of(uint8_t *const out[3], uint8_t *const rows[3], int cha
     const Weights weights = *shared;
     const uint8_t *from[3] = {rows[0], rows[1], rows[2]};
     uint8_t *to[3] = {out[0], out[1], out[2]};
-    for (int x = 0; x < weights.count; x += LANES) {
+    for (size_t x = 0; x < (size_t)weights.count; x += LANES) {
         const int32_t *values = weights_of(&weights, x);
         Sums sums[3] = {sums_from(WEIGHT_HALF), sums_from(WEIGHT_HALF), sums_from(WEIGHT_HALF)};
-        for (int tap = 0; tap < taps; tap += 2, values += 2 * OUTPUT_GROUP) {
-            Words pair[2] = {(Words)load(values), (Words)load(values + OUTPUT_GROUP)};
+        if (spread == SPREAD_SCATTERED) {
             UNROLLED for (int channel = 0; channel < channels; channel++) {
-                accumulate(&sums[channel], pixel_pairs(from[channel], &weights, x, tap, spread),
-                           pair);
+                sum_scattered(&sums[channel], from[channel], weights.first + x, values, taps);
+            }
+        }
+        for (int tap = 0; spread != SPREAD_SCATTERED && tap < taps; tap += 2) {
+            Words pair[2];
+            load_pair(pair, values, tap);
+            UNROLLED for (int channel = 0; channel < channels; channel++) {
+                Bytes window = load_windows(from[channel] + tap, weights.starts + x / 4,
+                                            spread == SPREAD_NARROW);
+                accumulate(&sums[channel], (Ints)shuffle(window, load(weights.picks + x)), pair);
             }
         }
         Ints results[4] = {scaled_down(sums[0]), scaled_down(sums[1]), scaled_down(sums[2])};
@@ -317,12 +336,19 @@ INLINE Reals to_reals(Ints ints) {
     return (Reals){{to_doubles(ints, 0), to_doubles(ints, 1)}};
 }
 
+/* Shears and shifts along one axis land exactly on source rows or columns, which saves blending. */
+typedef enum { BETWEEN_PIXELS, ON_ROW, ON_COLUMNS } Landing;
+
 /* Interpolates along one source row. A lane's word holds its four pixels there. */
-INLINE Reals along_row(const uint8_t *row, const int *offsets, Reals across, bool bicubic) {
+INLINE Reals along_row(const uint8_t *row, const int *offsets, Reals across, bool bicubic,
+                       Landing landing) {
     Words words = gather(row - 1, offsets);
     Ints a = (Ints)(words & 255), b = (Ints)(words >> 8 & 255);
     Ints c = (Ints)(words >> 16 & 255), d = (Ints)(words >> 24);
-    Reals result = to_reals(b), first = to_reals(bicubic ? c - a : c - b);
+    Reals result = to_reals(b);
+    if (landing == ON_COLUMNS)
+        return result;
+    Reals first = to_reals(bicubic ? c - a : c - b);
     Reals second = to_reals(2 * (a - b) + c - d), third = to_reals(b - a - c + d);
     UNROLLED for (int half = 0; half < 2; half++) {
         Doubles t = across.half[half], slope = first.half[half];
@@ -334,14 +360,16 @@ INLINE Reals along_row(const uint8_t *row, const int *offsets, Reals across, boo
 }
 
 INLINE Ints interpolate(const uint8_t *plane, ptrdiff_t stride, const int *offsets, Reals across,
-                        Reals down, bool bicubic) {
-    Reals b = along_row(plane, offsets, across, bicubic);
-    Reals c = along_row(plane + stride, offsets, across, bicubic);
+                        Reals down, bool bicubic, Landing landing) {
+    Reals b = along_row(plane, offsets, across, bicubic, landing);
+    if (landing == ON_ROW)
+        return from_doubles(b.half[0], b.half[1]);
+    Reals c = along_row(plane + stride, offsets, across, bicubic, landing);
     if (!bicubic)
         return from_doubles(LINEAR(b.half[0], c.half[0], down.half[0]),
                             LINEAR(b.half[1], c.half[1], down.half[1]));
-    Reals a = along_row(plane - stride, offsets, across, true);
-    Reals d = along_row(plane + 2 * stride, offsets, across, true);
+    Reals a = along_row(plane - stride, offsets, across, true, landing);
+    Reals d = along_row(plane + 2 * stride, offsets, across, true, landing);
     return from_doubles(CUBIC(a.half[0], b.half[0], c.half[0], d.half[0], down.half[0]),
                         CUBIC(a.half[1], b.half[1], c.half[1], d.half[1], down.half[1]));
 }
@@ -363,12 +391,10 @@ INLINE Ints locate(Reals columns, const double *matrix, int y, int length, Reals
     return from_doubles(floors[0], floors[1]);
 }
 
-INLINE void warp_of(uint8_t *const out[3], int count, int y, const Warp *shared, bool bicubic) {
+INLINE void warp_of(uint8_t *const out[3], int count, int y, const Warp *shared, bool bicubic,
+                    Landing landing) {
     static const int32_t first_columns[8] = {0, 1, 2, 3, 4, 5, 6, 7};
     const Warp warp = *shared;
-    /* Shears along x and shifts by whole rows land on source rows, which need no blending. */
-    double v = warp.matrix[4] * (y + 0.5) + warp.matrix[5] - 0.5;
-    bool on_row = warp.matrix[3] == 0 && v == __builtin_floor(v);
     for (int x = 0; x < count; x += LANES) {
         Reals columns = to_reals((Ints)load(first_columns) + x), across, down;
         Ints inside = ~(Ints){0};
@@ -378,14 +404,10 @@ INLINE void warp_of(uint8_t *const out[3], int count, int y, const Warp *shared,
         store(offsets, (Bytes)(top * warp.stride + left));
         Ints results[4] = {0};
         for (int channel = 0; channel < warp.channels; channel++) {
-            const uint8_t *plane = warp.planes[channel];
-            Ints value;
-            if (on_row) {
-                Reals row = along_row(plane, offsets, across, bicubic);
-                value = from_doubles(row.half[0], row.half[1]);
-            } else {
-                value = interpolate(plane, warp.stride, offsets, across, down, bicubic);
-            }
+            Ints value = {0};
+            if (any(inside))
+                value = interpolate(warp.planes[channel], warp.stride, offsets, across, down,
+                                    bicubic, landing);
             results[0] = (value & inside) | (warp.fill[channel] & ~inside);
             store_quarter(out[channel] + x, in_order(narrow(results)), 0);
         }
@@ -393,10 +415,16 @@ INLINE void warp_of(uint8_t *const out[3], int count, int y, const Warp *shared,
 }
 
 KERNEL void warp(uint8_t *const out[3], int count, int y, const Warp *warp) {
-    if (warp->bicubic)
-        warp_of(out, count, y, warp, true);
+    const double *matrix = warp->matrix;
+    double v = matrix[4] * (y + 0.5) + matrix[5] - 0.5;
+    if (matrix[3] == 0 && v == __builtin_floor(v))
+        warp_of(out, count, y, warp, warp->bicubic, ON_ROW);
+    else if (matrix[0] == 1 && matrix[1] == 0 && matrix[2] == __builtin_floor(matrix[2]))
+        warp_of(out, count, y, warp, warp->bicubic, ON_COLUMNS);
+    else if (warp->bicubic)
+        warp_of(out, count, y, warp, true, BETWEEN_PIXELS);
     else
-        warp_of(out, count, y, warp, false);
+        warp_of(out, count, y, warp, false, BETWEEN_PIXELS);
 }
 
 KERNEL void standardize(float *out, const float *values, size_t count, float mean, float std) {

@@ -97,7 +97,7 @@ static void find_windows(Weights *weights, int padded) {
     for (int output = 0; output < padded; output++) {
         int start = lower(first[output & ~others], first[output | others]);
         weights->starts[output / 4] = start;
-        weights->picks[output] = (uint32_t)(first[output] - start) * 0x10001 + 0x80018000;
+        weights->picks[output] = (uint32_t)(first[output] - start) * 0x10001 + PICK_FIRST_TWO;
     }
 }
 

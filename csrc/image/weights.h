@@ -26,6 +26,9 @@ typedef struct {
     int mirror_output;
 } Axis;
 
+/* A shuffle that widens bytes 0 and 1 to 16 bits each. Adding 0x10001 moves it on by a byte. */
+#define PICK_FIRST_TWO 0x80018000u
+
 /* How many neighbouring outputs find two taps' source pixels within the same 16 bytes. */
 typedef enum { SPREAD_NARROW /* eight */, SPREAD_WIDE /* four */, SPREAD_SCATTERED } Spread;
 

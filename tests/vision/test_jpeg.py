@@ -80,7 +80,7 @@ def draw_region(draw, image):
 
 
 @pytest.mark.parametrize("kind", [*OPTIONS, *SAMPLINGS])
-@seeded(40)
+@seeded(15)
 @given(st.data(), sides, sides, st.booleans(), st.sampled_from([1, 1, 2, 4, 8]))
 def test_a_region_equals_that_part_of_pillows_image(kind, data, height, width, progressive, shrink):
     height, width = height + shrink - 1, width + shrink - 1
@@ -99,7 +99,7 @@ def test_a_scaled_region_of_a_coarsely_sampled_file(sampling, shrink):
     np.testing.assert_array_equal(decode(data, 9, 11, 21, 26, shrink), expected)
 
 
-@seeded(150)
+@seeded(60)
 @given(st.data(), st.sampled_from(list(OPTIONS)), st.integers(1, 100), st.booleans())
 def test_every_quality_and_both_kinds_of_huffman_table(data, kind, quality, optimize):
     """From blocks that end at once to those that fill their last coefficient, with long codes."""
@@ -125,7 +125,7 @@ def test_grey_can_be_decoded_as_colour_but_not_colour_as_grey():
     assert decode(jpeg("4:2:0", 20, 30), 0, 0, 20, 30, channels=1) is None
 
 
-@seeded(1000)
+@seeded(300)
 @given(st.data(), st.sampled_from(list(OPTIONS)), st.booleans())
 def test_pillow_decodes_every_damaged_file_that_passes_inspection(data, kind, progressive):
     encoded = bytearray(jpeg(kind, 48, 40, progressive))

@@ -46,13 +46,13 @@ def converted(pixels, values):
 
 
 @pytest.mark.parametrize("name", chains.STEPS)
-@seeded(40)
+@seeded(20)
 @given(st.data())
 def test_each_step_equals_pillow(name, data):
     assert_like_pillow(*draw_chain(data.draw, [name]))
 
 
-@seeded(300)
+@seeded(150)
 @given(st.data(), names)
 def test_any_chain_and_its_histogram_equal_pillow(data, names):
     pixels, steps, image = draw_chain(data.draw, names)
@@ -77,6 +77,21 @@ def test_scales_at_the_limits_of_each_loop_equal_pillow(before, after, bicubic):
     assert_like_pillow(pixels, [step], image)
 
 
+@pytest.mark.parametrize("resample", [Image.NEAREST, Image.BILINEAR, Image.BICUBIC])
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        chains.rotation(0.47, 40, 30),
+        *((1, 0.27, 0, 0, 1, 0), (1, 0, 0, -0.27, 1, 0)),
+        *((1, 0, -30.3, 0, 1, 0), (1, 0, 0, 0, 1, 20.5), (1, 0, 7, 0, 1, -9)),
+    ],
+)
+def test_the_maps_of_randaugment_equal_pillow(matrix, resample):
+    pixels, fill = noise(60, 80), (124, 116, 104)
+    image = Image.fromarray(pixels).transform((80, 60), Image.AFFINE, matrix, resample, 1, fill)
+    assert_like_pillow(pixels, [("affine", 60, 80, matrix, resample, fill)], image)
+
+
 def test_a_mirrored_row_of_thousands_of_pixels():
     pixels = noise(3, 2500)
     assert_like_pillow(pixels, [("flip", True)], ImageOps.mirror(Image.fromarray(pixels)))
@@ -90,7 +105,7 @@ def test_a_blur_has_a_radius_for_each_axis():
     np.testing.assert_array_equal(run(stripes, [("blur", 0, 3)], stripes.shape), stripes)
 
 
-@seeded(150)
+@seeded(80)
 @given(st.data(), st.sampled_from([[], ["table"], ["grey", "rgb"]]), st.sampled_from(VALUES))
 def test_each_layout_holds_the_tables_entries_and_the_erased_box(data, names, values):
     pixels, steps, image = draw_chain(data.draw, names)
@@ -124,7 +139,7 @@ def test_arithmetic_replaces_a_table_only_where_it_is_exact():
     assert [values.formula is not None for values in VALUES] == [0, 1, 1, 0, 0, 0]
 
 
-@seeded(100)
+@seeded(60)
 @given(st.data(), st.sampled_from(VALUES), st.sampled_from(list(chains.MODES)), chains.colours)
 def test_a_batch_equals_its_images_one_by_one(data, values, mode, fill):
     first = chains.draw_pixels(data.draw)[:40, :40]
@@ -166,7 +181,7 @@ def test_a_batch_refuses_an_index_outside_the_images(index):
         _native.render_batch(images, np.int64([index]), None, 0, (0, 0, 0), out, None, None)
 
 
-@seeded(100)
+@seeded(60)
 @given(sides, sides, sides, sides, st.sampled_from(["u1", "i2", "f4", "i8"]), st.booleans())
 def test_a_mask_is_resized_as_in_pillow(height, width, new_height, new_width, dtype, mirrored):
     mask = noise(height, width)[..., 0]

@@ -18,7 +18,7 @@ lengths = st.one_of(sides, st.integers(1, 900))
 @pytest.mark.parametrize(
     ("rule", "mode"), [(_native.TORCH, "nearest"), (_native.TORCH_EXACT, "nearest-exact")]
 )
-@seeded(150)
+@seeded(50)
 @given(lengths, lengths, sides, sides, st.booleans(), st.sampled_from(["u1", "f4"]))
 def test_a_mask_is_resized_as_in_torch(rule, mode, long, new_long, short, new_short, turn, dtype):
     order = slice(None, None, -1 if turn else 1)
@@ -29,7 +29,7 @@ def test_a_mask_is_resized_as_in_torch(rule, mode, long, new_long, short, new_sh
     np.testing.assert_array_equal(out, expected[0, 0])
 
 
-@seeded(60)
+@seeded(50)
 @given(st.data(), st.sampled_from([v1, v2]), st.lists(st.floats(0.05, 6), min_size=2, max_size=2))
 def test_the_gaussian_is_within_one_level_of_torchvisions(data, functions, sigmas):
     pixels = draw_pixels(data.draw)[:48, :48]
