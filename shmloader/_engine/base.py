@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from .._analysis import report, usage
 from .._analysis.profile import Profile
 from .._epoch.settings import Settings
+from .._fast_paths import Native
 from .engine import Engine
 from .explaining import ProfileObserver, describe
 
@@ -40,6 +41,15 @@ class LoaderBase:
     """A subclass sets `_engine`, defines `_epoch_settings`, and starts epochs by `_iterate`."""
 
     _engine: Engine
+    max_restarts: int
+    on_error: Literal["raise", "skip"]
+    memory_limit: int | str | None
+    native: Native
+    seeding: Literal["worker", "sample"]
+    max_workers: int | None
+    concurrency: int | None
+    snapshot_every: int
+    profile: bool
 
     def _epoch_settings(self) -> Settings:
         """Read from the public attributes each time, since trainers change them."""

@@ -46,6 +46,7 @@ class Engine:
         self._progress: Progress | None = None
         self._loaded: tuple[LoaderState, dict[str, Any], int] | None = None
         self._sampler_was_loaded = False
+        self._may_hold_generators = True
         self._dataset_awaits_state = False  # without workers: the one in the last epoch's record
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -162,7 +163,10 @@ class Engine:
         else:
             if job.iterable and not progress.dataset and not progress.workers[0].dataset_state:
                 progress.dataset = checkpoint.dataset_state(job)  # before __iter__ can change it
-            source = in_process(load_state=self._dataset_awaits_state)
+            source = in_process(
+                load_state=self._dataset_awaits_state, search=self._may_hold_generators
+            )
+            self._may_hold_generators = bool(progress.held)
             self._dataset_awaits_state &= job.iterable and progress.workers[0].ended
             set_generators()
         if job.seeds_samples:

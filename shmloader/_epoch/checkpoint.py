@@ -25,8 +25,8 @@ def capture(settings: Settings, progress: Progress | None) -> LoaderState:
     if progress and progress.held is None:
         progress.held = job.held_generators()
     held = progress.held or [] if progress else job.held_generators()
-    rng = progress and progress.rng_before_step
-    rng = rng or tuple(snapshot_all([*settings.generators, *held]))
+    before = progress.rng_before_step or () if progress else ()
+    rng = (*before, *snapshot_all([*settings.generators, *held][len(before) :]))
     own = len(rng) - len(held)
     if progress and epoch.is_under_way():
         if job.num_workers and progress.dataset is None:

@@ -39,6 +39,6 @@ def _comparable(value: Any, depth: int, numbers_only: bool) -> Any:
         return sorted(repr(_comparable(item, depth - 1, False)) for item in value)
     if isinstance(value, Mapping):
         return _comparable(list(value.items()), depth, False)
-    if type(value).__repr__ is not object.__repr__ and " at 0x" not in (text := repr(value)):
+    if " at 0x" not in (text := repr(value)):
         return text
     return [_comparable(item, min(depth - 1, 1), False) for item in attributes(value).values()]

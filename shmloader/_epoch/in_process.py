@@ -31,16 +31,20 @@ class InProcess:
         loop: EventLoop,
         *,
         load_state: bool = False,
+        search: bool = True,
     ) -> None:
         """Unless `load_state`, an iterable dataset is already as `progress` says."""
         job = progress.settings.job
         self._job, self._progress, self._notices = job, progress, notices
         self._counters, self._observers = counters, observers
+        # The search takes up to 10 ms. If the last one found nothing, a checkpoint makes it.
+        if search or job.seeds_samples or job.iterable:
+            progress.held = job.held_generators()
+        held = progress.held or []
         marker = memoryview(bytearray(MARKER_BYTES)).cast("q")
-        self._runner = runner = TaskRunner(job, marker, None, loop)
+        self._runner = runner = TaskRunner(job, held, marker, None, loop)
         runner.begin_epoch()
-        progress.held = runner.held
-        generators = [*progress.settings.generators, *runner.held]
+        generators = [*progress.settings.generators, *held]
         self._rng = Snapshots(generators)
         self._fetcher: Fetcher | None = None
         if not job.iterable:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from .progress import Progress
 from .schedule import AnyWorker, RoundRobin
 from .staging import StagingThread
 
+T = TypeVar("T")
 _LONG_WAIT_SECONDS = 1.0
 
 
@@ -38,13 +39,13 @@ class PoolHandle:
 
 
 def wait_until(
-    found: Callable[[], Any],
+    found: Callable[[], T | None],
     wait: Callable[[float], None],
     pool: WorkerPool,
     awaited: Callable[[], list[Task]],
     timeout: float,
     observers: Observers,
-) -> Any:
+) -> T:
     """What `found` returns once that is true. As in torch, any reply restarts the timeout."""
     replies, since = pool.replies, time.monotonic()
     next_report, left = since + _LONG_WAIT_SECONDS, timeout or _LONG_WAIT_SECONDS
@@ -205,8 +206,7 @@ class WithWorkers:
                 pool.may_be_stuck = False
                 return task
         found = lambda: schedule.next_ready(self._ready)  # noqa: E731
-        task = wait_until(found, self._poll, pool, schedule.awaited, timeout, self._observers)
-        return task
+        return wait_until(found, self._poll, pool, schedule.awaited, timeout, self._observers)
 
     def _poll(self, seconds: float) -> None:
         pool, schedule = self._pool, self._any_worker

@@ -51,7 +51,7 @@ class Counters:
             noted, self._noted = self._noted, []
             if noted:
                 *numbers, seconds, indices, fast_paths = zip(*noted, strict=True)
-                sums = map(sum, numbers, self._total)
+                sums = (sum(new, old) for new, old in zip(numbers, self._total, strict=False))
                 self._total = Work._make((*sums, 0.0, None, None))
                 for counts in filter(None, fast_paths):
                     _fast_paths.add(self._fast_paths, counts)

@@ -170,7 +170,8 @@ class _PickledAtStart:
 @contextlib.contextmanager
 def _connected(theirs: contextlib.ExitStack, count: int) -> Iterator[tuple[list[Any], list[Any]]]:
     """Our ends and the child's ends of socket pairs. Ours stay open if the block succeeds."""
-    ours, ends = [], []
+    ours: list[socket.socket] = []
+    ends = []
     _forking.ours = ours
     try:
         for _ in range(count):

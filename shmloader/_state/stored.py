@@ -106,7 +106,7 @@ def _read_epoch(stored: Mapping[str, Any]) -> EpochState:
         opening_rng=_rng(stored["opening_rng"]) or (),
         random_draws=tuple((at, _rng(rng) or ()) for at, rng in stored["random_draws"]),
         pending=tuple(PendingTask(*task) for task in stored["pending"]),
-        sampler=sampler and SamplerSnapshot(*sampler[:2], _pickled(sampler[2]) or b""),
+        sampler=sampler and SamplerSnapshot(sampler[0], sampler[1], _pickled(sampler[2]) or b""),
         sampler_epochs=tuple(stored["sampler_epochs"]),
         workers=tuple(_read_worker(WorkerState._make(each)) for each in stored["workers"]),
     )
@@ -160,7 +160,7 @@ def _from_version_1(stored: Mapping[str, Any]) -> dict[str, Any]:
                 for each in old["workers"]
             ],
         }
-    added = {"held": [], "sampler": None, "dataset": None, "epoch": epoch}
+    added: dict[str, Any] = {"held": [], "sampler": None, "dataset": None, "epoch": epoch}
     return {**stored, **added, "setup": {**stored["setup"], "seeding": "worker"}}
 
 

@@ -162,11 +162,13 @@ class MapFetcher(Fetcher):
             source = job.dataset
             if self._get_many:
                 return self._fetch_many(self._get_many, indices)
-        if job.skip_errors or not job.batched:
+        if job.skip_errors:
             samples = self._fetch_each(partial(operator.getitem, source), indices)
             return samples if job.batched else samples[0]
         try:
-            return _core.fetch_samples(source, indices, self.marker, self.before_sample)
+            if job.batched:
+                return _core.fetch_samples(source, indices, self.marker, self.before_sample)
+            return _core.fetch_samples(source, (indices,), self.marker, self.before_sample)[0]
         except Exception as error:
             name = name_sample(job, indices, self.marker[MARK_POSITION])
             error.add_note(f"This happened while loading {name}.")

@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any
 
 from .. import _fast_paths
-from .._random.rng import RngState
+from .._random.rng import Generator, RngState
 from .._random.seeder import SampleSeeder
 from .._wire.messages import MARK_SLOWEST, MARK_SLOWEST_NANOSECONDS, Changes, Seed
 from .async_reader import AsyncReader, EventLoop, Reads
@@ -18,17 +18,23 @@ from .job import Job
 from .probe import Probe
 from .produce import Producer
 
+_SLOW_NANOSECONDS = 20_000  # a faster sample is not worth naming
+
 
 class TaskRunner:
     """Call `start_task`, then one of the ways to load, and then `finish_task` whatever happened."""
 
     def __init__(
-        self, job: Job, marker: memoryview, ship: Callable[[Any], Any] | None, loop: EventLoop
+        self,
+        job: Job,
+        held: list[Generator],
+        marker: memoryview,
+        ship: Callable[[Any], Any] | None,
+        loop: EventLoop,
     ) -> None:
-        """`ship` writes a batch to the slot. Without it, batches stay in this process."""
+        """`held` are the dataset's generators. Without `ship`, batches stay in this process."""
         self._job, self._marker = job, marker
-        self.held = job.held_generators()
-        self.generators = [*job.framework.generators(), *self.held]
+        self.generators = [*job.framework.generators(), *held]
         self.seeder = SampleSeeder(self.generators) if job.seeds_samples else None
         self.producer = Producer(job, marker, ship)
         self.reader = None
@@ -86,7 +92,9 @@ class TaskRunner:
         cpu = self._cpu_clock() - self._cpu
         waited = _seconds_waited_for_cpu() - self._waited if job.auto else 0.0
         slowest = marker[MARK_SLOWEST_NANOSECONDS]
-        index = fetcher.index_at(indices, marker[MARK_SLOWEST]) if slowest else None
+        index = (
+            fetcher.index_at(indices, marker[MARK_SLOWEST]) if slowest > _SLOW_NANOSECONDS else None
+        )
         times = started, dataset, collate, copy, cpu, waited, slowest * 1e-9
         work = (*sizes, *times, index, _fast_paths.take())
         notes = self._notes(fetcher, indices) if self._watching else None

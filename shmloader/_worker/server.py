@@ -45,9 +45,10 @@ class Server:
 
         self._codec = job.framework.codec()
         self._slots = SlotWriter(self._codec, start.slots, job.memory_limit)
-        self._runner = runner = TaskRunner(job, marker, self._slots.ship, loop)
+        held = job.held_generators()
+        self._runner = runner = TaskRunner(job, held, marker, self._slots.ship, loop)
         for probe in job.probes:
-            probe.on_start(job, runner.held)
+            probe.on_start(job, held)
         self._as_seeded = tuple(snapshot_all(runner.generators))
         self._set_generators(start.state.rng)
         self._tracker = None if job.seeds_samples else Tracker(runner.generators)
@@ -154,7 +155,7 @@ class Server:
             outcome, payload = FAILED, failed.args[0]
         except Exception as error:
             outcome, payload = FAILED, capture(error, self._start.worker_id)
-        rng = self._tracker and self._tracker.changes()
+        rng = self._tracker.changes() if self._tracker else None
         work, changes = self._runner.finish_task(fetcher, indices, sizes, rng)
         reply = messages.REPLY, outcome, payload, slots.created, work, _plain(changes)
         self._channel.send(reply, slots.body, slots.fd)
