@@ -33,7 +33,9 @@ STEPS, CALENDAR = 200_000, ["hour", "weekday"]
 ROUNDS, ROUND_SECONDS = 15, 0.4
 # Taken before the clock starts, so that batches prefetched during other rounds do not count.
 DRAINED = 16
-TWO_PROCESSES, BARE_COPY = "the limit: two processes, no transport", "the limit: a bare copy"
+TWO_PROCESSES = "limit: two processes, no transport"
+# The bytes that a bare copy goes round: one batch's, or more than the caches hold.
+BARE_COPIES = {"limit: a bare copy in the cache": 0, "limit: a bare copy in main memory": 256 << 20}
 
 
 def epochs(loader: Iterable[Any]) -> Iterator[Any]:
@@ -84,14 +86,15 @@ def race(loaders: dict[str, Iterable[Any]], doubled: str | None = None) -> dict[
     return rates
 
 
-def report(rates: dict[str, list[float]], baseline: str, limit: str) -> None:
+def report(rates: dict[str, list[float]], baseline: str, *limits: str) -> None:
     def ratio(name: str, other: str) -> float:
         return statistics.median(a / b for a, b in zip(rates[name], rates[other], strict=True))
 
     for name, found in rates.items():
+        shares = " and ".join(f"{ratio(name, limit):4.0%}" for limit in limits)
         print(
-            f"  {name:48} {statistics.median(found):7,.0f} batches/s "
-            f"{ratio(name, baseline):6.2f}x {ratio(name, limit):5.0%} of the limit"
+            f"  {name:42} {statistics.median(found):6,.0f} batches/s "
+            f"{ratio(name, baseline):6.2f}x  {shares} of the limit{'s' * (len(limits) > 1)}"
         )
 
 
@@ -145,13 +148,12 @@ class ForecastSlices(Slices):
         return self.series[past], self.series[future, -1], extras
 
 
-def bare_copies(series: Any, sample: Any) -> Iterator[None]:
-    """One memcpy of a batch's bytes, from a changing place in the series to one warm buffer."""
+def bare_copies(sample: Any, spread: int) -> Iterator[None]:
+    """One memcpy of a batch's bytes, going round `spread` bytes of sources and of buffers."""
     size = BATCH * sum(array.nbytes for array in [*sample[:2], *dict(*sample[2:]).values()])
-    source, batch = series.reshape(-1).view(np.uint8), np.empty(size, np.uint8)
-    starts = np.random.default_rng(0).integers(0, (len(source) - size) // 64, 1000) * 64
-    for start in itertools.cycle(starts.tolist()):
-        np.copyto(batch, source[start : start + size])
+    sources, buffers = np.ones((2, spread // size + 1, size), np.uint8)
+    for source, buffer in itertools.cycle(zip(sources, buffers, strict=True)):
+        np.copyto(buffer, source)
         yield
 
 
@@ -170,8 +172,9 @@ def against_torch(loaders: dict[str, Any], sliced: type[Slices], *arrays: Any) -
     for name, parts in ("array", arrays), ("tensor", map(torch.from_numpy, arrays)):
         dataset = sliced(*parts)
         stock |= shuffled(torch.utils.data.DataLoader, f"torch, {name} slices", dataset, 0, 1, 2)
-    rates = race({**stock, **loaders, BARE_COPY: bare_copies(arrays[0], sliced(*arrays)[0])})
-    report(rates, max(stock, key=lambda name: statistics.median(rates[name])), BARE_COPY)
+    limits = {name: bare_copies(sliced(*arrays)[0], size) for name, size in BARE_COPIES.items()}
+    rates = race({**stock, **loaders, **limits})
+    report(rates, max(stock, key=lambda name: statistics.median(rates[name])), *limits)
 
 
 def windows() -> None:

@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     Source source;
     Span span;
-    Py_ssize_t channels, lanes; /* `lanes` is a multiple of `channels` */
+    Py_ssize_t channels, lanes; /* `lanes` is an even multiple of `channels` */
     Py_ssize_t chunk_values;    /* a multiple of `lanes` */
     double *chunk;
     double *totals; /* four rows of `lanes` */
@@ -51,16 +51,19 @@ static Py_ssize_t read_lanes(Measure *job, int64_t *row) {
     return count;
 }
 
-static void add_moments(const double *restrict values, const double *restrict shift,
-                        double *restrict count, double *restrict sum, double *restrict squares,
-                        Py_ssize_t lanes) {
-    for (Py_ssize_t lane = 0; lane < lanes; lane++) {
-        const double distance = values[lane] - shift[lane];
-        const double present = distance == distance ? 1 : 0,
-                     term = distance == distance ? distance : 0;
-        count[lane] += present;
-        sum[lane] += term;
-        squares[lane] += term * term;
+/* Written in pairs, because compilers do not vectorise arithmetic that follows a test for NaN. */
+static void add_moments(const double *values, const double *shift, double *count, double *sum,
+                        double *squares, Py_ssize_t lanes) {
+    typedef double Pair __attribute__((vector_size(16), aligned(8), may_alias));
+    typedef int64_t Flags __attribute__((vector_size(16)));
+    const Pair ones = {1, 1};
+    for (Py_ssize_t lane = 0; lane < lanes; lane += 2) {
+        const Pair distance = *(const Pair *)(values + lane) - *(const Pair *)(shift + lane);
+        const Flags present = (Flags)(distance == distance);
+        const Pair term = (Pair)((Flags)distance & present);
+        *(Pair *)(count + lane) += (Pair)((Flags)ones & present);
+        *(Pair *)(sum + lane) += term;
+        *(Pair *)(squares + lane) += term * term;
     }
 }
 
@@ -244,7 +247,7 @@ static int measure_spans(Measure *job, Method method, const Span *spans, Py_ssiz
 
 /* One allocation holds all the working memory, and begins at `chunk`. */
 static int allocate(Measure *job, Method method, const Span *spans, Py_ssize_t count) {
-    job->lanes = (MIN_LANES + job->channels - 1) / job->channels * job->channels;
+    job->lanes = (MIN_LANES / 2 + job->channels - 1) / job->channels * job->channels * 2;
     job->chunk_values = (CHUNK_VALUES + job->lanes - 1) / job->lanes * job->lanes;
     int64_t longest = 0;
     for (Py_ssize_t number = 0; method == ROBUST && number < count; number++)

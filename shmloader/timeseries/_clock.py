@@ -16,6 +16,7 @@ _CALENDAR = (
     *("second", "minute", "hour", "weekday", "day", "dayofyear"),
     *("week", "month", "quarter", "year"),
 )
+_ATTRIBUTES = {"weekday": "day_of_week", "dayofyear": "day_of_year"}  # as pandas 3 wants them
 
 
 def times_at(clock: Clock, rows: Ints | slice) -> Times:
@@ -69,5 +70,6 @@ def calendar_of(clock: Clock, names: list[Any], dtype: np.dtype[Any]) -> Table:
     local = times_at(clock, slice(None)).local()
     table = np.empty((len(local), len(names)), dtype)
     for place, name in enumerate(names):
-        table[:, place] = local.isocalendar().week if name == "week" else getattr(local, name)
+        fields = local.isocalendar() if name == "week" else local
+        table[:, place] = getattr(fields, _ATTRIBUTES.get(name, name))
     return Table.of(table, clock.ticks.offset)
