@@ -31,6 +31,10 @@ PyObject *get(PyObject *object, Attribute name) {
     return PyObject_GetAttr(object, names[name]);
 }
 
+int set(PyObject *object, Attribute name, PyObject *value) {
+    return PyObject_SetAttr(object, names[name], value);
+}
+
 PyObject *call(PyObject *object, Attribute name) {
     return PyObject_CallMethodObjArgs(object, names[name], NULL);
 }

@@ -61,6 +61,7 @@ typedef enum {
 } Attribute;
 int attributes_init_module(void);
 PyObject *get(PyObject *object, Attribute name);
+int set(PyObject *object, Attribute name, PyObject *value);
 PyObject *call(PyObject *object, Attribute name);
 bool is(PyObject *value, PyObject *expected); /* consumes `value`, which may be NULL */
 /* NULL, perhaps with an exception, unless the bytes there are all that there is to the tensor. */
@@ -71,9 +72,13 @@ int clear_ordinary_error(void); /* -1 if the error is an interrupt, which stays 
 PyObject *plan_plain(PyObject *module, PyObject *args);
 PyObject *build_plain(PyObject *module, PyObject *args);
 
+/* defer.c */
+PyObject *defer_plain(PyObject *module, PyObject *args);
+
 /* stack.c */
-PyObject *locate_arrays(PyObject *module, PyObject *samples);
-PyObject *locate_tensors(PyObject *module, PyObject *samples);
+/* The addresses of a tuple of samples of one type, as bytes. NULL, with an exception only if it is
+ * an interrupt or for lack of memory, unless all are contiguous and of one dtype and shape. */
+PyObject *locate_rows(PyObject *samples, bool are_tensors);
 PyObject *copy_rows(PyObject *module, PyObject *args);
 PyObject *gather_rows(PyObject *module, PyObject *args);
 

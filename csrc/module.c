@@ -1,5 +1,5 @@
 /* The module table. Each function is documented in shmloader/_core.pyi. */
-#include "core.h"
+#include "plain.h"
 
 PyTypeObject *mapping_type, *lease_type;
 
@@ -20,8 +20,7 @@ static PyMethodDef functions[] = {
     {"pidfd_open", open_pidfd, METH_VARARGS, NULL},
     {"plan_plain", plan_plain, METH_VARARGS, NULL},
     {"random_bytes", random_bytes, METH_VARARGS, NULL},
-    {"locate_arrays", locate_arrays, METH_O, NULL},
-    {"locate_tensors", locate_tensors, METH_O, NULL},
+    {"defer_plain", defer_plain, METH_VARARGS, NULL},
     {"copy_rows", copy_rows, METH_VARARGS, NULL},
     {"gather_rows", gather_rows, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
@@ -46,7 +45,10 @@ PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = states_type ? PyModule_Create(&definition) : NULL;
     if (module &&
         (PyModule_AddType(module, mapping_type) < 0 || PyModule_AddType(module, lease_type) < 0 ||
-         PyModule_AddType(module, (PyTypeObject *)states_type) < 0))
+         PyModule_AddType(module, (PyTypeObject *)states_type) < 0 ||
+         PyModule_AddIntMacro(module, ALIGNMENT) < 0 ||
+         PyModule_AddIntMacro(module, COPY_ALIGNMENT) < 0 ||
+         PyModule_AddIntMacro(module, COPY_BELOW) < 0))
         Py_CLEAR(module);
     Py_XDECREF(states_type);
     return module;

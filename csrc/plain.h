@@ -8,10 +8,12 @@
 
 #include <stddef.h>
 
-/* The same as in _memory/arena.py, which says why. */
+/* Enough for any vector unit, for JAX to alias, and for full-speed copies to a GPU. */
 #define ALIGNMENT 256
-#define COPY_ALIGNMENT 16
+/* Up to here a private copy takes no longer than making a view, and a kept label pins no slot. */
 #define COPY_BELOW (16 * 1024)
+/* Of the arrays that are copied: the widest element. */
+#define COPY_ALIGNMENT 16
 
 #define MAX_DIMENSIONS 8
 #define MAX_DEPTH 16

@@ -91,9 +91,7 @@ static bool locate_each(PyObject *samples, Locator locate_one, char *addresses) 
     pattern.shape = pattern.dtype ? get(first, SHAPE) : NULL;
     bool regular = pattern.shape && PyTuple_Check(pattern.shape);
     for (Py_ssize_t i = 0, count = PyTuple_Size(samples); regular && i < count; i++) {
-        PyObject *sample = PyTuple_GetItem(samples, i);
-        const char *address =
-            Py_TYPE(sample) == Py_TYPE(first) ? locate_one(sample, &pattern) : NULL;
+        const char *address = locate_one(PyTuple_GetItem(samples, i), &pattern);
         memcpy(addresses + i * sizeof address, &address, sizeof address);
         regular = address != NULL;
     }
@@ -102,23 +100,15 @@ static bool locate_each(PyObject *samples, Locator locate_one, char *addresses) 
     return regular;
 }
 
-static PyObject *locate(PyObject *samples, Locator locate_one) {
-    if (!PyTuple_Check(samples) || PyTuple_Size(samples) == 0)
-        return PyErr_Format(PyExc_TypeError, "the samples must be a tuple that is not empty");
+PyObject *locate_rows(PyObject *samples, bool are_tensors) {
     PyObject *addresses = PyBytes_FromStringAndSize(NULL, PyTuple_Size(samples) * sizeof(char *));
+    Locator locate_one = are_tensors ? locate_tensor : locate_array;
     if (!addresses || locate_each(samples, locate_one, PyBytes_AsString(addresses)))
         return addresses;
     Py_DECREF(addresses);
     /* A strided array refuses a buffer by raising, and so does a sparse tensor its address. */
-    return clear_ordinary_error() < 0 ? NULL : Py_NewRef(Py_None);
-}
-
-PyObject *locate_arrays(PyObject *Py_UNUSED(module), PyObject *samples) {
-    return locate(samples, locate_array);
-}
-
-PyObject *locate_tensors(PyObject *Py_UNUSED(module), PyObject *samples) {
-    return locate(samples, locate_tensor);
+    clear_ordinary_error();
+    return NULL;
 }
 
 static void prefetch_row(const char *row, size_t size) {

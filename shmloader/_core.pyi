@@ -1,6 +1,11 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, final
 
+# How arrays are laid out in a slot; csrc/plain.h says why.
+ALIGNMENT: int
+COPY_ALIGNMENT: int
+COPY_BELOW: int
+
 @final
 class Lease:
     """A buffer that counts as a reference to its mapping until it is deallocated."""
@@ -85,11 +90,10 @@ def plan_plain(
 def build_plain(skeleton: Any, slot: Any, lease: bool, array: type, kinds: Any, /) -> Any:
     """The batch again: views of `slot` where `lease` allows and it pays, else copies."""
 
-def locate_arrays(samples: tuple[Any, ...], /) -> bytes | None:
-    """The arrays' addresses. None unless all are contiguous, of one type, dtype and shape."""
-
-def locate_tensors(samples: tuple[Any, ...], /) -> bytes | None:
-    """The same for plain CPU tensors."""
+def defer_plain(
+    samples: Iterable[Any], defer_other: Callable[[Any], Any], rules: tuple[Any, ...], /
+) -> tuple[Any, int]:
+    """The batch with a `Pending` for each plain leaf, and their count. See `PlainRules`."""
 
 def copy_rows(slot: Any, offset: int, rows: tuple[Any, bytes, int], /) -> None:
     """Write rows end to end. `rows` is their owner, their addresses and the size of one."""

@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-# These three stand in csrc/plain.h too.
-# Enough for any vector unit, for JAX to alias, and for full-speed copies to a GPU.
-ALIGNMENT = 256
-# Up to here a private copy takes no longer than making a view, and a kept label pins no slot.
-COPY_BELOW = 16 * 1024
-_COPY_ALIGNMENT = 16  # the widest element
+from .._core import ALIGNMENT as ALIGNMENT
+from .._core import COPY_ALIGNMENT
+from .._core import COPY_BELOW as COPY_BELOW
 
 Writer = Callable[[Any, int, Any], object]  # buffer, offset, what to write
 
@@ -26,7 +23,7 @@ class Arena:
     def place(self, size: int, write: Writer, value: Any) -> int:
         """Set `size` bytes aside for `value`, and return their offset."""
         if size < COPY_BELOW:
-            offset = -(-self.size // _COPY_ALIGNMENT) * _COPY_ALIGNMENT
+            offset = -(-self.size // COPY_ALIGNMENT) * COPY_ALIGNMENT
             self.small_leaves += 1
         else:
             offset = -(-self.size // ALIGNMENT) * ALIGNMENT

@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,10 +17,9 @@ from .. import _core
 from .._fast_paths import declined, ran
 from .._wire.arrays import Pending, write_array
 from .._wire.deferred import Deferred, write_deferred
+from .._wire.plain import DTYPE_NAMES
 
 STACKING = "stacking in shared memory"  # counted for each field of arrays or numbers
-
-_NUMBER_DTYPES = {int: np.dtype("int64"), float: np.dtype("float64"), bool: np.dtype("bool")}
 
 
 class Reason(StrEnum):
@@ -68,6 +67,24 @@ def _loses_digits(samples: Sequence[Any], batch: Any) -> bool:
     return batch.dtype.kind == "f" and all(isinstance(x, int | np.integer) for x in samples)
 
 
+class PlainRules(NamedTuple):
+    """What csrc/defer.c needs to know of a collator, in the order in which it reads it."""
+
+    array_types: tuple[type, ...]
+    tensor_type: type | None
+    pending_type: type[Pending]
+    dtypes: dict[Any, Any]  # from a sample's dtype, or from int and float, to the batch's
+    tuples_become_lists: bool
+    copy_rows: Any = _core.copy_rows
+    copy_in: Any = _core.copy_in
+
+
+def plain_dtypes(by_name: Callable[[str], Any]) -> dict[Any, Any]:
+    """A framework's dtypes for numpy's, and for Python's numbers."""
+    numbers = {int: by_name("int64"), float: by_name("float64")}
+    return {np.dtype(name): by_name(name) for name in DTYPE_NAMES} | numbers
+
+
 class Collator:
     """Default collation to numpy. The torch layer overrides what differs for tensors.
 
@@ -75,7 +92,9 @@ class Collator:
     each leaf that can be written straight into the slot. Writing those raises nothing new.
     """
 
-    tuple_type: Callable[[list[Any]], Any] = tuple
+    rules = PlainRules(
+        (np.ndarray, np.memmap), None, Pending, plain_dtypes(np.dtype), tuples_become_lists=False
+    )
 
     def eager(self, samples: Any) -> Any:
         return default_collate(samples)
@@ -108,18 +127,23 @@ class Collator:
         return array
 
     def defer(self, samples: Sequence[Any]) -> Any:
+        batch, leaves = _core.defer_plain(samples, self._defer_other, self.rules)
+        if leaves:
+            ran(STACKING, leaves)
+        return batch
+
+    def _defer_other(self, samples: Sequence[Any]) -> Any:
+        """A field that is not plain: strided, irregular, or of another type."""
         first = samples[0]
         kind = type(first)
         if kind is np.ndarray or kind is np.memmap:
-            return self._stacked(samples, self._stack_arrays(tuple(samples)))
-        if kind is dict:
-            return {key: self.defer([sample[key] for sample in samples]) for key in first}
-        if kind is tuple or kind is list or (kind.__base__ is tuple and "_fields" in vars(kind)):
-            if _all_are(kind, samples) and len(set(map(len, samples))) == 1:
-                return self._sequence(kind, [self.defer(c) for c in zip(*samples, strict=True)])
-            return self._stacked(samples, Reason.UNLIKE)
-        if kind in _NUMBER_DTYPES or isinstance(first, np.number):
+            return self._stacked(samples, self._stack_arrays(samples))
+        if kind in (int, float, bool) or isinstance(first, np.number):
             return self._stacked(samples, self._stack_numbers(kind, samples))
+        if kind.__base__ is tuple and "_fields" in vars(kind) and _all_are(kind, samples):
+            return kind(*[self.defer(field) for field in zip(*samples, strict=True)])
+        if kind in (dict, tuple, list):
+            return self._stacked(samples, Reason.UNLIKE)
         return self.eager(samples)
 
     def adopt(self, columns: Any, *, in_slot: bool) -> Any:
@@ -141,33 +165,26 @@ class Collator:
         declined(STACKING, leaf)
         return self.eager(samples)
 
-    def _stack_arrays(self, samples: tuple[Any, ...]) -> Pending | Reason:
+    def _stack_arrays(self, samples: Sequence[Any]) -> Pending | Reason:
         first = samples[0]
-        write: Any
-        source: Any
-        if addresses := _core.locate_arrays(samples):
-            write, source = _core.copy_rows, (samples, addresses, first.nbytes)
-        elif all(_is_like(sample, first) for sample in samples):
-            write, source = _write_strided, samples
-        else:
+        if not all(_is_like(sample, first) for sample in samples):
             return Reason.UNLIKE
         shape, size = (len(samples), *first.shape), len(samples) * first.nbytes
-        return self.pending(first.dtype, shape, size, write, source) or Reason.UNUSUAL
+        return self.pending(first.dtype, shape, size, _write_strided, samples) or Reason.UNUSUAL
 
     def _stack_numbers(self, kind: type, samples: Sequence[Any]) -> Pending | Reason:
         if not _all_are(kind, samples):
             return Reason.UNLIKE
-        try:
-            array = np.array(samples, _NUMBER_DTYPES.get(kind))
-        except OverflowError:
-            return Reason.UNUSUAL
+        if kind is int:
+            return Reason.UNUSUAL  # beyond int64, or they would have been plain
+        array = np.array(samples)
         leaf = self.pending(array.dtype, array.shape, array.nbytes, write_array, array)
         return leaf or Reason.UNUSUAL
 
     def _sequence(self, kind: type, fields: list[Any]) -> Any:
-        if kind is list:
+        if kind is list or (kind is tuple and self.rules.tuples_become_lists):
             return fields
-        return type(self).tuple_type(fields) if kind is tuple else kind(*fields)
+        return tuple(fields) if kind is tuple else kind(*fields)
 
 
 def _all_are(kind: type, samples: Sequence[Any]) -> bool:

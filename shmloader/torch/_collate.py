@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from .. import _core
 from .._wire.arrays import Pending
-from .._wire.plain import DTYPE_NAMES
-from .._worker.collate import Collator, Reason
+from .._worker.collate import Collator, Reason, plain_dtypes
 from . import _compat
 from ._tensors import CODES, PendingTensor
 
-_TORCH_DTYPES = {np.dtype(name): getattr(torch, name) for name in DTYPE_NAMES}
+_TORCH_DTYPES = plain_dtypes(partial(getattr, torch))
+# A collation function that applies to one of these rules the fast ways out.
+_PLAIN_TYPES = (torch.Tensor, np.ndarray, np.memmap, dict, list, tuple, int, float, bool)
 
 
 class TorchCollator(Collator):
     """Collates as torch's `default_collate` does in a worker, the user's additions included."""
 
-    tuple_type = list
+    rules = Collator.rules._replace(
+        tensor_type=torch.Tensor,
+        pending_type=PendingTensor,
+        dtypes=_TORCH_DTYPES | {dtype: dtype for dtype in CODES},
+        tuples_become_lists=True,
+    )
     _standard: dict[Any, Any] | None = None
     _added: tuple[type, ...] = ()  # the types that have a collation function of the user's
 
@@ -38,8 +44,7 @@ class TorchCollator(Collator):
                 for kind, function in table.items()
                 if function is not _stack_privately and not _compat.is_stock_collator(function)
             )
-            basics: Any = torch.empty(0, device="cpu"), np.empty(0), {}, [], (), 0, 0.0, False
-            if not _is_complete(table) or any(isinstance(value, added) for value in basics):
+            if not _is_complete(table) or any(issubclass(kind, added) for kind in _PLAIN_TYPES):
                 return False
             self._standard, self._added = dict(table), added
         return True
@@ -57,13 +62,13 @@ class TorchCollator(Collator):
     def finish(self, array: Any) -> Any:
         return torch.from_numpy(array)
 
-    def defer(self, samples: Sequence[Any]) -> Any:
+    def _defer_other(self, samples: Sequence[Any]) -> Any:
         first = samples[0]
         if self._added and isinstance(first, self._added):
             return self.eager(samples)
         if type(first) is torch.Tensor:
             return self._stacked(samples, _stack_tensors(tuple(samples)))
-        return Collator.defer(self, samples)
+        return super()._defer_other(samples)
 
 
 def _is_complete(table: dict[Any, Any]) -> bool:
@@ -90,9 +95,6 @@ def _stack_tensors(samples: tuple[Any, ...]) -> Pending | Reason:
     if not _is_ordinary(first) or not first.nbytes:
         return Reason.UNUSUAL
     shape, size = (len(samples), *first.shape), len(samples) * first.nbytes
-    if addresses := _core.locate_tensors(samples):
-        rows = samples, addresses, first.nbytes
-        return PendingTensor(first.dtype, shape, size, _core.copy_rows, rows)
     if not all(type(sample) is torch.Tensor and _is_ordinary(sample) for sample in samples):
         return Reason.UNLIKE
     if any(sample.dtype != first.dtype or sample.shape != first.shape for sample in samples):

@@ -14,6 +14,8 @@ from hypothesis.extra import numpy as arrays
 
 from shmloader import _core
 from shmloader._memory.segment import create_segment
+from shmloader._wire.plain import DTYPE_NAMES
+from shmloader._worker.collate import Collator
 
 SIZE = 2 * mmap.PAGESIZE
 extents = st.integers(-2, SIZE + 2) | st.sampled_from([-sys.maxsize - 1, sys.maxsize, SIZE])
@@ -111,22 +113,22 @@ def test_a_mapping_never_reaches_past_its_object(offset, size):
 
 @given(st.lists(junk, max_size=5))
 def test_wrong_arguments_raise(arguments):
-    names = "Mapping Lease copy_in copy_out locate_arrays copy_rows gather_rows"
+    names = "Mapping Lease copy_in copy_out defer_plain copy_rows gather_rows"
     names += " fetch_samples leave_slots"
     for name in [*names.split(), "exit_with_trainer", "bytes_at", "plan_plain", "build_plain"]:
         with pytest.raises((TypeError, ValueError, OverflowError)):
             getattr(_core, name)(*arguments)
 
 
-def stack(slot, offset, samples, locate=_core.locate_arrays):
-    addresses = locate(tuple(samples))
-    if addresses:
-        _core.copy_rows(slot, offset, (samples, addresses, samples[0].nbytes))
-    return addresses
+def stack(slot, offset, samples, rules=Collator.rules):
+    leaf, _ = _core.defer_plain(samples, lambda samples: None, rules)
+    if leaf:
+        leaf.write(slot, offset, leaf.source)
+    return leaf
 
 
 @given(
-    arrays.arrays(arrays.scalar_dtypes(), arrays.array_shapes(min_dims=0, min_side=0)),
+    arrays.arrays(st.sampled_from(DTYPE_NAMES), arrays.array_shapes(min_dims=0)),
     st.integers(1, 4),
     st.integers(0, 9),
     st.integers(-3, 3),
@@ -160,12 +162,14 @@ def test_streaming_copies_are_exact_at_every_alignment(offset, extra):
 
 def test_tensors_are_read_through_their_attributes():
     torch = pytest.importorskip("torch")
+    from shmloader.torch._collate import TorchCollator
+
     good, slot = torch.arange(4.0) * 1j, bytearray(64)
-    assert stack(slot, 0, [good, good], _core.locate_tensors)
+    assert stack(slot, 0, [good, good], TorchCollator.rules)
     assert slot == good.numpy().tobytes() * 2
     odd = [good.conj(), good.clone().requires_grad_(), good.to("meta"), good.to_sparse(), good[:3]]
     for sample in [*odd, good.repeat(2)[::2], good.view(torch.float64), None]:
-        assert not stack(slot, 0, [good, sample], _core.locate_tensors)
+        assert not stack(slot, 0, [good, sample], TorchCollator.rules)
 
 
 def test_fetching_marks_the_failing_position_and_leaks_nothing():
@@ -202,3 +206,16 @@ def test_descriptors_from_the_kernel_are_not_inherited():
         os.close(fd)
     with pytest.raises(ProcessLookupError):
         _core.pidfd_open(2**31 - 1)
+
+
+def test_deferring_leaks_no_reference():
+    row, large = np.ones(3), 1 << 70
+    samples = [{"plain": (row, [1, 0.5]), "other": [large], "strided": row[::2]}] * 3
+    objects = [row, large, samples[0], samples[0]["plain"], row.dtype, _core.copy_rows]
+    before = list(map(sys.getrefcount, objects))
+    for _ in range(10):
+        assert _core.defer_plain(samples, len, Collator.rules)[1] == 3
+        with pytest.raises(KeyError):
+            _core.defer_plain([*samples, {"plain": samples[0]["plain"]}], len, Collator.rules)
+    gc.collect()
+    assert list(map(sys.getrefcount, objects)) == before

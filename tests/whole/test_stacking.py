@@ -11,7 +11,8 @@ from tests.whole.common import compare, declined, ran
 
 
 @pytest.mark.parametrize(
-    "sample", [1, 0.5, np.float32(1), np.eye(3), np.eye(3)[:, 1], torch.eye(3), torch.eye(3).T]
+    "sample",
+    [1, 0.5, True, np.float32(1), np.eye(3), np.eye(3)[:, 1], torch.eye(3), torch.eye(3).T],
 )
 def test_regular_fields_are_stacked_in_place(sample):
     dataset = [{"field": (sample, "text")}] * 4
