@@ -90,7 +90,7 @@ class Producer:
 
     def _read_whole(self, fetcher: Fetcher, indices: Any) -> tuple[Any, Any]:
         try:
-            whole = WholeBatch(self._job.dataset, indices, getattr(fetcher, "before_sample", None))
+            whole = WholeBatch(self._job.dataset, indices, fetcher.before_sample)
             if self._takes_columns() and whole.has_columns():
                 result = _MISSING, self._deliver(whole.columns())
             else:
@@ -147,8 +147,8 @@ class Producer:
         try:
             if collator and self._ship and collator.can_defer(samples):
                 return collator.defer(samples)
-            if before_collate := getattr(fetcher, "before_collate", None):
-                before_collate()
+            if fetcher.before_collate:
+                fetcher.before_collate()
             if collator:
                 return job.collate_fn(samples)
             return self._collate_scope.run(job.collate_fn, samples)

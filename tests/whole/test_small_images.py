@@ -11,7 +11,6 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import shmloader
-from shmloader._worker.whole_batch import WholeBatch
 from shmloader.vision import _registry
 from shmloader.vision._torchvision.batches.reasons import Reason
 from tests.support import assert_same, unchanged
@@ -138,10 +137,13 @@ def test_joined_datasets_draw_in_the_order_of_the_batch(collate_fn):
     assert compare(joined, 8, shuffle=True, collate_fn=collate_fn) == ran(3)
 
 
-def test_each_row_can_be_seeded_by_itself():
-    dataset, indices = cifar(usual()) + cifar(usual(v2)), [3, 14, 3, 0, 20]
-    expected = [(torch.manual_seed(row), dataset[index])[1] for row, index in enumerate(indices)]
-    assert_same(WholeBatch(dataset, indices, torch.manual_seed).samples(), expected)
+@pytest.mark.parametrize("workers", [0, 2])
+def test_sample_seeding_gives_what_it_gives_sample_by_sample(workers):
+    dataset = cifar(usual()) + cifar([*usual(v2), v2.RandomErasing()])
+    whole = shmloader.DataLoader(dataset, 8, True, num_workers=workers, seeding="sample")
+    single = shmloader.DataLoader(dataset, 8, True, seeding="sample", native=False)
+    assert_same(epoch(whole), epoch(single))
+    assert counts(whole) == ran(3)
 
 
 @pytest.mark.parametrize(
