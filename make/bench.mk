@@ -2,13 +2,13 @@
 
 BENCH_VENV := .venv-peers
 BENCH_RESULTS := build/bench/recipes.json
-SITE_PACKAGES = $$($(1) -c "import sysconfig; print(sysconfig.get_path('purelib'))")
+bench-site = $$($(1) -c "import sysconfig; print(sysconfig.get_path('purelib'))")
 
 # The peers' environment sees the project's, so that torch is installed once.
 $(BENCH_VENV)/.installed: requirements/bench-images.txt | install
 	$(PYTHON) -m venv $(BENCH_VENV)
-	echo "import site; site.addsitedir('$(call SITE_PACKAGES,$(PYTHON))')" \
-		> "$(call SITE_PACKAGES,$(BENCH_VENV)/bin/python)/project.pth"
+	echo "import site; site.addsitedir('$(call bench-site,$(PYTHON))')" \
+		> "$(call bench-site,$(BENCH_VENV)/bin/python)/project.pth"
 	$(BENCH_VENV)/bin/python -m pip install -q --no-compile -r $<
 	touch $@
 
