@@ -82,20 +82,25 @@ INLINE Words gather(const uint8_t *row, const int *offsets) {
     return (Words)_mm256_blend_epi32(FOUR(0), FOUR(4), 0xF0);
 }
 
-/* The same for four words in a row from each offset. */
-INLINE void gather_runs(Words out[4], const uint8_t *row, const int *offsets) {
-    __m256i runs[4];
-    UNROLLED for (int lane = 0; lane < 4; lane++) {
-        runs[lane] = (__m256i)load_halves(row + offsets[lane], row + offsets[lane + 4]);
+/* Transposes the 4 x 4 words in each half of four registers. */
+INLINE void transpose(Words out[4], const Bytes rows[4]) {
+    UNROLLED for (int half = 0; half < 2; half++) {
+        __m256i a = (__m256i)rows[0], b = (__m256i)rows[1], c = (__m256i)rows[2],
+                d = (__m256i)rows[3];
+        __m256i front = half ? _mm256_unpackhi_epi32(a, b) : _mm256_unpacklo_epi32(a, b);
+        __m256i back = half ? _mm256_unpackhi_epi32(c, d) : _mm256_unpacklo_epi32(c, d);
+        out[2 * half] = (Words)_mm256_unpacklo_epi64(front, back);
+        out[2 * half + 1] = (Words)_mm256_unpackhi_epi64(front, back);
     }
-    __m256i front = _mm256_unpacklo_epi32(runs[0], runs[1]);
-    __m256i back = _mm256_unpacklo_epi32(runs[2], runs[3]);
-    out[0] = (Words)_mm256_unpacklo_epi64(front, back);
-    out[1] = (Words)_mm256_unpackhi_epi64(front, back);
-    front = _mm256_unpackhi_epi32(runs[0], runs[1]);
-    back = _mm256_unpackhi_epi32(runs[2], runs[3]);
-    out[2] = (Words)_mm256_unpacklo_epi64(front, back);
-    out[3] = (Words)_mm256_unpackhi_epi64(front, back);
+}
+
+/* Gathers four words in a row from each offset. */
+INLINE void gather_runs(Words out[4], const uint8_t *row, const int *offsets) {
+    Bytes runs[4];
+    UNROLLED for (int lane = 0; lane < 4; lane++) {
+        runs[lane] = load_halves(row + offsets[lane], row + offsets[lane + 4]);
+    }
+    transpose(out, runs);
 }
 
 INLINE bool any(Ints mask) {
@@ -161,17 +166,15 @@ INLINE void load_pixels(Bytes channels[3], const uint8_t *pixels, int size) {
         return;
     }
     const Bytes sort = IN_BOTH_HALVES(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-    __m256i sorted[4];
+    Bytes sorted[4];
     UNROLLED for (int part = 0; part < 4; part++) {
-        sorted[part] = (__m256i)shuffle(load(pixels + 32 * part), sort);
+        sorted[part] = shuffle(load(pixels + 32 * part), sort);
     }
-    __m256i front = _mm256_unpacklo_epi32(sorted[0], sorted[1]);
-    __m256i back = _mm256_unpacklo_epi32(sorted[2], sorted[3]);
-    channels[0] = in_order((Bytes)_mm256_unpacklo_epi64(front, back));
-    channels[1] = in_order((Bytes)_mm256_unpackhi_epi64(front, back));
-    front = _mm256_unpackhi_epi32(sorted[0], sorted[1]);
-    back = _mm256_unpackhi_epi32(sorted[2], sorted[3]);
-    channels[2] = in_order((Bytes)_mm256_unpacklo_epi64(front, back));
+    Words planes[4];
+    transpose(planes, sorted);
+    UNROLLED for (int channel = 0; channel < 3; channel++) {
+        channels[channel] = in_order((Bytes)planes[channel]);
+    }
 }
 
 INLINE void store_halves(uint8_t *low, uint8_t *high, Bytes bytes) {

@@ -25,7 +25,8 @@ typedef struct {
 /* "2.1.5", or NULL if built without the library. */
 const char *turbo_version(void);
 /* Is this a grey or RGB file that Pillow decodes without an exception? Decodes no pixels.
- * Damage inside a scan goes unseen here, and is no error to Pillow. */
+ * Damage inside a scan goes unseen here. It is no error to Pillow, short of a progressive file
+ * that is built to overflow an int with its DC coefficients. */
 bool turbo_inspect(const uint8_t *data, size_t size, Frame *frame);
 /* `out` has region.height rows of region.width + REGION_MARGIN pixels.
  * The region begins at pixel `*skip` of each. */
