@@ -21,7 +21,8 @@ class Counters:
     """A loader's totals. Tasks are only noted as they end, and summed many at a time."""
 
     def __init__(self) -> None:
-        self.batches = self.epochs = self.copies = self.restarts = self.workers = 0
+        self.batches = self.epochs = self.restarts = self.workers = 0
+        self.bytes = self.copies = self.small_copies = 0
         self.wait_seconds = self.start_seconds = 0.0
         self.elapsed_seconds = self.worker_seconds = 0.0
         self.memory: set[str] = set()
@@ -51,7 +52,7 @@ class Counters:
             noted, self._noted = self._noted, []
             if noted:
                 *numbers, seconds, indices, fast_paths = zip(*noted, strict=True)
-                sums = (sum(new, old) for new, old in zip(numbers, self._total, strict=False))
+                sums = (sum(new) + self._total[field] for field, new in enumerate(numbers))  # type: ignore[operator]
                 self._total = Work._make((*sums, 0.0, None, None))
                 for counts in filter(None, fast_paths):
                     _fast_paths.add(self._fast_paths, counts)
@@ -62,8 +63,6 @@ class Counters:
         slots, work = slots or SlotPool(0, strict=False), self.total()
         return {
             **{name: value for name, value in vars(self).items() if not name.startswith("_")},
-            "bytes": work.bytes,
-            "small_copies": work.small_leaves,
             "dataset_seconds": work.dataset,
             "collate_seconds": work.collate,
             "copy_seconds": work.copy,

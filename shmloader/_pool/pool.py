@@ -116,7 +116,8 @@ class WorkerPool:
 
     def decode(self, result: Result) -> Any:
         """The batch of a result that is not yet released. It runs user code, so takes no lock."""
-        slot, size, large_leaves = result.slot, result.work[1], result.work[3]
+        slot, counters = result.slot, self._counters
+        size, small_leaves, large_leaves = result.work[1:4]
         buffer: Any = result.body or b""
         lease = False
         if slot:
@@ -128,9 +129,11 @@ class WorkerPool:
                 raise RuntimeError("this batch's epoch has ended")
             lease = large_leaves > 0 and self.slots.may_lease(slot, size)
         if size:
-            self._counters.memory.add(slot.kind if slot else "socket")
+            counters.memory.add(slot.kind if slot else "socket")
+            counters.bytes += size
+        counters.small_copies += small_leaves
         if large_leaves and not lease:
-            self._counters.copies += 1
+            counters.copies += 1
         try:
             return self.codec.decode(result.payload, buffer, lease)
         except Exception as error:
