@@ -11,7 +11,7 @@ from .._pool.task import Draw
 from .._random.rng import RngState
 from .._random.snapshots import Snapshots
 from .._state.values import SamplerSnapshot
-from .fingerprint import fingerprint
+from .fingerprint import fingerprint, same_state
 from .schedule import MAX_DEEPENING
 from .settings import Settings
 
@@ -182,8 +182,3 @@ def pickled_state(source: Any, level: int = logging.WARNING) -> bytes | None:
             error,
         )
         return None
-
-
-def same_state(one: bytes, other: bytes) -> bool:
-    """Equal states may pickle differently: a tensor's pickle holds its address."""
-    return one == other or fingerprint(pickle.loads(one)) == fingerprint(pickle.loads(other))

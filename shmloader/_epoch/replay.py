@@ -9,8 +9,8 @@ from .._pool.task import Draw, Task
 from .._random.rng import restore_all
 from .._state.values import EpochState, LoaderState
 from .._warnings import warn
-from .cursor import MAX_RANDOM_DRAWS, pickled_state, same_state
-from .fingerprint import fingerprint
+from .cursor import MAX_RANDOM_DRAWS, pickled_state
+from .fingerprint import fingerprint, same_state
 from .progress import Progress
 from .settings import Settings
 

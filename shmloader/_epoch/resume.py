@@ -13,7 +13,8 @@ from .._warnings import warn
 from .._wire.messages import WorkerState
 from .._worker.dataset_state import traits_of
 from .checkpoint import dataset_state, is_cut_differently
-from .cursor import pickled_state, same_state
+from .cursor import pickled_state
+from .fingerprint import same_state
 from .opening import Previous, new_epoch
 from .progress import Progress
 from .replay import load_sampler_state, replay_sampler

@@ -200,8 +200,11 @@ class WithWorkers:
         if self._waits_for_one:
             # The usual case, without the bookkeeping of a long wait.
             task = schedule.pending[0]
-            pool.may_be_stuck = True
-            pool.poll(self._poller, 0, task.worker)
+            try:
+                pool.poll(self._poller, 0, task.worker)
+            except BaseException:
+                pool.may_be_stuck = True
+                raise
             if task.id in self._ready:
                 pool.may_be_stuck = False
                 return task

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import itertools
-import multiprocessing.util  # noqa: F401 - its exit handler must be registered before ours
+import multiprocessing.util  # its exit handler must be registered before ours
 import os
 import select
 import weakref
@@ -87,6 +88,7 @@ class WorkerPool:
         self._writing = self._retiring = False
         self._by_fd: dict[int, Worker] = {}
         _pools.add(self)
+        _close_before_children_are_joined(os.getpid())
         self._guarded(self._launch, starts)
         if max_restarts or resizable:
             self._guarded(launcher.prepare_for_late_workers)
@@ -442,6 +444,13 @@ class WorkerPool:
 def _close_all() -> None:
     for pool in list(_pools):
         pool.close("the interpreter is exiting")
+
+
+@functools.cache
+def _close_before_children_are_joined(pid: int) -> None:
+    """A trainer that multiprocessing started runs no atexit hook before it sends its children
+    SIGTERM and waits for them, and ours may outlive that signal."""
+    multiprocessing.util.Finalize(None, _close_all, exitpriority=100)
 
 
 def _disown_all() -> None:

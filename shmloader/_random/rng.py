@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from .. import _core
 from .generator import Generator as Generator
@@ -25,7 +26,7 @@ def restore_all(generators: Sequence[Generator], state: Sequence[bytes | None] |
 def merge(old: RngState | None, changes: RngState | None) -> RngState | None:
     if old is None or changes is None:
         return changes or old
-    return tuple([new or before for before, new in zip(old, changes, strict=False)])
+    return tuple([new or before for before, new in zip_longest(old, changes)])
 
 
 class Tracker:

@@ -27,10 +27,12 @@ def claim(
 ) -> RngState:
     """What to set the generators to: their stored states, less those that another has set."""
     loader = state.setup, state.epoch.base_seed
-    snapshots = []
+    snapshots: list[bytes | None] = []
     for generator, snapshot in zip(generators, stored, strict=True):
         moment, by = _rewinds.get(id(generator.source), (-1, None))
-        if snapshot is None or (moment > loaded_at and by != loader):
+        if snapshot is None:
+            snapshots.append(None)
+        elif moment > loaded_at and by != loader:
             snapshots.append(generator.snapshot())
         else:
             snapshots.append(snapshot)

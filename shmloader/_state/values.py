@@ -70,6 +70,8 @@ class LoaderState(NamedTuple):
     def restart_point(self) -> SamplerSnapshot | None:
         """Where a sampler goes on if the batches are cut differently from now on."""
         epoch = self.epoch
-        if self.sampler and not epoch.pending and (epoch.sampler_state_moves or epoch.drawn < 2):
+        # It is known only from the second draw on whether a state moves.
+        moved = epoch.drawn == 1 and epoch.sampler and epoch.sampler.state != self.sampler
+        if self.sampler and not epoch.pending and (epoch.sampler_state_moves or moved):
             return SamplerSnapshot(epoch.drawn, epoch.samples, self.sampler)
         return epoch.first_undelivered()

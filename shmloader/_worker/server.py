@@ -50,6 +50,7 @@ class Server:
         for probe in job.probes:
             probe.on_start(job, held)
         self._as_seeded = tuple(snapshot_all(runner.generators))
+        self._global_generators = len(self._as_seeded) - len(held)
         self._set_generators(start.state.rng)
         self._tracker = None if job.seeds_samples else Tracker(runner.generators)
         self._has_begun = self._has_iterated = False
@@ -122,10 +123,13 @@ class Server:
         return fetcher
 
     def _set_generators(self, rng: RngState | None) -> None:
-        """One that `rng` leaves out has not moved since this worker's id was first seeded."""
+        """None stands for a generator that has not moved since this worker was seeded.
+
+        A state of version 1 ends before the dataset's own generators, which are then left alone.
+        """
+        as_seeded = self._as_seeded[: len(rng) if rng else self._global_generators]
         if rng or self._job.iterable:
-            padded = (*(rng or ()), *[None] * len(self._as_seeded))
-            restore_all(self._runner.generators, merge(self._as_seeded, padded))
+            restore_all(self._runner.generators, merge(as_seeded, rng))
 
     def _run_task(
         self, task: tuple[Any, ...], body: bytearray | None, reads: Reads | None = None

@@ -137,3 +137,22 @@ def test_idle_loaders_share_one_budget(monkeypatch):
         assert sum(map(len, loader)) == 2 << 20
     assert [loader.stats()["pool_bytes"] >> 20 for loader in loaders] == [0, 0, 0, 2, 2, 2]
     assert sum(map(len, loaders[0])) == 2 << 20
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_trainer_that_multiprocessing_started_can_exit_mid_epoch(tmp_path, method):
+    source = f"""
+        import multiprocessing, signal, shmloader
+        def train():
+            global batches
+            signal.signal(signal.SIGTERM, lambda *_: None)
+            loader = shmloader.Loader(range(99), num_workers=2, multiprocessing_context="fork")
+            batches = iter(loader)
+        if __name__ == "__main__":
+            trainer = multiprocessing.get_context("{method}").Process(target=train)
+            trainer.start()
+            trainer.join(60)
+            print(trainer.exitcode)
+            trainer.kill()
+    """
+    assert run_script(tmp_path, source) == "0"

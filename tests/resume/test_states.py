@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch.utils import data
+from torch.utils.data.datapipes.iter import IterableWrapper
 
 import shmloader
 from tests.support import Augmented, Computed, Streamed, assert_same, seed_everything, workers_of
@@ -30,6 +31,16 @@ def test_a_stored_version_1_state_resumes():
     assert len(got) == len(stored["rest"]) == 17
     # Normal variates may differ in their last bit between processors.
     torch.testing.assert_close(got, stored["rest"], rtol=0, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:shmloader replays")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_so_does_one_that_lacks_the_generator_which_its_dataset_holds(workers):
+    stored = torch.load(Path(__file__).with_name("state-v1-datapipe.pt"), weights_only=True)
+    pipe = IterableWrapper(range(20)).shuffle().sharding_filter()
+    loader = shmloader.DataLoader(pipe, 2, shuffle=True, num_workers=workers)
+    loader.load_state_dict(stored[workers]["state"])
+    assert_same(list(loader), stored[workers]["rest"])
 
 
 def test_delivered_samples_are_not_loaded_again():
