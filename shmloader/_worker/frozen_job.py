@@ -41,15 +41,12 @@ class FrozenJob:
 
     def thaw(self) -> Job:
         _received[:] = self._handles
-        try:
-            job: Job = pickle.loads(self._bytes.view)
-        finally:
-            _received.clear()
+        job: Job = pickle.loads(self._bytes.view)
         return job
 
     def _dump(self, value: Any) -> SharedBytes:
         # Locks and queues let themselves be pickled only while a process is being started.
-        context.set_spawning_popen(_AnyProcess())  # type: ignore[arg-type]
+        context.set_spawning_popen(_AnyProcess(self._handles))  # type: ignore[arg-type]
         try:
             with SharedWriter() as writer:
                 _Pickler(writer, self._handles).dump(value)
@@ -77,13 +74,28 @@ class _Descriptor:
         return _itself, (reduction.DupFd(self._fd),)
 
 
+class _Handle:
+    """Unpickles as the handle that each worker is sent for itself."""
+
+    def __init__(self, handles: list[Any], value: Any) -> None:
+        self._number = len(handles)
+        handles.append(value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _received_handle, (self._number,)
+
+
 class _AnyProcess:
     """Stands where multiprocessing expects the process that is being started."""
 
-    DupFd = _Descriptor
+    def __init__(self, handles: list[Any]) -> None:
+        self._handles = handles
 
     def duplicate_for_child(self, fd: int) -> int:
         return fd
+
+    def DupFd(self, fd: int) -> _Handle:
+        return _Handle(self._handles, _Descriptor(fd))
 
 
 class _Pickler(reduction.ForkingPickler):
@@ -91,16 +103,15 @@ class _Pickler(reduction.ForkingPickler):
         super().__init__(file)
         self._handles = handles
         registered: dict[type, Callable[..., Any]] = self._extra_reducers  # type: ignore[attr-defined]
-        self._kinds = {_Descriptor, *registered}.difference(_NOT_HANDLES)
+        self._kinds = set(registered).difference(_NOT_HANDLES)
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) not in self._kinds:
             return NotImplemented
-        self._handles.append(value)
-        return _handle, (len(self._handles) - 1,)
+        return _Handle(self._handles, value).__reduce__()
 
 
-def _handle(number: int) -> Any:
+def _received_handle(number: int) -> Any:
     return _received[number]
 
 

@@ -39,10 +39,15 @@ def test_it_sees_no_later_edit_and_no_autocast(tmp_path, monkeypatch):
 def test_nor_does_a_spawned_one(tmp_path, method):
     source = f"""
         import multiprocessing, os, warnings, shmloader
+        from multiprocessing.reduction import ForkingPickler
         class Handles:
             def __init__(self, context):
                 self.plain, self.count = [8], context.Value("i", 0)
                 self.records = shmloader.SharedList(range(12))
+            def __getstate__(self):  # pickles a part of itself
+                return vars(self) | {{"records": bytes(ForkingPickler.dumps(self.records))}}
+            def __setstate__(self, state):
+                vars(self).update(state, records=ForkingPickler.loads(state["records"]))
             def __len__(self): return 12
             def __getitem__(self, index):
                 if index == 5 and not os.path.exists("died"):
