@@ -27,6 +27,7 @@ Check = Callable[[Function, Function], bool]  # of the library's function and it
 _F = TypeVar("_F", bound=Function)
 
 OPS: list[Op] = []
+_STOCK: dict[Function, Function] = {}  # for each replacement
 _CALL_MICROSECONDS, _HANDED_BACK_MICROSECONDS = 10, 1.5
 
 
@@ -113,7 +114,8 @@ class Replacements:
 
         def register(fast: _F) -> _F:
             stock: Any = owner.get(key) if isinstance(owner, dict) else getattr(owner, key, None)
-            if _is_library_code(stock):
+            stock = _STOCK.get(stock, stock)  # a module imported during a fetch may hold ours
+            if is_library_code(stock):
                 op = Op(name, lambda: _same_parameters(stock, fast) and check(stock, fast))
                 self._patch(owner, key, stock, _dispatcher(op, stock, fast, counted))
             return fast
@@ -147,15 +149,18 @@ def _dispatcher(op: Op, stock: Function, fast: Function, counted: bool) -> Funct
             save(-_HANDED_BACK_MICROSECONDS)
         return stock(*arguments, **options)
 
+    vars(dispatch)["__prepare_scriptable__"] = lambda: stock  # what torch.jit compiles instead
+    _STOCK[dispatch] = stock
     return dispatch
 
 
-def _is_library_code(function: Any) -> bool:
-    """Whether it was written in Pillow or torchvision. A wrapper copies names, but not globals."""
+def is_library_code(function: Any) -> bool:
+    """Whether it is not the user's. A wrapper copies a function's names, but not its globals."""
+    function = _STOCK.get(function, function)
     if not isinstance(function, FunctionType):
         return False
     module = sys.modules.get(function.__module__)
-    in_library = function.__module__.startswith(("PIL.", "torchvision."))
+    in_library = function.__module__.startswith(("PIL.", "torch.", "torchvision.", "timm."))
     return in_library and module is not None and function.__globals__ is vars(module)
 
 

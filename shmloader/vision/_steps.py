@@ -32,10 +32,10 @@ class Resize:
     bicubic: bool
 
     def __call__(self, view: View, dice: Dice, like_torch: bool) -> None:
-        height, width = self.size if len(self.size) == 2 else self._keeping_shape(*view.size)
+        height, width = self.size if len(self.size) == 2 else self.keeping_shape(*view.size)
         view.resize(height, width, self.bicubic, like_torch)
 
-    def _keeping_shape(self, height: int, width: int) -> tuple[int, int]:
+    def keeping_shape(self, height: int, width: int) -> tuple[int, int]:
         short, long = sorted((height, width))
         if self.size:
             short, long = self.size[0], int(self.size[0] * long / short)

@@ -212,6 +212,11 @@ class View:
             )
         self.height, self.width = height, width
 
+    def decode_unscaled(self) -> None:
+        """Let no later resize scale the decoding: code that we do not know sees the image first."""
+        if self._method is None:
+            self.source.shrinks = (1,)
+
     def array(self, planar: bool = False, values: Values = BYTES) -> NDArray[Any]:
         out = np.empty(self.shape(planar), values.dtype)
         self.render(out, _native.CHW if planar else _native.HWC, values)

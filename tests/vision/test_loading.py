@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import torch
 import torchvision
+from PIL import Image
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import shmloader
 from shmloader.vision import Decode, ImageFolder, fuse
+from tests.vision.comparing import outcome, summary
 from tests.vision.pictures import MEAN, STD, make_folder
 from tests.vision.test_fuse import assert_same, training
 
@@ -138,3 +140,43 @@ def test_random_crops_over_a_cache_of_decoded_images(root):
     decoded = shmloader.cache(ImageFolder(root, np.asarray), num_workers=1)
     transform = training(v1)
     assert_same_batches(Augmented(decoded, fuse(transform)), Theirs(root, transform), num_workers=2)
+
+
+class Photos:
+    """A tutorial's dataset, which keeps what it has opened and stands in for a bad file."""
+
+    def __init__(self, root, transform):
+        self.paths, self.transform, self.opened = sorted(root.glob("*/*")), transform, {}
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        if index not in self.opened:
+            try:
+                self.opened[index] = Image.open(self.paths[index]).convert("RGB")
+            except OSError:
+                self.opened[index] = Image.new("RGB", (50, 50))
+        return self.transform(self.opened[index]), index
+
+
+@pytest.mark.parametrize("context", [None, "fork", "spawn", "forkserver"])
+def test_a_users_dataset_gets_the_native_steps(root, context):
+    (root / "cat" / "2.jpg").write_bytes((root / "cat" / "2.jpg").read_bytes()[:-50])
+    transform = training(v1, v1.ColorJitter(0.4, 0.4, 0.4, 0.1), v1.RandAugment())
+    workers = int(context is not None)
+    options = {"batch_size": 4, "num_workers": workers, "persistent_workers": bool(workers)}
+    loader = shmloader.DataLoader(
+        Photos(root, transform), multiprocessing_context=context, **options
+    )
+    stock = torch.utils.data.DataLoader(Photos(root, transform), **options)
+    assert outcome(lambda: [*loader, *loader])[::2] == outcome(lambda: [*stock, *stock])[::2]
+    assert loader.stats()["fast_paths"]["ColorJitter"] == {"ran": 20, "declined": {}}
+
+
+def test_images_that_leave_a_dataset_are_plain(root):
+    dataset = Photos(root, v1.Resize(30))
+    [batch] = shmloader.DataLoader(dataset, batch_size=10, collate_fn=list)
+    expected = Photos(root, v1.Resize(30))
+    assert summary(batch) == summary([expected[index] for index in range(10)])
+    assert summary(dataset.opened) == summary(expected.opened)

@@ -315,3 +315,15 @@ def test_a_function_for_point_is_called_once_for_each_level():
         return levels
 
     assert_unnoticed(run)
+
+
+@pytest.mark.parametrize("shape", [(3, 65000), (65000, 3), (1, 1)])
+def test_extreme_shapes(shape):
+    def run():
+        image = Image.open(io.BytesIO(data))
+        turned = image.rotate(0.01, Image.BILINEAR), image.rotate(0.01), image.transpose(2)
+        resized = image.resize((50, 50)), image.resize((50, 50), Image.NEAREST)
+        return turned, resized, blur(image, 2), enhance(image, "Sharpness", 2)
+
+    data = encode(noise(*shape))
+    assert_unnoticed(run)

@@ -177,6 +177,29 @@ def test_any_pipeline_on_an_image_with_its_targets(steps, ending, pack, source):
     assert_unnoticed(lambda: transform(*pack(*with_targets(SOURCES[source]()))))
 
 
+@settings(seeded, max_examples=100)
+@given(
+    st.one_of(
+        st.builds(v2.Resize, size, st.sampled_from([Mode.NEAREST_EXACT, Mode.BILINEAR])),
+        st.builds(v2.RandomResizedCrop, size),
+    ),
+    st.sampled_from([torch.bool, torch.uint8, torch.int16, torch.int64, torch.float32]),
+    st.sampled_from([lambda a: a[0], lambda a: a[1, ::2].T, lambda a: a, torch.Tensor.contiguous]),
+)
+def test_any_mask_is_resized_alike(step, dtype, choose):
+    labels = choose(torch.from_numpy(noise(31, 47)).permute(2, 0, 1).long() * 77_777).to(dtype)
+    assert_unnoticed(lambda: (opened(PNG), step(tv_tensors.Mask(labels)))[1])
+
+
+@pytest.mark.parametrize("tv", [v1, v2], ids=["v1", "v2"])
+def test_a_bad_file_fails_after_the_same_draws(tv):
+    def run():
+        with pytest.raises(OSError, match="truncated"):
+            tv.Compose([tv.RandomHorizontalFlip(0), tv.RandomResizedCrop(9)])(opened(JPEG[:-99]))
+
+    assert_unnoticed(run)
+
+
 def timm_training(**options):
     return timm.create_transform(32, is_training=True, **options)
 
@@ -216,9 +239,16 @@ def test_a_recipe_is_exact_and_never_needs_pillows_pixels(name, monkeypatch):
 
 
 def test_conversions_with_a_mask_are_joined():
-    transform = v2.Compose([v2.RandomPhotometricDistort(p=1), *JOINT_ENDINGS[0]])
+    transform = v2.Compose(
+        [v2.RandomResizedCrop(9), v2.RandomPhotometricDistort(p=1), *JOINT_ENDINGS[0]]
+    )
     counts = assert_unnoticed(lambda: transform(*with_targets(opened(JPEG))))
-    assert {"conversion with masks or boxes", "adjust_hue", "permute_channels"} <= ran(counts)
+    assert {
+        "conversion with masks or boxes",
+        "mask resize",
+        "adjust_hue",
+        "permute_channels",
+    } <= ran(counts)
 
 
 def test_a_users_callable_gets_native_conversion_and_normalisation():
@@ -255,7 +285,7 @@ def test_a_step_that_is_edited_for_each_sample_is_followed():
         mean = torch.tensor(MEAN)
         steps = [v1.Resize([20, 20]), v1.ToTensor(), v1.Normalize(mean, STD)]
         for _ in range(3):
-            yield v1.Compose(steps)(opened(JPEG))
+            yield v1.Compose(steps)(SOURCES["colour"]())
             steps[0].size[0] += 1
             mean += 0.1
 
@@ -285,7 +315,7 @@ def test_global_hooks_and_modes_see_every_step():
 )
 def test_gaussian_blur_is_native_only_where_one_level_is_allowed(transform):
     def run():
-        return np.asarray(transform(opened(JPEG)), int), torch.rand(1)
+        return np.asarray(transform(SOURCES["colour"]()), int), torch.rand(1)
 
     assert ("GaussianBlur", Reason.INEXACT) in assert_unnoticed(run)
     seed_all(1)

@@ -1,5 +1,6 @@
 """The fast operations exist only during a fetch, and only for the thread that fetches."""
 
+import functools
 import io
 import os
 import pickle
@@ -20,6 +21,7 @@ from torchvision.transforms import v2
 from shmloader import _fast_paths
 from shmloader._image_scope import Scope
 from shmloader.vision import _native, _registry, fuse
+from shmloader.vision._torchvision.dice import TorchDice
 from tests.vision.comparing import assert_unnoticed, outcome, ran, summary
 from tests.vision.pictures import MEAN, ROOT, STD, encode, noise
 from tests.vision.test_pipelines import RECIPES
@@ -134,6 +136,29 @@ def test_a_function_that_the_user_has_replaced_is_called(monkeypatch):
     assert type(ImageOps) is ModuleType
 
 
+def test_a_method_that_the_user_has_wrapped_is_called(monkeypatch):
+    transform, boxes = v1.Compose([v1.RandomResizedCrop(9)]), []
+    get_params = v1.RandomResizedCrop.get_params
+
+    @functools.wraps(get_params)
+    def note(*arguments):
+        boxes.append(get_params(*arguments))
+        return boxes[-1]
+
+    assert "RandomResizedCrop" in ran(assert_unnoticed(lambda: transform(thumbnail())))
+    monkeypatch.setattr(v1.RandomResizedCrop, "get_params", staticmethod(note))
+    assert_unnoticed(lambda: transform(thumbnail()))
+    assert len(boxes) == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_dataset_may_script_its_transform():
+    def run():
+        return torch.jit.script(v1.Normalize(MEAN, STD))(v1.ToTensor()(thumbnail()))
+
+    assert summary(Scope(True).run(run)) == summary(run())
+
+
 @pytest.fixture
 def unchecked():
     def forget():
@@ -165,10 +190,7 @@ def test_a_step_that_draws_differently_turns_itself_off(unchecked, monkeypatch):
     def run():
         return v1.Compose([v1.RandomHorizontalFlip()])(thumbnail())
 
-    def forward(self, image):
-        return image.transpose(0) if torch.rand(2)[0] < self.p else image
-
-    monkeypatch.setattr(v1.RandomHorizontalFlip, "forward", forward)
+    monkeypatch.setattr(TorchDice, "chance", lambda self, p: bool(torch.rand(2)[0] < p))
     assert outcome(lambda: Scope(True).run(run)) == outcome(run)
     assert ("RandomHorizontalFlip", _registry.Reason.DIFFERS) in _fast_paths.take()
 

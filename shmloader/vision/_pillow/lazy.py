@@ -98,7 +98,7 @@ class _MissingPixels:
     def __get__(self, image: Image.Image | None, owner: type | None = None) -> Any:
         state = {} if image is None else image.__dict__
         if (noted := state.get(_NOTED)) is not None:
-            noted.core()
+            state.setdefault(_PIXELS, noted.core())
         if _PIXELS not in state:
             raise AttributeError(_PIXELS)
         return state[_PIXELS]
@@ -109,6 +109,7 @@ MISSING_PIXELS = ClassPatch(Image.Image, _PIXELS, _MissingPixels())
 
 def lazy(view: View) -> Image.Image:
     """A new image for a view, which nobody may change from now on."""
+    view.decode_unscaled()
     noted: Any = _Noted(view)
     image = _BLANK._new(noted)
     image.info = view.info()

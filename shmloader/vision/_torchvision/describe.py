@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -17,13 +18,14 @@ import numpy as np
 import torch
 
 from shmloader.vision import _steps
+from shmloader.vision._registry import is_library_code
 from shmloader.vision._torchvision import colours, erasing
 from shmloader.vision._torchvision.dice import log_bounds
 
 V1, V2 = "torchvision.transforms", "torchvision.transforms.v2"
 _TIMM, _TIMM_ERASING = "timm.data.transforms", "timm.data.random_erasing"
 _ACTIONS: dict[str, Any] = {**_steps.BY_NAME, **colours.BY_NAME}
-_MOST_REMEMBERED = 512
+_MOST_REMEMBERED = 1024
 
 
 class Description(NamedTuple):
@@ -218,20 +220,28 @@ class Known(NamedTuple):
     kind: str
     read: _Read
     attributes: tuple[str, ...]
+    code: Callable[[type], tuple[Any, ...]]  # gets the methods that it has now
 
 
 @functools.lru_cache(maxsize=1024)
 def known(step_type: type) -> Known | None:
     """Looks only in the libraries that are loaded, as an instance can come from no other."""
     if step_type is torch.nn.Sequential:
-        return Known("torch.nn", "Sequential", "Sequence", _nothing, ())
+        return Known("torch.nn", "Sequential", "Sequence", _nothing, (), _code_of(step_type))
     for library in (V1, V2, _TIMM, _TIMM_ERASING):
         names = vars(sys.modules[library]) if library in sys.modules else {}
         for name, (kind, read, attributes) in _READERS.items():
             from_timm = name.startswith("Maybe") if library == _TIMM else True
             if from_timm and names.get(name) is step_type:
-                return Known(library, name, kind, read, tuple(attributes.split()))
+                return Known(
+                    library, name, kind, read, tuple(attributes.split()), _code_of(step_type)
+                )
     return None
+
+
+def _code_of(step_type: type) -> Any:
+    names = [name for name in _METHODS if hasattr(step_type, name)]
+    return operator.attrgetter("__call__", *names or ["__call__"])  # always a tuple
 
 
 _SCALARS = frozenset({int, float, bool, str, type(None), torch.dtype})
@@ -254,7 +264,17 @@ def _freeze(value: Any) -> Any:
     return kind, value
 
 
-_remembered: dict[Any, tuple[Any, ...]] = {}
+class _Seen(NamedTuple):
+    """What a step was made of when it was last read. To compare it is faster than to freeze it."""
+
+    parts: tuple[Any, ...]
+    editable: list[Any]  # those of the parts that can change in place
+    frozen: list[Any]  # of these
+    description: tuple[Any, ...]  # all fields but the step
+
+
+_by_settings: dict[Any, tuple[Any, ...]] = {}
+_by_id: dict[int, _Seen] = {}
 _UNKNOWN: tuple[Any, ...] = ("unknown", {}, False, None, None)
 
 
@@ -268,29 +288,47 @@ def _recall(step: Any) -> tuple[Any, ...]:
     if entry is None:
         return _UNKNOWN
     state = step.__dict__
-    if state.get("_forward_hooks") or state.get("_forward_pre_hooks"):
-        return _UNKNOWN
-    if not state.keys().isdisjoint(_METHODS):
+    hooked = state.get("_forward_hooks") or state.get("_forward_pre_hooks")
+    if hooked or not state.keys().isdisjoint(_METHODS):
         return _UNKNOWN
     # The default dtype decides both what ToTensor gives and how random numbers are drawn.
-    settings = (
-        step_type,
-        torch.get_default_dtype(),
-        *map(_freeze, map(state.get, entry.attributes)),
-    )
+    parts = (torch.get_default_dtype(), *entry.code(step_type), *map(state.get, entry.attributes))
+    seen = _by_id.get(id(step))
+    if (
+        seen
+        and seen.parts[-1] is step_type
+        and all(map(operator.is_, parts, seen.parts))
+        and (not seen.editable or list(map(_freeze, seen.editable)) == seen.frozen)
+    ):
+        return seen.description
+    return _remember(step, entry, (*parts, step_type))
+
+
+def _remember(step: Any, entry: Known, parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    if len(_by_id) + len(_by_settings) > _MOST_REMEMBERED:
+        _by_id.clear()
+        _by_settings.clear()
+    settings = tuple(map(_freeze, parts))
     try:
-        found = _remembered.get(settings)
+        found = _by_settings.get(settings)
     except TypeError:  # something unhashable, such as a list of lists
         return _UNKNOWN
     if found is None:
-        if len(_remembered) > _MOST_REMEMBERED:
-            _remembered.clear()
-        found = _remembered[settings] = _read(step, entry)
+        found = _by_settings[settings] = _read(step, entry)
+    editable = [part for part in parts if _is_editable(part)]
+    _by_id[id(step)] = _Seen(parts, editable, list(map(_freeze, editable)), found)
     return found
+
+
+def _is_editable(value: Any) -> bool:
+    if type(value) is tuple:
+        return any(map(_is_editable, value))
+    return isinstance(value, list | dict | torch.Tensor | np.ndarray)
 
 
 def _read(step: Any, entry: Known) -> tuple[Any, ...]:
     try:
+        _require(all(map(is_library_code, entry.code(type(step)))))
         options = entry.read(step, entry.library)
     except _Unusual:
         return _UNKNOWN

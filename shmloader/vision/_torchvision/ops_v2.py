@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from PIL import Image
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import _transform
 from torchvision.transforms.v2.functional._utils import _KERNEL_REGISTRY
@@ -17,7 +18,7 @@ from shmloader.vision._pillow.checks import on_images
 from shmloader.vision._pillow.lazy import any_view, lazy, lazy_view
 from shmloader.vision._pillow.ops import are_numbers
 from shmloader.vision._registry import Reason, Replacements, stock_libraries
-from shmloader.vision._torchvision import ops_v1
+from shmloader.vision._torchvision import masks, ops_v1
 from shmloader.vision._torchvision.describe import Description, describe
 from shmloader.vision._torchvision.forms import Form, start
 from shmloader.vision._torchvision.pipeline import Pipeline, is_intercepted
@@ -127,6 +128,12 @@ def _kernels(function: Any) -> dict[Any, Any]:
 replaces(
     _kernels(v2.functional.adjust_hue), Image.Image, "adjust_hue", on_images((0.23,), (-0.41,))
 )(ops_v1.adjust_hue)
+replaces(_kernels(v2.functional.resize), tv_tensors.Mask, "mask resize", masks.resizes_alike)(
+    masks.resize
+)
+replaces(_kernels(v2.functional.resized_crop), tv_tensors.Mask, "mask resize", masks.crops_alike)(
+    masks.resized_crop
+)
 
 
 @replaces(_kernels(v2.functional.gaussian_blur), Image.Image, "GaussianBlur", ops_v1.blurs_alike)

@@ -33,6 +33,8 @@ _MODULES = vars(torch.nn.modules.module)
 
 def is_intercepted() -> bool:
     """Whether something watches every module or every call of torch, such as a default device."""
+    if torch.compiler.is_compiling():
+        return True
     hooked = _MODULES["_global_forward_hooks"] or _MODULES["_global_forward_pre_hooks"]
     return bool(hooked) or has_torch_function_unary(None)
 
@@ -152,6 +154,8 @@ class Pipeline:
     def _begin(self, kind: str) -> None:
         real = self._real
         if isinstance(real, Image.Image):
+            if getattr(real, "tile", None):
+                return  # a bad file must fail after the step's draws, where the step loads it
             worth_it = kind in _WORTH_A_COPY or real.width * real.height <= _SMALL_PIXELS
             view = any_view(real) if worth_it else lazy_view(real)
             if isinstance(view, View):
