@@ -96,6 +96,7 @@ class Scope:
     def __init__(self, native: Native) -> None:
         self.idle = 0
         self._native = native
+        self._paid = False  # whether the last fetch saved time
         self._fruitless = 0  # watched fetches in a row that saved nothing
 
     def run(self, fetch: Callable[..., _T], *arguments: Any) -> _T:
@@ -109,9 +110,10 @@ class Scope:
         # Inexact steps must not depend on what came before, or a resumed run would differ.
         if self._native == "close":
             importlib.import_module("PIL.Image")
-        with Visit(self._native, watching=self._native is True) as visit:
+        with Visit(self._native, watching=self._native is True and not self._paid) as visit:
             result = fetch(*arguments)
-        if visit.saved > 0:
+        self._paid = visit.saved > 0
+        if self._paid:
             self._fruitless = 0
         elif self._native is True or (not self._native and "shmloader.vision" not in sys.modules):
             self._back_off()

@@ -177,7 +177,7 @@ def test_other_settings_go_sample_by_sample():
 
 
 def test_a_torchvision_that_differs_turns_it_off(monkeypatch):
-    monkeypatch.setattr(v1.RandomVerticalFlip, "forward", lambda self, image: image)
+    monkeypatch.setattr(v1.functional, "vflip", lambda image: image)
     dataset = cifar([v1.RandomVerticalFlip(0.987), v1.ToTensor()])
     loader = shmloader.DataLoader(dataset, 6)
     list(loader)
