@@ -13,6 +13,7 @@ class _Current(threading.local):
     """`on` says whether this thread gets the replaced functions. It implies a `visit`."""
 
     on = False
+    checking = False  # an operation, whose trial runs are not counted
     visit: Visit | None = None
 
 

@@ -63,9 +63,12 @@ class Op:
             declined(self.name, Reason.DIFFERS)
         return self._agrees
 
+    def count(self) -> None:
+        if not current.checking:
+            ran(self.name)
+
     def _run_check(self) -> bool:
-        visit = current.visit
-        saved = visit.saved if visit else 0
+        was_checking, current.checking = current.checking, True
         try:
             with stock_libraries():
                 return self._check()
@@ -75,13 +78,12 @@ class Op:
             logging.getLogger("shmloader").info("%s is off", self.name, exc_info=True)
             return False
         finally:
-            if visit:
-                visit.saved = saved
+            current.checking = was_checking
 
 
 def save(microseconds: float) -> None:
     """Add to the estimate by which a scope decides whether it is worth its own cost."""
-    if (visit := current.visit) is not None:
+    if (visit := current.visit) is not None and not current.checking:
         visit.saved += microseconds
 
 
@@ -143,7 +145,7 @@ def _dispatcher(op: Op, stock: Function, fast: Function, counted: bool) -> Funct
                 declined(op.name, result)
             elif result is not NotImplemented:
                 if counted:
-                    ran(op.name)
+                    op.count()
                 save(-_CALL_MICROSECONDS)
                 return result
             save(-_HANDED_BACK_MICROSECONDS)

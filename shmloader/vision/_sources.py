@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, JpegImagePlugin
 
-from shmloader._fast_paths import declined, ran
+from shmloader._fast_paths import declined
 from shmloader.vision import _native
 from shmloader.vision._registry import Op, Reason, save, stock_libraries
 
@@ -138,7 +138,7 @@ def open_jpeg(data: bytes, shrinks: tuple[int, ...] = (1,)) -> JpegSource | None
     found = _native.inspect(data)
     limit = Image.MAX_IMAGE_PIXELS
     if found is not None and (limit is None or found[0] * found[1] <= limit):
-        ran(_JPEG.name)
+        _JPEG.count()
         return JpegSource(data, found, shrinks)
     declined(_JPEG.name, Reason.JPEG)
     return None

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch.overrides import has_torch_function_unary
 
-from shmloader._fast_paths import declined, ran
+from shmloader._fast_paths import declined
 from shmloader._image_scope.thread import current
 from shmloader.vision._pillow.lazy import any_view, lazy, lazy_view
 from shmloader.vision._registry import Op, Reason, save
@@ -174,7 +174,7 @@ class Pipeline:
         op = _op_for(step_type, on_tensor)
         if not op.usable():
             return False
-        ran(op.name)
+        op.count()
         save(_STEP_MICROSECONDS)
         return True
 
