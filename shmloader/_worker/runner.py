@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections.abc import Callable
 from time import perf_counter
@@ -13,6 +12,7 @@ from .._random.rng import Generator, RngState
 from .._random.seeder import SampleSeeder
 from .._wire.messages import MARK_SLOWEST, MARK_SLOWEST_NANOSECONDS, Changes, Seed
 from .async_reader import AsyncReader, EventLoop, Reads
+from .cpu_wait import CpuWait
 from .fetch import Fetcher, MapFetcher
 from .job import Job
 from .probe import Probe
@@ -43,6 +43,7 @@ class TaskRunner:
         self._watching: list[Probe] = []
         # The trainer's other threads are none of the loader's doing.
         self._cpu_clock = time.process_time if ship else time.thread_time
+        self._cpu_wait = CpuWait() if job.auto and ship else None
         self._started = self._cpu = self._waited = 0.0
 
     def begin_epoch(self) -> None:
@@ -58,8 +59,8 @@ class TaskRunner:
             probe.before_task()
         self._marker[MARK_SLOWEST_NANOSECONDS] = 0
         self.producer.seconds = (0.0, 0.0, 0.0)
-        if self._job.auto:
-            self._waited = _seconds_waited_for_cpu()
+        if self._cpu_wait:
+            self._waited = self._cpu_wait.seconds()
         self._cpu, self._started = self._cpu_clock(), perf_counter()
 
     def load(
@@ -90,7 +91,7 @@ class TaskRunner:
         _, collate, copy = self.producer.seconds
         dataset = perf_counter() - started - collate - copy
         cpu = self._cpu_clock() - self._cpu
-        waited = _seconds_waited_for_cpu() - self._waited if job.auto else 0.0
+        waited = self._cpu_wait.seconds() - self._waited if self._cpu_wait else 0.0
         slowest = marker[MARK_SLOWEST_NANOSECONDS]
         index = (
             fetcher.index_at(indices, marker[MARK_SLOWEST]) if slowest > _SLOW_NANOSECONDS else None
@@ -112,10 +113,3 @@ class TaskRunner:
         notes = [probe.after_task(indices) if probe in watching else None for probe in probes]
         self._watching = [probe for probe in watching if probe.watches_tasks]
         return notes if any(note is not None for note in notes) else None
-
-
-def _seconds_waited_for_cpu() -> float:
-    """How long this thread has been ready to run without a core. 0 where Linux does not say."""
-    with contextlib.suppress(OSError), open("/proc/thread-self/schedstat", "rb", 0) as file:
-        return int(file.read().split()[1]) * 1e-9
-    return 0.0
