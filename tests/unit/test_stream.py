@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from shmloader import Stream, shard, worker_info
+from tests.support import ROOT
 
 pytestmark = pytest.mark.filterwarnings("error:Workers . and . of this Stream")
 
@@ -280,3 +281,11 @@ def test_a_state_that_does_not_fit_is_refused(change, message):
     stream = Stream(counting, num_workers=2, batches_per_epoch=4)
     with pytest.raises(ValueError, match=message):
         stream.load_state_dict(stream.state_dict() | change)
+
+
+def test_a_state_of_version_1_goes_on():
+    """The file is never written again: it stands for the states that users have stored."""
+    stored = torch.load(ROOT / "tests/resume/stream-state-v1.pt", weights_only=True)
+    with Stream(Countdown, num_workers=2, batches_per_epoch=5, seed=1) as stream:
+        stream.load_state_dict(stored["state"])
+        assert epochs_of(stream, 2) == stored["next epochs"]
