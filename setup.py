@@ -10,6 +10,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError
 
+CORE_FOLDERS = "csrc", "csrc/memory", "csrc/transport", "csrc/random", "csrc/worker"
 IMAGE_MODULE = "shmloader.vision._native"
 
 # Plain libjpeg has the same header and library names, but not these functions.
@@ -23,12 +24,12 @@ int probe(void) { return jpeg_skip_scanlines(NULL, JCS_EXT_RGB); }
 """
 
 
-def extension(name: str, folder: str) -> Extension:
-    """One module from all the C files of a folder, on the stable ABI of Python 3.11."""
+def extension(name: str, *folders: str) -> Extension:
+    """One module from all the C files of some folders, on the stable ABI of Python 3.11."""
     return Extension(
         name,
-        sources=sorted(glob(f"{folder}/*.c")),
-        depends=sorted({*glob("csrc/*.h"), *glob(f"{folder}/*.h")}),
+        sources=sorted(path for folder in folders for path in glob(f"{folder}/*.c")),
+        depends=sorted({path for folder in ("csrc", *folders) for path in glob(f"{folder}/*.h")}),
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         extra_compile_args=["-std=c11", "-O3", "-Wall", "-Wextra", "-fvisibility=hidden"],
         py_limited_api=True,
@@ -81,7 +82,7 @@ if sysconfig.get_config_var("Py_GIL_DISABLED"):
 
 setup(
     ext_modules=[
-        extension("shmloader._core", "csrc"),
+        extension("shmloader._core", *CORE_FOLDERS),
         extension(IMAGE_MODULE, "csrc/image"),
         extension("shmloader.timeseries._gather", "csrc/windows"),
         extension("shmloader.integrations._dlpack", "csrc/dlpack"),

@@ -22,17 +22,17 @@ typedef struct Mapping {
 extern PyType_Spec mapping_spec, lease_spec, generator_states_spec;
 extern PyTypeObject *mapping_type, *lease_type;
 
-/* mapping.c */
+/* memory/mapping.c */
 int mapping_init_module(void);
 void mapping_add_lease(Mapping *mapping);
 void mapping_drop_lease(Mapping *mapping);
 PyObject *count_mappings(PyObject *module, PyObject *unused);
 PyObject *leave_slots(PyObject *module, PyObject *kept);
 
-/* lease.c */
+/* memory/lease.c */
 PyObject *lease_new(Mapping *mapping, Py_ssize_t offset, Py_ssize_t size);
 
-/* copy.c */
+/* memory/copy.c */
 int check_range(Py_ssize_t offset, Py_ssize_t size, Py_ssize_t total);
 int to_address(PyObject *number, void *result); /* a converter for PyArg_ParseTuple */
 void copy_row(char *to, const char *from, size_t size, size_t batch_size);
@@ -41,7 +41,7 @@ PyObject *copy_in(PyObject *module, PyObject *args);
 PyObject *bytes_at(PyObject *module, PyObject *args);
 PyObject *copy_out(PyObject *module, PyObject *args);
 
-/* attributes.c */
+/* transport/attributes.c */
 typedef enum {
     DTYPE,
     METADATA,
@@ -68,28 +68,28 @@ bool is(PyObject *value, PyObject *expected); /* consumes `value`, which may be 
 const char *tensor_elements(PyObject *tensor);
 int clear_ordinary_error(void); /* -1 if the error is an interrupt, which stays set */
 
-/* plan.c and build.c */
+/* transport/plan.c and transport/build.c */
 PyObject *plan_plain(PyObject *module, PyObject *args);
 PyObject *build_plain(PyObject *module, PyObject *args);
 
-/* defer.c */
+/* transport/defer.c */
 PyObject *defer_plain(PyObject *module, PyObject *args);
 
-/* stack.c */
+/* transport/stack.c */
 /* The addresses of a tuple of samples of one type, as bytes. NULL, with an exception only if it is
  * an interrupt or for lack of memory, unless all are contiguous and of one dtype and shape. */
 PyObject *locate_rows(PyObject *samples, bool are_tensors);
 PyObject *copy_rows(PyObject *module, PyObject *args);
 PyObject *gather_rows(PyObject *module, PyObject *args);
 
-/* descriptors.c */
+/* memory/descriptors.c */
 PyObject *create_memfd(PyObject *module, PyObject *args);
 PyObject *open_pidfd(PyObject *module, PyObject *args);
 
-/* generators.c */
+/* random/generators.c */
 PyObject *random_bytes(PyObject *module, PyObject *args);
 
-/* worker.c */
+/* worker/worker.c */
 PyObject *fetch_samples(PyObject *module, PyObject *args);
 PyObject *checksum_ints(PyObject *module, PyObject *args);
 PyObject *send_frame(PyObject *module, PyObject *args);

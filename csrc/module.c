@@ -1,5 +1,5 @@
 /* The module table. Each function is documented in shmloader/_core.pyi. */
-#include "plain.h"
+#include "transport/plain.h"
 
 PyTypeObject *mapping_type, *lease_type;
 

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, final
 
-# How arrays are laid out in a slot; csrc/plain.h says why.
+# How arrays are laid out in a slot; csrc/transport/plain.h says why.
 ALIGNMENT: int
 COPY_ALIGNMENT: int
 COPY_BELOW: int

@@ -18,7 +18,7 @@ from .plain import PlainTypes
 _MAX_PATH = 12  # steps of a path that are worth showing
 
 # The pickled skeleton, or its offset and size in the slot; then one table per kind of leaf.
-# For a plain batch, the skeleton of csrc/plain.h and None.
+# For a plain batch, the skeleton of csrc/transport/plain.h and None.
 Layout = tuple[Any, list[list[Any]] | None]
 
 

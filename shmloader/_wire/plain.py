@@ -1,4 +1,4 @@
-"""The dtypes that the C code for plain batches knows. See csrc/plain.h."""
+"""The dtypes that the C code for plain batches knows. See csrc/transport/plain.h."""
 
 from __future__ import annotations
 

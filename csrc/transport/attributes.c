@@ -1,6 +1,6 @@
 /* Reads arrays and tensors through their Python attributes, so that one binary serves every
  * version of torch. */
-#include "core.h"
+#include "../core.h"
 
 static PyObject *names[ATTRIBUTES];
 

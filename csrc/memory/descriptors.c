@@ -1,6 +1,6 @@
 /* System calls that the os module lacks where Python was built against old headers, as conda's is.
  * The C library's wrappers are as new as those headers, so the kernel is asked directly. */
-#include "core.h"
+#include "../core.h"
 
 #include <errno.h>
 

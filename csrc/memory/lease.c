@@ -2,7 +2,7 @@
  *
  * Counting buffer exports would not do: torch and numpy release the export at once and keep only
  * a reference to the exporter. Deallocation takes no lock and calls no Python. */
-#include "core.h"
+#include "../core.h"
 
 typedef struct {
     PyObject ob_base;

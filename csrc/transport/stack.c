@@ -2,7 +2,7 @@
  *
  * Finding comes first and apart, so that an irregular sample is known before a slot is chosen. The
  * caller then takes a slower way, which knows how to convert the sample or what to raise. */
-#include "core.h"
+#include "../core.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* A checksum of a batch's indices. Stored loader states hold it, so it must never change. */
-#include "core.h"
+#include "../core.h"
 
 #define FNV_PRIME 0x100000001b3
 

@@ -2,7 +2,7 @@
  *
  * Each leaf of the batch becomes a Pending, which says how to write it into a slot. A field that is
  * anything else goes to a Python function, which also raises whatever there is to raise. */
-#include "core.h"
+#include "../core.h"
 
 typedef struct {
     PyObject *array_types, *tensor_type, *pending_type;

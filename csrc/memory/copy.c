@@ -1,6 +1,6 @@
 /* Copies into and out of a slot. */
-#include "core.h"
-#include "streaming.h"
+#include "../core.h"
+#include "../streaming.h"
 
 /* A batch this large leaves the cache before the trainer reads it. */
 #define STREAM_BATCH_BYTES ((size_t)4 << 20)

@@ -1,5 +1,5 @@
 /* What a worker process needs that Python does slowly or not at all. */
-#include "core.h"
+#include "../core.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -1,7 +1,7 @@
 /* The usual message between trainer and worker: one that is small and has no raw body.
  *
  * A frame is the size of a pickle and the size of a body, as two uint64s, and then those two. */
-#include "core.h"
+#include "../core.h"
 
 #include <errno.h>
 #include <string.h>

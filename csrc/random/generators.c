@@ -1,6 +1,6 @@
 /* Seeds, saves and restores a list of random generators by writing to their memory.
  * It knows no library's layout: shmloader/_random says which bytes to write. */
-#include "core.h"
+#include "../core.h"
 
 #include <string.h>
 

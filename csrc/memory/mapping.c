@@ -1,7 +1,7 @@
 /* A mapping of shared memory that holds no descriptor.
  *
  * There is no close(): every view keeps a reference, and the last one unmaps. */
-#include "core.h"
+#include "../core.h"
 
 #include <errno.h>
 #include <pthread.h>

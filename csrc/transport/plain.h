@@ -4,7 +4,7 @@
 #ifndef SHMLOADER_PLAIN_H
 #define SHMLOADER_PLAIN_H
 
-#include "core.h"
+#include "../core.h"
 
 #include <stddef.h>
 
