@@ -68,7 +68,7 @@ def _loses_digits(samples: Sequence[Any], batch: Any) -> bool:
 
 
 class PlainRules(NamedTuple):
-    """What csrc/transport/defer.c needs to know of a collator, in the order in which it reads it."""
+    """What csrc/transport/defer.c needs to know of a collator, in the order that it reads."""
 
     array_types: tuple[type, ...]
     tensor_type: type | None
