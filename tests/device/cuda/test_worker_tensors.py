@@ -1,6 +1,5 @@
 """Tensors that spawned workers make on the GPU."""
 
-import pytest
 import torch
 
 import shmloader
@@ -17,7 +16,6 @@ class OnGpu:
         return row(index).cuda(), torch.cuda.memory_allocated() // row(0).nbytes
 
 
-@pytest.mark.xfail(reason="the engine does not yet discard unread replies")
 def test_abandoned_epochs_leave_no_memory_behind():
     options = {"multiprocessing_context": "spawn", "persistent_workers": True}
     with shmloader.DataLoader(
