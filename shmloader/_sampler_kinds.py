@@ -23,6 +23,7 @@ class SamplerKinds(NamedTuple):
     # The same batches as int64 arrays, or None.
     as_arrays: Callable[[Any], Iterator[Any] | None]
     shared_order: Callable[[Any], SharedOrder | None]
+    needs_set_epoch: Callable[[Any], bool] = lambda sampler: False
 
 
 def _own_arrays(source: Any) -> Iterator[Any] | None:
@@ -56,7 +57,7 @@ def describe_sampler(source: Any, *, arrays: bool) -> SamplerAdapter:
     stateful = inner if keeps_state(inner) else None
     # The iterators are generators, so making one draws nothing.
     fast = next((each.as_arrays for each in libraries if arrays and each.as_arrays(source)), None)
-    candidates = source, getattr(source, "sampler", None)
+    with_epoch = next(filter(_has_epoch, (source, getattr(source, "sampler", None))), None)
     return SamplerAdapter(
         source=source,
         iterate=partial(fast or iter, source),  # type: ignore[arg-type]
@@ -65,7 +66,8 @@ def describe_sampler(source: Any, *, arrays: bool) -> SamplerAdapter:
         stateful=stateful,
         batch_size=source.batch_size if is_batcher else None,
         begin_pass=inner._begin_pass if isinstance(inner, ShardedSampler) else None,
-        with_epoch=next(filter(_has_epoch, candidates), None),
+        with_epoch=with_epoch,
+        needs_set_epoch=any(each.needs_set_epoch(with_epoch) for each in libraries),
         random_in_first_draw_only=any(
             type(inner) in each.random_in_first_draw_only for each in libraries
         ),

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from .._epoch.observer import Observer
+from .._mistakes import MistakeObserver
 from .explaining import ProfileObserver
 
 
 def make_observers(stats: Callable[[], dict[str, Any]]) -> list[Observer]:
     """`stats` gives the loader's `stats()`, and keeps neither it nor its workers alive."""
-    return [ProfileObserver(stats)]
+    return [ProfileObserver(stats), MistakeObserver()]

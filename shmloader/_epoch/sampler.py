@@ -28,6 +28,7 @@ class SamplerAdapter(NamedTuple):
     # To call before a pass, or the state would still be that of an abandoned one.
     begin_pass: Callable[[], None] | None = None
     with_epoch: Any = None  # the object with a `set_epoch` and an `epoch`
+    needs_set_epoch: bool = False  # it shuffles by its `seed` and `epoch`, and does not warn itself
     random_in_first_draw_only: bool = False
     shared_order: SharedOrder | None = None
 

@@ -49,6 +49,10 @@ class Generator(ABC):
     def seed(self, key: int) -> None:
         """Through the library's own calls, set the whole state from `_core.random_bytes(key)`."""
 
+    @abstractmethod
+    def draw_bytes(self, size: int) -> bytes:
+        """Its next raw output, which moves it. `size` is a multiple of 4."""
+
     def __reduce__(self) -> Any:
         raise TypeError("a Generator holds addresses, so it cannot be copied or pickled")
 

@@ -88,7 +88,7 @@ class ClassReader:
                 elif type(value) is staticmethod or type(value) is classmethod:
                     value = value.__func__
                 if type(value) is FunctionType:
-                    new = [each for each in _names_in(value.__code__) if each not in seen]
+                    new = [each for each in names_in(value.__code__) if each not in seen]
                     seen.update(new)
                     names.extend(new)
                 yield f".{name}", value
@@ -120,12 +120,12 @@ def named_globals(function: FunctionType) -> list[Member]:
     installed = "site-packages" in code.co_filename or "dist-packages" in code.co_filename
     return [
         (f".<global {name}>", space[name])
-        for name in _names_in(code)
+        for name in names_in(code)
         if name in space and not (installed and type(space[name]) is FunctionType)
     ]
 
 
-def _names_in(code: CodeType) -> list[str]:
+def names_in(code: CodeType) -> list[str]:
     """Sorted, because their order in the code differs between versions of Python."""
-    inner = [_names_in(value) for value in code.co_consts if type(value) is CodeType]
+    inner = [names_in(value) for value in code.co_consts if type(value) is CodeType]
     return sorted(set(code.co_names).union(*inner))

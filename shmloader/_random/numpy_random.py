@@ -60,6 +60,9 @@ class BitGenerator(Generator):
     def seed(self, key: int) -> None:
         self.source.state = _seeded_state(self._kind, key)
 
+    def draw_bytes(self, size: int) -> bytes:
+        return np.random.Generator(self.source).bytes(size)
+
 
 class NumpyGenerator(Generator):
     """A `RandomState`; by default the one behind `np.random`."""
@@ -93,6 +96,9 @@ class NumpyGenerator(Generator):
 
     def seed(self, key: int) -> None:
         self._set(_seeded_state(type(bits_of_random_state(self.source)), key))
+
+    def draw_bytes(self, size: int) -> bytes:
+        return np.random.RandomState.bytes(self.source, size)
 
     def _set(self, state: dict[str, Any]) -> None:
         whole: Any = {"has_gauss": 0, "gauss": 0.0, **state}

@@ -52,6 +52,9 @@ class PythonGenerator(Generator):
     def seed(self, key: int) -> None:
         self.restore(_POSITION + _core.random_bytes(key, TWISTER_BYTES))
 
+    def draw_bytes(self, size: int) -> bytes:
+        return random.Random.getrandbits(self.source, 8 * size).to_bytes(size, "little")
+
 
 def _memory_of(source: random.Random) -> StateMemory:
     position = id(source) + object.__basicsize__

@@ -53,6 +53,10 @@ class TorchGenerator(Generator):
     def restore(self, snapshot: bytes) -> None:
         self.source.set_state(torch.frombuffer(bytearray(snapshot), dtype=torch.uint8))
 
+    def draw_bytes(self, size: int) -> bytes:
+        words = torch.empty(size // 4, dtype=torch.int32, device=self.source.device)
+        return words.random_(generator=self.source).cpu().numpy().tobytes()
+
     def seed(self, key: int) -> None:
         data = _core.random_bytes(key, TWISTER_BYTES + _SEED_BYTES)
         seed = int.from_bytes(data[TWISTER_BYTES:], "little")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from torch.utils import data
 
 from .._epoch.sampler import SharedOrder
@@ -17,6 +18,12 @@ def _shared_order(sampler: Any) -> SharedOrder | None:
     return SharedOrder(sampler.seed, lambda: (sampler.rank, sampler.num_replicas))
 
 
+def _needs_set_epoch(sampler: Any) -> bool:
+    """Without gradients the pass is an evaluation, whose order does not matter."""
+    has_stock_order = getattr(type(sampler), "__iter__", None) is data.DistributedSampler.__iter__
+    return has_stock_order and bool(sampler.shuffle) and torch.is_grad_enabled()
+
+
 KINDS = SamplerKinds(
     batchers=(data.BatchSampler,),
     random_in_first_draw_only=(
@@ -28,4 +35,5 @@ KINDS = SamplerKinds(
     ),
     as_arrays=fast_index_iterator,
     shared_order=_shared_order,
+    needs_set_epoch=_needs_set_epoch,
 )

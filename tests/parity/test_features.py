@@ -71,6 +71,7 @@ class DrawsAsItGoes(data.Sampler):
         lambda: {"batch_sampler": [[0], (3, 4), np.array([5, 1, 2]), range(4)]},
     ],
 )
+@pytest.mark.filterwarnings("ignore:The DistributedSampler repeats")
 def test_samplers(options, workers):
     assert_like_torch(lambda: Augmented(12, 4), options, num_workers=workers)
 

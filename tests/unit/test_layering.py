@@ -16,6 +16,7 @@ LAYERS = [
     {"_pool"},
     {"_state"},
     {"_epoch"},
+    {"_mistakes"},
     {"_engine"},
     {"_enable", "_frameworks", "_permutation", "_records", "_sampling"},
     {

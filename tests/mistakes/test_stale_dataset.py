@@ -1,0 +1,104 @@
+import functools
+import multiprocessing
+import types
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import Subset
+from torch.utils.data.datapipes.iter import IterableWrapper
+
+import shmloader
+from tests.mistakes.common import told
+
+
+class Scale:
+    def __init__(self, factor):
+        self.factor = factor
+
+    def __call__(self, value):
+        return value * self.factor
+
+
+class Staged:
+    epoch = 0
+
+    def __init__(self):
+        self.steps = [Scale(1), functools.partial(max, 0)]
+        self.config = types.SimpleNamespace(strong=False, log_every=1)
+        self.order, self.offsets, self.names = np.arange(4), torch.zeros(4), ["a", "b"]
+        self.shared, self.value = torch.zeros(1).share_memory_(), multiprocessing.Value("i", 0)
+        self.cache, self.slots, self.calls, self.handle = {}, [None] * 4, 0, None
+        self.sampler_weights = [1] * 4
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        self.calls += 1
+        self.handle = self.handle or object()
+        self.slots[index] = self.cache.setdefault(index, index)
+        value = self.order[index] + self.offsets[index] + self.shared[0] + self.value.value
+        for step in self.steps:
+            value = step(value)
+        return float(value + self._extra())
+
+    def _extra(self):
+        return self.epoch + self.config.strong + len(self.names)
+
+
+def load(dataset, **options):
+    return shmloader.DataLoader(
+        dataset, 2, num_workers=1, **{"persistent_workers": True, **options}
+    )
+
+
+def between_epochs(change, dataset):
+    return lambda epoch: epoch and change(dataset)
+
+
+LOST = {
+    "epoch": lambda d: setattr(d, "epoch", 1),
+    "steps[0].factor": lambda d: setattr(d.steps[0], "factor", 2),
+    "steps[1].args[0]": lambda d: d.steps.__setitem__(1, functools.partial(max, 1)),
+    "config.strong": lambda d: setattr(d.config, "strong", True),
+    "order": lambda d: d.order.fill(0),
+    "offsets": lambda d: setattr(d, "offsets", torch.ones(4)),
+    "names": lambda d: d.names.append("c"),
+}
+HARMLESS = {
+    "shared tensor": lambda d: d.shared.add_(1),
+    "shared value": lambda d: setattr(d.value, "value", 3),
+    "caches and counters": lambda d: d[3],
+    "never read in workers": lambda d: d.sampler_weights.append(2),
+    "a setting of the trainer": lambda d: setattr(d.config, "log_every", 5),
+    "replaced by its equal": lambda d: d.steps.__setitem__(0, Scale(1)),
+}
+
+
+@pytest.mark.parametrize("path", LOST)
+def test_it_is_told_once(path):
+    dataset = Staged()
+    (text,) = told(load(Subset(dataset, range(4))), 3, between_epochs(LOST[path], dataset))
+    assert text.startswith(f"dataset.dataset.{path} has changed since the persistent workers")
+
+
+@pytest.mark.parametrize("name", HARMLESS)
+def test_harmless_changes(name):
+    dataset = Staged()
+    assert not told(load(dataset), 3, between_epochs(HARMLESS[name], dataset))
+
+
+def test_a_datapipe_is_reseeded_in_its_workers_too():
+    assert not told(load(IterableWrapper(range(8)).shuffle().sharding_filter()), 3)
+
+
+@pytest.mark.parametrize("persistent", [True, False])
+def test_both_cures_work(persistent):
+    dataset = Staged()
+    loader = load(dataset, persistent_workers=persistent)
+    for epoch in 0, 1, 1:
+        if epoch != dataset.epoch:
+            dataset.epoch = epoch
+            loader.close()
+        assert torch.cat(list(loader)).tolist() == [2 + epoch + n for n in range(4)]

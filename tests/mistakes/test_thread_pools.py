@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+import threadpoolctl
+
+import shmloader
+from shmloader._mistakes import busy_thread_pools
+from tests.mistakes.common import told
+from tests.support import Computed
+
+MATRIX = np.ones((600, 600))
+
+
+def multiply(_):
+    return (MATRIX @ MATRIX @ MATRIX @ MATRIX @ MATRIX)[0, 0]
+
+
+def count(_):
+    return sum(range(2_000_000))
+
+
+def warnings_of(work, threads, cores, monkeypatch):
+    monkeypatch.setattr(busy_thread_pools, "cores_for_this_rank", lambda _: cores)
+    loader = shmloader.DataLoader(
+        Computed(16, work),
+        num_workers=2,
+        worker_init_fn=lambda _: threadpoolctl.threadpool_limits(threads, "blas"),
+    )
+    return told(loader)
+
+
+def test_it_is_told_once(monkeypatch):
+    (text,) = warnings_of(multiply, 2, 2, monkeypatch)
+    assert "BLAS has 2 threads" in text
+    assert "threadpool_limits(1)" in text
+
+
+@pytest.mark.parametrize(
+    ("work", "threads", "cores"),
+    [(multiply, 1, 2), (multiply, 2, 4), (count, 2, 2)],
+    ids=["the cure", "enough cores", "an idle pool"],
+)
+def test_correct_uses(work, threads, cores, monkeypatch):
+    assert not warnings_of(work, threads, cores, monkeypatch)
