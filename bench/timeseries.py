@@ -114,11 +114,26 @@ def gluonts() -> None:
         "GluonTS": stock.create_training_data_loader(series, module),
         "GluonTS, cache_data=True": stock.create_training_data_loader(Cached(series), module),
     }
+    cached = "GluonTS, cache_data=True"
+    single = f"{cached}, one thread"
+    loaders[single] = on_one_thread(epochs(loaders[cached]))
     for workers in 1, 2:
         loader = parallelize(stock, workers).create_training_data_loader(series, module)
         loaders[f"parallelize, num_workers={workers}"] = loader
-    baseline = "GluonTS, cache_data=True"
-    report(race(loaders, doubled=baseline), baseline, TWO_PROCESSES)
+    rates = race(loaders, doubled=cached)
+    report(
+        rates, max(cached, single, key=lambda name: statistics.median(rates[name])), TWO_PROCESSES
+    )
+
+
+def on_one_thread(stream: Iterator[Any]) -> Iterator[Any]:
+    """torch's threads can cost a loader more than they give, when the cores are busy."""
+    threads = torch.get_num_threads()
+    while True:
+        torch.set_num_threads(1)
+        batch = next(stream)
+        torch.set_num_threads(threads)
+        yield batch
 
 
 class Slices(torch.utils.data.Dataset[Any]):
