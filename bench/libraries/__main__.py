@@ -33,6 +33,8 @@ def serve(
     if ours:
         shmloader.enable()
     workload = build(setting)
+    next(iter(workload.batches))  # a warm-up, which also starts persistent workers
+    pipe.send(None)
     while pipe.recv():
         started = time.perf_counter()
         count = sum(1 for _ in workload.batches)
@@ -53,11 +55,13 @@ def print_row(name: str, photographs: Path, scratch: Path, rounds: int) -> None:
         theirs.close()
     rates: dict[tuple[bool, int], list[float]] = {key: [] for key in pipes}
     try:
-        for _ in range(1 + rounds):  # the first is a warm-up
+        for pipe in pipes.values():
+            pipe.recv()
+        for _ in range(rounds):
             for key, pipe in pipes.items():
+                time.sleep(0.2)  # loaders that never end an epoch go on prefetching
                 pipe.send(True)
                 rates[key].append(pipe.recv())
-                time.sleep(0.2)  # loaders that never end an epoch go on prefetching
     finally:
         for pipe, process in zip(pipes.values(), processes, strict=True):
             if process.is_alive():
@@ -65,13 +69,13 @@ def print_row(name: str, photographs: Path, scratch: Path, rounds: int) -> None:
             process.join()
 
     def gain(ours: int, theirs: int) -> str:
-        pairs = zip(rates[True, ours][1:], rates[False, theirs][1:], strict=True)
+        pairs = zip(rates[True, ours], rates[False, theirs], strict=True)
         return f"{statistics.median(a / b for a, b in pairs):.2f}x"
 
     def best(ours: bool) -> int:
-        return max(WORKERS, key=lambda workers: statistics.median(rates[ours, workers][1:]))
+        return max(WORKERS, key=lambda workers: statistics.median(rates[ours, workers]))
 
-    torchs = f"{statistics.median(rates[False, best(False)][1:]):.0f} ({best(False)})"
+    torchs = f"{statistics.median(rates[False, best(False)]):.0f} ({best(False)})"
     gains = [*(gain(workers, workers) for workers in WORKERS), gain(best(True), best(False))]
     cells = [name, version(library.distribution), "carried", torchs, *gains]
     print(f"| {' | '.join(cells)} |", flush=True)

@@ -26,7 +26,7 @@ def timm(setting: Setting, *, multi_epoch: bool = False) -> Workload:
     from timm.data import create_dataset, create_loader
 
     batches = create_loader(
-        create_dataset("", str(linked(setting, setting.count(640))), is_training=True),
+        create_dataset("", str(linked(setting, setting.count(384))), is_training=True),
         input_size=(3, 224, 224),
         batch_size=32,
         is_training=True,
@@ -58,7 +58,7 @@ def ultralytics(setting: Setting) -> Workload:
     from ultralytics.cfg import get_cfg
     from ultralytics.data import build_dataloader, build_yolo_dataset
 
-    images = detection_folder(setting, setting.count(160))
+    images = detection_folder(setting, setting.count(80))
     described = {"names": {0: "one", 1: "other"}, "nc": 2, "channels": 3}
     dataset = build_yolo_dataset(get_cfg(), str(images), 8, described)
     loader = build_dataloader(dataset, 8, setting.workers, device="cpu")
@@ -72,7 +72,7 @@ def monai(setting: Setting) -> Workload:
 
     set_determinism(1)
     image = np.random.default_rng(0).random((1, 128, 128, 128), dtype=np.float32)
-    volumes = [{"image": image, "label": (image > 0.5).astype(np.uint8)}] * setting.count(80)
+    volumes = [{"image": image, "label": (image > 0.5).astype(np.uint8)}] * setting.count(64)
     keys = ["image", "label"]
     transform = transforms.Compose(
         [
@@ -96,7 +96,7 @@ def fastai_loaders(setting: Setting, size: int) -> Any:
     from fastai.vision.all import ImageDataLoaders, RandomResizedCrop
 
     return ImageDataLoaders.from_folder(
-        linked(setting, setting.count(640)),
+        linked(setting, setting.count(384)),
         valid_pct=0.2,
         seed=1,
         item_tfms=RandomResizedCrop(size),
@@ -111,7 +111,7 @@ def webdataset(setting: Setting) -> Workload:
     import webdataset as wds
     from torchvision import transforms
 
-    folder, files = Path(tempfile.mkdtemp(dir=setting.scratch)), setting.files(setting.count(640))
+    folder, files = Path(tempfile.mkdtemp(dir=setting.scratch)), setting.files(setting.count(384))
     shards = [str(folder / f"{number}.tar") for number in range(4)]
     for number, shard in enumerate(shards):
         with wds.TarWriter(shard) as writer:

@@ -20,7 +20,7 @@ from tests.support import SHARED, assert_same, seed_everything
 from tests.vision.pictures import make_folder
 
 
-def prepare(scale=0.2):
+def prepare(scale=1 / 3):
     """The setting for a process whose working directory is a scratch folder."""
     scratch, photographs = Path.cwd(), SHARED / "data" / "flowers"
     stay_offline(scratch)
