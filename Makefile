@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test install install-test lint format clean
 
 demo: install
-	$(PYTHON) -m shmloader bench
+	$(PYTHON) -m bench.images --quick
 
 test: install-test lint
 	$(PYTHON) -m pytest -q -n 2 $(addprefix --ignore=,$(HEAVY_TESTS))

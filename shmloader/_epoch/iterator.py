@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sized
+import sys
+from collections.abc import Callable, Sized
 from time import perf_counter
 from typing import Any, NoReturn, Protocol, cast
 
@@ -73,8 +74,10 @@ class EpochIterator:
         counters.epochs += 1
         self._count_wait(started)
 
-    def __del__(self) -> None:
-        self._close()
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        # By then the workers have been stopped, and the observers' modules may be gone.
+        if not is_exiting():
+            self._close()
 
     def __iter__(self) -> EpochIterator:
         return self
