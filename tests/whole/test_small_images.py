@@ -103,7 +103,7 @@ def pipelines(draw):
     for flip in draw(st.lists(st.sampled_from(["Horizontal", "Vertical"]), max_size=3)):
         step = getattr(tv, f"Random{flip}Flip")(draw(st.sampled_from([0, 0.3, 0.5, 1])))
         steps.insert(draw(st.integers(0, len(steps))), step)
-    to_bytes = draw(st.sampled_from([None, tv.PILToTensor(), v2.ToImage()]))
+    to_bytes = draw(st.sampled_from([None, tv.PILToTensor()] + [v2.ToImage()] * (tv is v2)))
     if to_bytes is None:
         steps.append(v1.ToTensor())
     else:
@@ -151,6 +151,7 @@ def test_sample_seeding_gives_what_it_gives_sample_by_sample(workers):
     [
         ([v1.RandomRotation(10), v1.ToTensor()], Reason.OTHER_STEP),
         ([v1.Resize(5), v1.ToTensor()], Reason.OTHER_STEP),
+        ([v2.ToImage(), v1.RandomHorizontalFlip()], Reason.OTHER_STEP),
         ([v1.ToTensor(), lambda image: image + torch.rand(())], Reason.OTHER_STEP),
         ([v1.RandomCrop(5), v1.Pad(1), v1.ToTensor()], Reason.STEP_ORDER),
         ([*usual()[2:], v1.Pad(1)], Reason.STEP_ORDER),

@@ -337,6 +337,12 @@ def _read(step: Any, entry: Known) -> tuple[Any, ...]:
     return entry.kind, options, resizes_bytes, action, object()
 
 
+def is_v1(step: Any) -> bool:
+    step_type: type = type(step)
+    entry = known(step_type)
+    return entry is not None and entry.library == V1
+
+
 def children(step: Any) -> Iterable[Any]:
     """Of a "Sequence" or a "RandomApply"."""
     steps: Iterable[Any] = step if type(step) is torch.nn.Sequential else step.transforms

@@ -18,7 +18,7 @@ from torchvision import tv_tensors
 
 from shmloader.vision._pending import Pending
 from shmloader.vision._registry import save, stock_libraries
-from shmloader.vision._torchvision.describe import Description, children, describe
+from shmloader.vision._torchvision.describe import Description, children, describe, is_v1
 from shmloader.vision._torchvision.erasing import Write
 from shmloader.vision._values import Values
 from shmloader.vision._view import View
@@ -68,8 +68,14 @@ class Form:
         self._after[key] = form
         return form
 
+    def is_unwrapped_by(self, step: Any) -> bool:
+        """v1's steps turn a `tv_tensors.Image` into a plain tensor, but only when they act."""
+        return self.is_tensor and not self.is_plain_tensor and is_v1(step)
+
     def _can_take(self, description: Description) -> bool:
         kind, options = description.kind, description.options
+        if self.is_unwrapped_by(description.step):
+            return False
         if kind in ("Resize", "RandomResizedCrop"):
             # Resizing floats does not round or clamp, so it cannot be done on the bytes.
             return self.holds_bytes and (not self.is_tensor or description.resizes_bytes)

@@ -94,7 +94,10 @@ class Pipeline:
             return self._real
         if form is self._real_form and not view.changed and not self._writes:
             return self._real
-        return form.tensor(view, self._writes or ()) if form.is_tensor else lazy(view)
+        if not form.is_tensor:
+            return lazy(view)
+        tensor = form.tensor(view, self._writes or ())
+        return _with_gaps(tensor) if self._has_gaps and form.holds_bytes else tensor
 
     def pending(self) -> Any:
         """A `Pending` in its place, if that may be written later and collates alike."""
@@ -129,7 +132,7 @@ class Pipeline:
         elif kind == "Erase":
             arguments = description.step, view.shape(True), form.ramp.dtype, self._dice
             self._writes = (self._writes or []) + description.options["draw"](*arguments)
-        elif form.channels_last and kind != "Flip":
+        elif form.channels_last:
             self._move_channels_last(description, view, form)
         else:
             description.action(view, self._dice, form.is_tensor)
@@ -144,12 +147,14 @@ class Pipeline:
         if description.kind == "RandomResizedCrop":
             view.crop(*action.draw(view.height, view.width, self._dice))
             action = Resize(action.size, None, action.bicubic)
-        size = view.size
+        size, was_changed, view.changed = view.size, view.changed, False
         action(view, self._dice, True)
+        flipped = description.kind == "Flip" and view.changed
+        view.changed |= was_changed
         if isinstance(action, Resize) and view.size != size:
             self._form = form.resized(min(size[0], 2), min(size[1], 2), size[1] < width)
-        elif view.width < width:
-            self._has_gaps = True
+        else:
+            self._has_gaps = (self._has_gaps and not flipped) or view.width < width
 
     def _begin(self, kind: str) -> None:
         real = self._real
@@ -177,6 +182,13 @@ class Pipeline:
         op.count()
         save(_STEP_MICROSECONDS)
         return True
+
+
+def _with_gaps(tensor: torch.Tensor) -> torch.Tensor:
+    """The same channels-last tensor, with rows that do not touch, like a crop's."""
+    channels, height, width = tensor.shape
+    wider = torch.empty(height, width + 1, channels, dtype=tensor.dtype).permute(2, 0, 1)
+    return wider[..., :width].copy_(tensor).as_subclass(type(tensor))
 
 
 def _fits(description: Description, view: View, form: Form) -> bool:

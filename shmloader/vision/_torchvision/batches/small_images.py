@@ -85,7 +85,7 @@ class _Program:
         form, dice = start(shape[2] if len(shape) == 3 else 1), NotingDice()
         channels, windows = form.channels, Windows(*shape[:2])
         for description in descriptions:
-            if description.kind in _GEOMETRY:
+            if description.kind in _GEOMETRY and not form.is_unwrapped_by(description.step):
                 padded_before = windows.is_padded
                 windows.run([description.action], dice)
                 if windows.is_padded and not padded_before and not _can_pad(form, windows):
