@@ -27,10 +27,8 @@ class Dispatcher:
         # A worker that is still starting would hold up every later batch.
         usable = [worker for worker in usable if worker.process.greeted] or usable
         joins = task.share not in (WHOLE, PART)
-        # One is kept for joining, which must not wait behind other work. It does take its part
-        # of a batch that all share, since all parts then end together.
-        parts = self._parts[task.id][0].parts if task.share is PART else 1
-        if self._parts and not joins and parts < len(usable):
+        # One is kept for joining, which must not wait behind other work.
+        if self._parts and not joins and len(usable) > 1 and not self._needs_all(task, len(usable)):
             del usable[0]
         best = min(usable, key=_load, default=None)
         return best if best and (joins or len(best.in_flight) < self._depth) else None
@@ -68,6 +66,11 @@ class Dispatcher:
 
     def forget(self, epoch: int) -> None:
         self._parts = {id: part for id, part in self._parts.items() if part[0].epoch != epoch}
+
+    def _needs_all(self, task: Task, workers: int) -> bool:
+        """Whether it is a part of the next batch to be joined, and all workers share that one."""
+        whole, results = next(iter(self._parts.values()))
+        return task.id in results and whole.parts >= workers
 
 
 def _load(worker: Worker) -> int:

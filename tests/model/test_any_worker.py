@@ -1,9 +1,14 @@
 """`AnyWorker`'s choices: how far ahead to load, and which batches workers share."""
 
+import itertools
+from types import SimpleNamespace
+
 from hypothesis import given
 from hypothesis import strategies as st
 
 from shmloader._epoch.schedule import MAX_DEEPENING, AnyWorker, Pace
+from shmloader._pool.dispatch import Dispatcher
+from shmloader._pool.task import Draw, Task
 
 SLOW = Pace(load_seconds=0.4, step_seconds=0.0, bytes=1e4)
 paces = st.none() | st.builds(Pace, st.floats(0, 10), st.floats(0, 1), st.floats(0, 1e9))
@@ -55,3 +60,16 @@ def test_reading_ahead_past_a_slow_sample_is_bounded(workers, prefetch, fitting_
     assert schedule.capacity == max(usual, min(usual * MAX_DEEPENING, fitting_memory))
     schedule.resize(workers)
     assert schedule.capacity == usual
+
+
+def test_the_first_shared_batch_is_joined_by_a_worker_with_nothing_else_to_do():
+    dispatcher = Dispatcher(2, itertools.count(100))
+    started = SimpleNamespace(greeted=True)
+    workers = [SimpleNamespace(retiring=False, process=started, in_flight=[]) for _ in range(8)]
+    for number, parts in enumerate(parts_of(8, 4, SLOW)):
+        draw = Draw(number, list(range(64)), (0, 64 * number, 1), None)
+        for part in dispatcher.split(Task(number, 0, None, draw, draw.indices, parts)):
+            if worker := dispatcher.choose(part, workers):
+                worker.in_flight.append((part, None))
+    assert all(worker.in_flight[0][0].draw.number == 0 for worker in workers)
+    assert [len(worker.in_flight) for worker in workers] == [1] + [2] * 7
