@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from statistics import median
 from typing import NamedTuple
 
 from .profile import Profile
@@ -141,22 +142,22 @@ def _less_work(usage: Usage, profile: Profile | None) -> str:
 
 def _on_idle_workers(usage: Usage, settings: Settings, workers: int) -> Advice:
     """Training waits although the workers have time to spare."""
-    slowest = max((sample["seconds"] for sample in usage.slowest_samples), default=0.0)
+    if usage.batch_seconds < _CHEAP_BATCH_SECONDS:
+        cause = f"A batch takes only {duration(usage.batch_seconds)}, so passing it on dominates."
+        return Advice(cause, "Use larger batches.")
+    # Not the very slowest, which is often a first sample that paid for imports.
+    slowest = median([sample["seconds"] for sample in usage.slowest_samples] or [0.0])
     step_seconds = (usage.elapsed_seconds - usage.wait_seconds) / max(1, usage.batches)
     turn_seconds = max(usage.batch_seconds, workers * step_seconds)  # between a worker's batches
-    # A slow sample that is a sliver of the whole wait is a hiccup, and not the cause.
     stalls = slowest > max(settings.prefetch_factor * turn_seconds, 0.01)
     if stalls and usage.busy_seconds >= _MOSTLY * (usage.wait_seconds - usage.start_seconds):
-        cause = f"A few slow samples, of up to {duration(slowest)}, hold up the batches after them."
+        cause = f"A few slow samples, of about {duration(slowest)}, hold up the batches after them."
         prefetch = min(_MOST_PREFETCH, math.ceil(slowest / turn_seconds) + 1)
         if settings.seeding == "sample" or prefetch <= settings.prefetch_factor:
             return Advice(cause, "Make the slowest samples cheaper; explain() lists them.")
         otherwise = 'Or set seeding="sample": any free worker then takes the next batch.'
         change = f"Set prefetch_factor={prefetch}, which takes memory for that many batches each."
         return Advice(cause, change, "" if settings.iterable else otherwise)
-    if usage.batch_seconds < _CHEAP_BATCH_SECONDS:
-        cause = f"A batch takes only {duration(usage.batch_seconds)}, so passing it on dominates."
-        return Advice(cause, "Use larger batches.")
     return Advice(
         "The workers have time to spare, so the wait is the trainer's own part: the sampler, "
         "rebuilding Python objects, or pinning.",

@@ -1,5 +1,6 @@
 """What users might name as `module:callable`. Only the last few need torch."""
 
+import asyncio
 import os
 import random
 import signal
@@ -63,6 +64,15 @@ def skips_and_is_limited():
     """A batch is 1 MiB, and without the limit there would be six in memory."""
     dataset = Samples(lambda index: np.full(2**15, 1 // index, np.int64))
     return shmloader.Loader(dataset, batch_size=4, on_error="skip", memory_limit="3MiB")
+
+
+def awaited_and_auto():
+    class Awaited(Samples):
+        async def __getitem__(self, index):
+            await asyncio.sleep(0.001)
+            return random.random()
+
+    return shmloader.Loader(Awaited(None), 4, num_workers="auto", max_workers=2, concurrency=3)
 
 
 def raises():

@@ -49,7 +49,8 @@ def test_a_torch_loader_is_checked_and_swept_with_its_own_arguments(on_a_torch_l
     assert workload["current_workers"] == 1
     assert workload["samples_per_batch"] == 6
     assert workload["bytes_per_batch"] == 6 * (1 << 15) * 2  # bfloat16, by its collate_fn
-    assert [(row["loader"], row["workers"], row["error"]) for row in workload["rows"]] == [
+    fixed = [row for row in workload["rows"] if row["loader"] not in VARIANTS]
+    assert [(row["loader"], row["workers"], row["error"]) for row in fixed] == [
         ("torch", 0, None),
         ("torch", 1, None),
         ("torch", 2, None),
@@ -58,6 +59,7 @@ def test_a_torch_loader_is_checked_and_swept_with_its_own_arguments(on_a_torch_l
         ("shmloader", 2, None),
         ("no transport", 2, None),
     ]
+    assert [row["error"] for row in workload["rows"] if row["loader"] == '"auto"'] == [None]
 
 
 def test_memory_counts_the_batches_in_flight(on_a_torch_loader):
@@ -90,6 +92,8 @@ def test_the_built_in_workloads_run(hide):
         fixed = {key for key in rows_of(workload) if key[0] not in VARIANTS}
         assert fixed == everywhere | only_here.get(name, set())
         assert [row["error"] for row in workload["rows"] if row["error"]] == []
+        assert (("native=False", 2) in rows_of(workload)) or name != "images" or hide
+        assert ("native=False", 2) not in rows_of(workload) or name != "tokens"
         random_without_torch = name == "images" and hide
         assert workload["check"]["outcome"] == ("unchecked" if random_without_torch else "same")
 
@@ -97,8 +101,9 @@ def test_the_built_in_workloads_run(hide):
 def test_no_figure_beats_what_a_slow_dataset_allows():
     results = bench_json(f"{TARGETS}:slow", "--batch-size", "2", "--workers", "2", "--rounds", "2")
     (workload,) = results["workloads"]
-    for (_, workers), row in rows_of(workload).items():
+    for (loader, workers), row in rows_of(workload).items():
         figures = row["figures"]
+        workers = 64 if loader == '"auto"' else workers  # its count changes as it runs
         assert len(row["samples_per_second_by_round"]) == 2
         assert 0 < figures["samples_per_second"] <= max(1, workers) / 0.002
         assert figures["bytes_per_second"] == pytest.approx(400 * figures["samples_per_second"])
@@ -107,6 +112,7 @@ def test_no_figure_beats_what_a_slow_dataset_allows():
     assert figures["short_epoch_seconds"] >= 8 * 0.002
     assert sum(figures["worker_time"].values()) == pytest.approx(1)
     assert figures["worker_time"]["dataset"] > figures["worker_time"]["copying"]
+    assert any(line.startswith("Slowest samples: dataset[") for line in workload["explanation"])
 
 
 def test_a_step_caps_the_rate_and_reports_the_wait():
@@ -128,6 +134,13 @@ def test_a_loader_is_measured_with_its_own_on_error_and_memory_limit():
     assert workload["check"]["outcome"] == "same"
     assert [row["error"] for row in workload["rows"] if row["error"]] == []
     assert rows_of(workload)["shmloader", 2]["figures"]["shared_bytes"] < 4 * 2**20
+
+
+def test_random_draws_are_checked_exactly_under_sample_seeding():
+    (workload,) = bench_json(f"{TARGETS}:awaited_and_auto", "--workers", "2")["workloads"]
+    assert workload["description"].endswith('num_workers="auto"')
+    assert workload["check"]["outcome"] == "same"
+    assert [row["error"] for row in workload["rows"] if row["error"]] == []
 
 
 def test_different_batches_are_named_and_fail_the_command():

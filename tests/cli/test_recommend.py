@@ -30,15 +30,14 @@ def test_the_gain_is_over_torchs_best_setting_even_if_that_is_no_workers():
     assert "Use shmloader.DataLoader(num_workers=2, persistent_workers=True)." in advice
 
 
-def test_it_says_when_shmloader_would_not_help_and_why():
+def test_it_says_when_shmloader_would_not_help():
     best, advice = outcome(
         row("torch", 0, 50),
         row("torch", 2, 100),
-        row("shmloader", 2, 104, worker_time={"dataset": 0.97}),
+        row("shmloader", 2, 104),
     )
     assert best == ("torch", 2)
     assert "would not help" in advice
-    assert "97% of their time in the dataset's own code" in advice
 
 
 def test_it_says_when_no_workers_are_best():
@@ -60,6 +59,20 @@ def test_the_native_image_path_is_advised_where_the_loader_alone_would_not_help(
     )
     assert best == ("shmloader.vision", 2)
     assert "3.0x as fast as torch with 2 workers" in advice
+
+
+def test_auto_is_advised_only_for_a_clear_gain_and_close_is_only_offered():
+    fixed = row("torch", 2, 100), row("shmloader", 2, 200)
+    assert outcome(*fixed, row('"auto"', 9, 210))[0] == ("shmloader", 2)
+    best, advice = outcome(*fixed, row('"auto"', 9, 400), row('native="close"', 2, 800))
+    assert best == ('"auto"', 9)
+    assert "may move pixels by one level in each step, is 2.0x" in advice
+    assert advice.endswith('(num_workers="auto", seeding="sample", persistent_workers=True).')
+
+
+def test_torch_is_not_advised_to_one_who_needs_what_it_lacks():
+    rows = [row("torch", 2, 200), row("shmloader", 2, 100)]
+    assert recommend(rows, 2, torch_will_do=False)[0]["loader"] == "shmloader"
 
 
 @pytest.mark.parametrize(

@@ -9,20 +9,25 @@ import math
 import os
 import time
 import warnings
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from contextlib import closing
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from shmloader._analysis.advice import advise
+from shmloader._analysis.report import breakdown
+from shmloader._analysis.usage import Usage
 from shmloader.cli._measuring.machine import has_torch
 from shmloader.cli._measuring.resources import open_files, resources_in_use
 from shmloader.cli._measuring.workload import Epochs, Workload
-from shmloader.cli._results import Figures, Kind, Settings, WorkerTime
+from shmloader.cli._results import Figures, Kind, Row, Settings, WorkerTime, rate
 
 SHORT_EPOCH_BATCHES = 8
 # A timed epoch is at least this many times the batches in flight, or its start would dominate.
 _QUEUE_LENGTHS = 4
 _WARM_UP_SHARE = 0.15
+_MOST_SETTLING_EPOCHS = 12
+_PROFILE_LENGTHS = 3
 
 
 class Timing(NamedTuple):
@@ -86,12 +91,16 @@ def measure(
     construction = time.perf_counter() - start
     first = time_epoch(epochs, in_flight + max(1, workers))
     batch_seconds = warm_up(epochs, time_epoch(epochs, max(2, in_flight)), settings["seconds"])
+    if kind == '"auto"':
+        batch_seconds = _let_auto_settle(epochs, batch_seconds, settings["seconds"], step_seconds)
+        workers = epochs.loader.stats()["workers"]
+        in_flight = max(1, workers * workload.prefetch_factor)
 
     batches = epoch_length(
         settings["seconds"], max(batch_seconds, step_seconds), workers, in_flight
     )
     has_stats = workers and kind != "torch"
-    before = epochs.loader.stats() if has_stats else {}
+    before = Usage.of(epochs.loader.stats()) if has_stats else Usage()
     timing = time_epoch(epochs, batches, step_seconds)
 
     # The first wait is the start of the epoch, which a real epoch spreads over far more batches.
@@ -106,9 +115,11 @@ def measure(
     if step_seconds:
         figures["waiting_share"] = waiting_share(timing, workers)
     if has_stats:
-        after = epochs.loader.stats()
-        figures["worker_time"] = _worker_time(before, after, workers * timing.seconds)
-        figures["memory"] = after["memory"]
+        used = Usage.of(epochs.loader.stats()) - before
+        figures["worker_time"] = cast(WorkerTime, used.stage_shares())
+        figures["memory"] = used.memory
+    if kind == '"auto"':
+        figures["workers"] = workers
     if with_resources:
         # As during a slow training step: one batch in hand, and the rest waiting.
         epoch = epochs.epoch(in_flight + 1)
@@ -131,6 +142,22 @@ def measure_short_epoch(workload: Workload, kind: Kind, workers: int) -> Figures
     return Figures(short_epoch_seconds=seconds)
 
 
+def explain_row(workload: Workload, row: Row, settings: Settings) -> list[str]:
+    """What `explain()` finds in one more epoch of that row's loader, with a profile."""
+    become_trainer()
+    kind, workers = row["loader"], row["workers"]
+    batch_seconds = workload.samples_per_batch / rate(row)
+    batches = epoch_length(
+        _PROFILE_LENGTHS * settings["seconds"], batch_seconds, workers, workers or 1
+    )
+    with closing(Epochs(workload, kind, workers, persistent_workers=True, profile=True)) as epochs:
+        time_epoch(epochs, batches, settings["step_ms"] / 1000)
+        inputs = epochs.loader._analysis_inputs()
+    lines = [line for paragraph in breakdown(*inputs) for line in paragraph]
+    # Without a step the trainer does nothing but wait, which is no fault of the loader's.
+    return [*lines, advise(*inputs).cause] if settings["step_ms"] else lines
+
+
 def become_trainer() -> None:
     warnings.simplefilter("ignore")  # the check of the batches has shown them once
     if has_torch():
@@ -139,12 +166,17 @@ def become_trainer() -> None:
         bench.use_usual_threads()
 
 
-def _worker_time(before: Mapping[str, Any], after: Mapping[str, Any], total: float) -> WorkerTime:
-    spent = [
-        after[f"{stage}_seconds"] - before[f"{stage}_seconds"]
-        for stage in ("dataset", "collate", "copy")
-    ]
-    total = max(total, sum(spent))
-    dataset, collation, copying = (seconds / total for seconds in spent)
-    idle = (total - sum(spent)) / total
-    return WorkerTime(dataset=dataset, collation=collation, copying=copying, idle=idle)
+def _let_auto_settle(
+    epochs: Epochs, batch_seconds: float, seconds: float, step_seconds: float
+) -> float:
+    """Load until the number of workers has stood still for a while. Returns a batch's seconds."""
+    sizes: list[int] = []
+    for _ in range(_MOST_SETTLING_EPOCHS):
+        timing = time_epoch(
+            epochs, epoch_length(seconds, max(batch_seconds, step_seconds), 1, 2), step_seconds
+        )
+        batch_seconds = timing.seconds / len(timing.waits)
+        sizes.append(epochs.loader.stats()["workers"])
+        if sizes[-3:] == sizes[-1:] * 3:
+            break
+    return batch_seconds

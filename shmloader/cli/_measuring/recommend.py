@@ -11,7 +11,6 @@ from shmloader.cli._results import VARIANTS, Kind, Recommendation, Row, measured
 # Smaller gains are within the noise of a short run, and not worth a change or more processes.
 _WORTH_A_SWITCH = 1.10
 _WORTH_MORE_WORKERS = 1.05
-_DATASET_BOUND = 0.7
 _NOISY = 1.3
 _ALTERNATIVES: dict[Kind, str] = {
     "shmloader.vision": "shmloader.vision, which decodes and transforms in one native pass",
@@ -49,11 +48,6 @@ def recommend(
     advice += _on_waiting(rows, stock, best, current_workers)
     if stock and ours and torch_will_do:
         advice.append(_on_switching(stock, ours))
-    if ours and (share := _dataset_share(ours)) >= _DATASET_BOUND:
-        advice.append(
-            f"The workers spend {percent(share)} of their time in the dataset's own code, "
-            "which no transport speeds up."
-        )
     if fastest["loader"] in _ALTERNATIVES and (other := stock or ours):
         advice.append(_on_alternative(fastest, other))
     advice += [
@@ -96,11 +90,6 @@ def _on_noise(rows: list[Row]) -> list[str]:
 
 def _name(row: Row) -> str:
     return f"{row['loader']} with {plural(row['workers'], 'worker')}"
-
-
-def _dataset_share(row: Row) -> float:
-    shares = row["figures"].get("worker_time")
-    return shares["dataset"] if shares else 0.0
 
 
 def _on_waiting(

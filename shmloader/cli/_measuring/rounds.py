@@ -12,10 +12,10 @@ from shmloader.cli._measuring.check import FirstBatches
 from shmloader.cli._measuring.copy_limit import measure_copy_limit
 from shmloader.cli._measuring.isolate import MeasurementError, isolated
 from shmloader.cli._measuring.limit import measure_limit
-from shmloader.cli._measuring.measure import measure, measure_short_epoch
+from shmloader.cli._measuring.measure import explain_row, measure, measure_short_epoch
 from shmloader.cli._measuring.recommend import recommend
 from shmloader.cli._measuring.workload import Workload
-from shmloader.cli._results import Figures, Kind, Row, Settings, WorkloadResult
+from shmloader.cli._results import Figures, Kind, Row, Settings, WorkloadResult, measured, rate
 
 # Told what is about to run, and the share of this workload that is done.
 OnProgress = Callable[[str, float], None]
@@ -55,6 +55,7 @@ def run_workload(
     )
     if check["outcome"] == "different":
         recommendation, advice = None, ["No advice, since the batches are not the same."]
+    on_progress("profiling", 1)
     return WorkloadResult(
         name=workload.name,
         description=workload.description,
@@ -65,7 +66,19 @@ def run_workload(
         rows=rows,
         recommendation=recommendation,
         advice=advice,
+        explanation=_explanation(workload, rows, settings),
     )
+
+
+def _explanation(workload: Workload, rows: list[Row], settings: Settings) -> list[str]:
+    row = max(measured(rows, "shmloader"), key=rate, default=None)
+    if row is None:
+        return []
+    heading = f"A profile of shmloader with {plural(row['workers'], 'worker')}"
+    try:
+        return [f"{heading}:", *isolated(partial(explain_row, workload, row, settings))]
+    except MeasurementError as error:
+        return [f"{heading} failed: {error}"]
 
 
 def _contenders(
@@ -74,6 +87,8 @@ def _contenders(
     kinds: list[Kind] = ["torch", "shmloader"] if workload.torch_can_load else ["shmloader"]
     contenders = [(kind, count) for kind in kinds for count in (0, *counts)]
     contenders += [(kind, max(counts)) for kind in variants]
+    if workload.order_argument:  # for an iterable dataset, "auto" is just a fixed count
+        contenders.append(('"auto"', max(counts)))
     if workload.native_dataset is not None:
         contenders += [("shmloader.vision", count) for count in counts]
     contenders.append(("no transport", max(counts)))

@@ -14,6 +14,7 @@ from typing import Any
 
 import shmloader
 from shmloader._analysis.text import plural
+from shmloader._worker.async_reader import is_async
 from shmloader.cli._errors import CommandError, one_line
 from shmloader.cli._measuring.images import image_workload
 from shmloader.cli._measuring.machine import has_torch
@@ -136,7 +137,8 @@ def _from_dataset(target: str, dataset: Any, batch_size: int) -> Workload:
     else:
         raise CommandError(f"{target} returned {kind}, which is not a dataset or a DataLoader")
     uses_torch = has_torch() and not _is_plain_iterable(dataset)
-    return Workload(target, description, dataset, batch_size, arguments, uses_torch=uses_torch)
+    own = {"seeding": "sample"} if "sampler" in arguments and is_async(dataset) else {}
+    return Workload(target, description, dataset, batch_size, arguments, own, uses_torch=uses_torch)
 
 
 def _own_arguments(loader: Any) -> dict[str, Any]:
@@ -148,7 +150,9 @@ def _own_arguments(loader: Any) -> dict[str, Any]:
         if not bench.is_our_loader(loader):
             return {}
         device = bench.device_of(loader)
-    found = {name: getattr(loader, name, None) for name in _OWN_ARGUMENTS} | {"device": device}
+    found = {name: getattr(loader, name) for name in _OWN_ARGUMENTS} | {"device": device}
+    if loader._epoch_settings().job.seeds_samples:  # as "auto" and an async dataset imply
+        found["seeding"] = "sample"
     return {name: value for name, value in found.items() if value is not None}
 
 
@@ -170,7 +174,8 @@ def _from_loader(target: str, loader: Any, batch_size: int | None) -> Workload:
             raise CommandError(f"{target} returned a loader with no batches")
         samples_per_batch = fmean(sizes)
     description = f"your loader over {type(loader.dataset).__name__}"
-    description += f", now with num_workers={loader.num_workers!r}"
+    current = None if loader.num_workers == "auto" else loader.num_workers
+    description += ", now with num_workers=" + ('"auto"' if current is None else str(current))
     return Workload(
         target,
         description,
@@ -178,6 +183,6 @@ def _from_loader(target: str, loader: Any, batch_size: int | None) -> Workload:
         samples_per_batch,
         arguments,
         own_arguments=_own_arguments(loader),
-        current_workers=None if loader.num_workers == "auto" else loader.num_workers,
+        current_workers=current,
         uses_torch=not isinstance(loader, shmloader.Loader),
     )

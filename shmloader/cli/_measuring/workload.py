@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import shmloader
+from shmloader._worker.async_reader import is_async
 from shmloader.cli._measuring.machine import has_torch
 from shmloader.cli._results import VARIANTS, Kind
 
@@ -43,8 +43,7 @@ class Workload:
 
     @property
     def torch_can_load(self) -> bool:
-        is_async = inspect.iscoroutinefunction(getattr(self.dataset, "__getitem__", None))
-        return self.uses_torch and not is_async
+        return self.uses_torch and not is_async(self.dataset)
 
     @property
     def reference(self) -> Kind:

@@ -1,0 +1,139 @@
+"""Real loaders that are held back in known ways, before and after doing what explain() says.
+
+The samples sleep, so the effects are large and need no free core.
+"""
+
+import ast
+import asyncio
+import re
+import time
+
+import numpy as np
+import pytest
+
+import shmloader
+
+
+class Reads:
+    def __init__(self, seconds):
+        self.seconds = seconds
+
+    def __len__(self):
+        return len(self.seconds)
+
+    def __getitem__(self, index):
+        time.sleep(self.seconds[index])
+        return index
+
+
+class Awaits(Reads):
+    async def __getitem__(self, index):
+        await asyncio.sleep(self.seconds[index])
+        return index
+
+
+def slow_start(worker):
+    time.sleep(0.4)
+
+
+def train(dataset, step, epochs, **options):
+    """The seconds waited, the samples seen, and the report.
+
+    The wait for the very first batch is left out, since forking is slow on a busy machine.
+    """
+    if options.get("num_workers"):
+        options.setdefault("persistent_workers", True)
+    with shmloader.Loader(dataset, profile=True, **options) as loader:
+        seen = []
+        for _ in range(epochs):
+            for batch in loader:
+                if not seen:
+                    at_first = loader.stats()["wait_seconds"]
+                seen += batch.tolist()
+                time.sleep(step)
+        return loader.stats()["wait_seconds"] - at_first, seen, loader.explain()
+
+
+def advised(report):
+    (change,) = re.findall(r"^Set (\w+)=(\"\w+\"|\w+)", report, re.M)
+    return change[0], ast.literal_eval(change[1])
+
+
+STRAGGLERS = [0.5 if index % 25 == 24 else 0.001 for index in range(100)]
+CASES = {
+    "no workers": ("num_workers", Reads([0.08] * 24), 0.02, 1, {}),
+    "too few workers": ("num_workers", Reads([0.08] * 24), 0.02, 1, {"num_workers": 1}),
+    "a cap on auto": (
+        "max_workers",
+        Reads([0.06] * 100),
+        0.01,
+        1,
+        {"num_workers": "auto", "max_workers": 1},
+    ),
+    "slow starts": (
+        "persistent_workers",
+        Reads([0] * 4),
+        0.01,
+        4,
+        {"num_workers": 1, "worker_init_fn": slow_start, "persistent_workers": False},
+    ),
+    "slow first batches": (
+        "seeding",
+        Reads([0.04] * 24),
+        0.05,
+        3,
+        {"num_workers": 3, "batch_size": 24},
+    ),
+    "stragglers": ("prefetch_factor", Reads(STRAGGLERS), 0.025, 1, {"num_workers": 1}),
+    "few reads at once": (
+        "concurrency",
+        Awaits([0.04] * 96),
+        0.01,
+        1,
+        {"num_workers": 1, "batch_size": 8, "concurrency": 2},
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("setting", "dataset", "step", "epochs", "options"), CASES.values(), ids=CASES
+)
+def test_the_advised_setting_shortens_the_wait(setting, dataset, step, epochs, options):
+    before, seen, report = train(dataset, step, epochs, **options)
+    name, value = advised(report)
+    assert name == setting, report
+    after, seen_after, _ = train(dataset, step, epochs, **{**options, name: value})
+    assert after < 0.8 * before
+    assert seen_after == seen
+
+
+def test_more_workers_for_a_stream_come_with_the_way_to_share_it():
+    class Stream:
+        def __iter__(self):
+            info = shmloader.worker_info()
+            for item in info.shard(range(24)) if info else range(24):
+                time.sleep(0.08)
+                yield item
+
+    before, seen, report = train(Stream(), 0.02, 1)
+    assert "shmloader.worker_info().shard(items)" in report
+    after, seen_after, _ = train(Stream(), 0.02, 1, **dict([advised(report)]))
+    assert after < 0.8 * before
+    assert sorted(seen_after) == seen
+
+
+def test_lifting_the_memory_limit_ends_the_copies():
+    def copies(**options):
+        dataset = [np.zeros(2**20, np.uint8)] * 40
+        with shmloader.Loader(dataset, num_workers=1, **options) as loader:
+            kept = list(loader)
+            return loader.stats()["copies"] / len(kept), loader.explain()
+
+    share, report = copies(memory_limit="3MiB")
+    assert share > 0.5
+    assert copies(**dict([advised(report)]))[0] == 0
+
+
+def test_a_loader_that_keeps_up_gets_no_advice():
+    report = train(Reads([0] * 8), 0.1, 1)[2]
+    assert report.endswith("Loading is not the bottleneck.\nNothing needs to change.")
