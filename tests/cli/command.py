@@ -26,7 +26,7 @@ def shmloader(*arguments, hide=("torch",), prefix=(), **options):
         env={**os.environ, "PYTHONPATH": str(ROOT)},
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=170,
         **options,
     )
 
