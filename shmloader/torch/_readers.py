@@ -120,6 +120,8 @@ def pick_integers(values: Any, indices: Indices, otherwise: StrEnum) -> Indices:
 
 
 def _route_subset(subset: Subset[Any], indices: Indices) -> list[Part]:
+    if isinstance(subset.indices, torch.Tensor) and subset.indices.dtype is torch.uint8:
+        raise Declined(Reason.NOT_INTEGERS)  # torch takes such an index for a mask
     return [Part(subset.dataset, pick_integers(subset.indices, indices, Reason.NOT_INTEGERS))]
 
 

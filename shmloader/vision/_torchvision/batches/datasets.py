@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 import torchvision
+from PIL import Image
 from torchvision import datasets
 from torchvision.datasets import folder
 
@@ -17,6 +18,7 @@ from shmloader._worker.readers import Declined, Indices, Planner, Rows, in_range
 from shmloader.torch._readers import is_plain, pick_integers, tensor_column
 from shmloader.vision._deferred import plan_file
 from shmloader.vision._pending import Pending
+from shmloader.vision._registry import is_library_code
 from shmloader.vision._torchvision.batches.reasons import Reason
 from shmloader.vision._torchvision.batches.small_images import image_column
 
@@ -27,6 +29,8 @@ def _prepare_folder(dataset: Any) -> Callable[[int], tuple[Any, Any]]:
         loader = folder.pil_loader if torchvision.get_image_backend() == "PIL" else None
     if loader is not folder.pil_loader or not _is_stock(loader):
         raise Declined(Reason.OWN_LOADER)
+    if not (is_library_code(Image.open) and is_library_code(Image.Image.convert)):
+        raise Declined(Reason.PATCHED_PILLOW)  # planning a JPEG calls neither
 
     def plan(index: int) -> tuple[Any, Any]:
         path, target = dataset.samples[index]

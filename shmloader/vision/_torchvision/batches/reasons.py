@@ -5,6 +5,7 @@ from enum import StrEnum
 
 class Reason(StrEnum):
     OWN_LOADER = "the dataset has a loader of its own"
+    PATCHED_PILLOW = "Pillow's open or convert has been replaced"
     TARGET_TRANSFORM = "the dataset has a target_transform"
     UNUSUAL_DATA = "the images or labels are not stored as usual"
     OTHER_STEP = "the transform does more than pad, crop, flip, convert, normalise and erase"
