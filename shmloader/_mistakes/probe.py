@@ -33,6 +33,7 @@ class WorkerProbe(Probe):
         """It `inspects` the data only in a loader's first epochs. `moves` is for `DrawProbe`."""
         self._epoch, self._inspects, self._moves = epoch, inspects, moves
         self._persistent = persistent
+        self._job: Job | None = None
         self._files: list[file_positions.OpenFile] = []
         self._shared_files: list[file_positions.OpenFile] = []
         self._draws: DrawProbe | None = None
@@ -63,6 +64,8 @@ class WorkerProbe(Probe):
 
     def on_begin(self) -> None:
         job = self._job
+        if job is None:
+            return  # "auto" has gone down to no workers, and the trainer loads
         self._epochs += 1
         self._changes_are_due = self._epochs > 1
         # An epoch may have been only a look at the first batch.
@@ -94,7 +97,7 @@ class WorkerProbe(Probe):
             if text or self._tasks >= _TASKS_WATCHED_FOR_FILES:
                 self._shared_files = []
         has_checks = self._draws or self._pools or self._shared_files
-        self.watches_tasks = self._job.iterable or bool(has_checks)
+        self.watches_tasks = bool(has_checks or (self._job and self._job.iterable))
         if not found:
             return None
         self._found = []
