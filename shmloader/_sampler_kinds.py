@@ -36,7 +36,11 @@ def _own_order(sampler: Any) -> SharedOrder | None:
     is_own = (
         isinstance(sampler, ShardedSampler) and type(sampler).__iter__ is ShardedSampler.__iter__
     )
-    return SharedOrder(sampler.seed, sampler._positions) if is_own else None
+    return (
+        SharedOrder(sampler.seed, (sampler.rank, sampler.world_size), sampler._positions)
+        if is_own
+        else None
+    )
 
 
 _OWN = SamplerKinds(

@@ -64,8 +64,11 @@ class BatchSampler:
     def __iter__(self) -> Iterator[list[Any]]:
         indices = iter(self.sampler)
         while batch := list(itertools.islice(indices, self.batch_size)):
-            if len(batch) == self.batch_size or not self.drop_last:
+            is_short = len(batch) < self.batch_size
+            if not (is_short and self.drop_last):
                 yield batch
+            if is_short:
+                return  # a sampler that is its own iterator would start again
 
     def arrays(self) -> Iterator[NDArray[np.int64]]:
         """The same batches as arrays, for the two samplers above."""

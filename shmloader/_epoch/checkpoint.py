@@ -43,6 +43,7 @@ def capture(settings: Settings, progress: Progress | None) -> LoaderState:
         setup=_setup(settings) | ({"num_workers": _workers(progress.settings)} if progress else {}),
         rank=job.rank,
         world_size=job.world_size,
+        share=settings.sampler.share(),
         rng=rng[:own],
         held={each.path: snapshot or b"" for each, snapshot in zip(held, rng[own:], strict=True)},
         sampler=sampler,
@@ -65,7 +66,24 @@ def is_cut_differently(state: LoaderState, settings: Settings) -> bool:
     """Whether the epoch's order is now divided into other batches or among other ranks."""
     setup = _setup(settings)
     batching = any(state.setup[name] != setup[name] for name in _BATCHING)
-    return batching or state.world_size != settings.job.world_size
+    return batching or _other_world(state, settings) is not None
+
+
+def is_own(state: LoaderState, settings: Settings) -> bool:
+    """Whether this very rank took the state, so that its indices and random streams apply."""
+    job, share = settings.job, settings.sampler.share()
+    same_share = not state.share or not share or state.share == share
+    return (state.rank, state.world_size) == (job.rank, job.world_size) and same_share
+
+
+def _other_world(state: LoaderState, settings: Settings) -> tuple[int, int] | None:
+    """The earlier and the present world size, the sampler's or else the job's, if they differ."""
+    share = settings.sampler.share()
+    if state.share and share:
+        sizes = state.share[1], share[1]
+    else:
+        sizes = state.world_size, settings.job.world_size
+    return sizes if sizes[0] != sizes[1] else None
 
 
 def check(state: LoaderState, settings: Settings) -> None:
@@ -80,9 +98,9 @@ def check(state: LoaderState, settings: Settings) -> None:
         for name, value in _setup(settings).items()
         if state.setup.get(name) != value and name not in free
     ]
-    if state.world_size != job.world_size and not can_be_recut:
+    if (sizes := _other_world(state, settings)) and not can_be_recut:
         differences.append(
-            f"the world size was {state.world_size} and is now {job.world_size} "
+            f"the world size was {sizes[0]} and is now {sizes[1]} "
             "(within an epoch, that needs in_order=True and a sampler such as ShardedSampler)"
         )
     if differences:

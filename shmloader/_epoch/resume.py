@@ -12,7 +12,7 @@ from .._state.values import EpochState, LoaderState
 from .._warnings import warn
 from .._wire.messages import WorkerState
 from .._worker.dataset_state import traits_of
-from .checkpoint import dataset_state, is_cut_differently
+from .checkpoint import dataset_state, is_cut_differently, is_own
 from .cursor import pickled_state
 from .fingerprint import same_state
 from .opening import Previous, new_epoch
@@ -49,7 +49,7 @@ def resume(
 ) -> tuple[Progress, Callable[[], None]]:
     """The epoch to run, and a call that sets the generators once the dataset has been replayed."""
     job = settings.job
-    own = (state.rank, state.world_size) == (job.rank, job.world_size)
+    own = is_own(state, settings)
     generators: list[Generator] = []
     rng: RngState = ()
     if own:

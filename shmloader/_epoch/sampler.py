@@ -10,6 +10,7 @@ class SharedOrder(NamedTuple):
     """For a sampler that deals one order, made from a seed and an epoch, out to all ranks."""
 
     seed: int
+    share: tuple[int, int]  # its own rank and world size, which need not be the job's
     # The place in that order of this pass's first index, and the distance to the next.
     positions: Callable[[], tuple[int, int]]
 
@@ -31,6 +32,9 @@ class SamplerAdapter(NamedTuple):
     needs_set_epoch: bool = False  # it shuffles by its `seed` and `epoch`, and does not warn itself
     random_in_first_draw_only: bool = False
     shared_order: SharedOrder | None = None
+
+    def share(self) -> tuple[int, int] | None:
+        return self.shared_order.share if self.shared_order else None
 
     def epoch(self) -> int | None:
         return None if self.with_epoch is None else int(self.with_epoch.epoch)

@@ -28,6 +28,7 @@ def write(state: LoaderState) -> dict[str, Any]:
         "setup": dict(state.setup),
         "rank": state.rank,
         "world_size": state.world_size,
+        "share": state.share,
         "rng": list(state.rng),
         "held": list(state.held.items()),
         "sampler": _unpickled(state.sampler),
@@ -89,6 +90,7 @@ def _read(stored: Mapping[str, Any]) -> LoaderState:
         dict(stored["setup"]),
         _checked(stored["rank"], int, "rank"),
         _checked(stored["world_size"], int, "world_size"),
+        stored["share"] and (stored["share"][0], stored["share"][1]),
         _rng(stored["rng"]) or (),
         {path: _checked(snapshot, bytes, "a generator") for path, snapshot in stored["held"]},
         _pickled(stored["sampler"]),
@@ -160,7 +162,13 @@ def _from_version_1(stored: Mapping[str, Any]) -> dict[str, Any]:
                 for each in old["workers"]
             ],
         }
-    added: dict[str, Any] = {"held": [], "sampler": None, "dataset": None, "epoch": epoch}
+    added: dict[str, Any] = {
+        "share": None,
+        "held": [],
+        "sampler": None,
+        "dataset": None,
+        "epoch": epoch,
+    }
     return {**stored, **added, "setup": {**stored["setup"], "seeding": "worker"}}
 
 

@@ -61,6 +61,7 @@ class LoaderState(NamedTuple):
     setup: dict[str, Any]  # what a loader must have in common with the one that was saved
     rank: int
     world_size: int
+    share: tuple[int, int] | None  # the sampler's own rank and world size, if they are known
     rng: RngState
     held: dict[str, bytes]  # by path, the generators that the trainer's dataset holds
     sampler: bytes | None  # its state as of `epoch.drawn` draws, with what was done to it since

@@ -175,9 +175,12 @@ class MapFetcher(Fetcher):
             raise
 
     def _fetch_many(self, get_many: Any, indices: Any) -> Any:
+        # A batch that draws gets one index at a time, and any other is loaded whole. The last
+        # batch only says which to try first, or the result would depend on the worker.
         if self._one_at_a_time:
-            _fast_paths.declined("__getitems__", Reason.DRAWS)
-            return self._fetch_each(lambda index: get_many([index])[0], indices)
+            samples, self._one_at_a_time = self._fetch_singly(get_many, indices)
+            if self._one_at_a_time or self.skipped:
+                return samples
         try:
             samples, has_drawn = self._call_many(get_many, indices)
         except Exception as error:
@@ -188,12 +191,26 @@ class MapFetcher(Fetcher):
         else:
             self._failures_in_a_row = 0
             self._one_at_a_time = has_drawn and _has_a_sample_for_each(samples, indices)
-            return self._fetch_many(get_many, indices) if self._one_at_a_time else samples
+            return self._fetch_singly(get_many, indices)[0] if self._one_at_a_time else samples
         parts = self._fetch_each(lambda index: get_many([index]), indices)
         if self._seeder and all(type(part) is list and len(part) == 1 for part in parts):
             return [part[0] for part in parts]
         # __getitems__ may return anything, so its results cannot be joined: ask again for the rest.
         return self._call_many(get_many, self._indices)[0]
+
+    def _fetch_singly(self, get_many: Any, indices: Any) -> tuple[list[Any], bool]:
+        """The samples, and whether any of them drew."""
+        seeder, drew = self._seeder, []
+        assert seeder is not None
+
+        def get(index: Any) -> Any:
+            seeded = seeder.save()
+            (sample,) = get_many([index])
+            drew.append(seeder.save() != seeded)
+            return sample
+
+        _fast_paths.declined("__getitems__", Reason.DRAWS)
+        return self._fetch_each(get, indices), any(drew)
 
     def _call_many(self, get_many: Any, indices: Any) -> tuple[Any, bool]:
         """Its result, and whether it drew from a sample's streams."""

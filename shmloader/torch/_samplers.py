@@ -15,7 +15,8 @@ from ._fast_indices import fast_index_iterator
 def _shared_order(sampler: Any) -> SharedOrder | None:
     if type(sampler) is not data.DistributedSampler:
         return None
-    return SharedOrder(sampler.seed, lambda: (sampler.rank, sampler.num_replicas))
+    share = int(sampler.rank), int(sampler.num_replicas)
+    return SharedOrder(sampler.seed, share, lambda: share)
 
 
 def _needs_set_epoch(sampler: Any) -> bool:

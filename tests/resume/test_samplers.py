@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -161,3 +162,33 @@ def test_a_datapipe_is_reseeded_even_with_the_last_epochs_seed():
         return [(torch.manual_seed(1), list(loader))[1] for _ in range(3)]
 
     assert_same(epochs(shmloader.DataLoader), epochs(data.DataLoader))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("before", "after", "steps"), [(2, 3, 4), (3, 2, 1)])
+def test_a_samplers_own_world_size_may_change(before, after, steps):
+    def make(rank, world_size):
+        sampler = shmloader.ShardedSampler(61, rank=rank, world_size=world_size, remainder="keep")
+        return shmloader.Loader(range(61), 2, sampler=sampler, num_workers=1)
+
+    loaders = [make(rank, before) for rank in range(before)]
+    seen = [flat(itertools.islice(loader, steps)) for loader in loaders]
+    seen += [flat(resumed(loaders[0], partial(make, rank, after))) for rank in range(after)]
+    assert sorted(itertools.chain(*seen)) == list(range(61))
+
+
+def test_a_sampler_that_is_its_own_iterator_is_read_once():
+    class Rewinds:
+        at = 0
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            self.at = (self.at + 1) % 6
+            if not self.at:
+                raise StopIteration
+            return self.at
+
+    batches = shmloader.Loader(range(6), 2, sampler=Rewinds())
+    assert flat(itertools.islice(batches, 10)) == [1, 2, 3, 4, 5]
