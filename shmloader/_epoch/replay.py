@@ -38,7 +38,8 @@ def replay_sampler(
     reached = pickled_state(stateful) if latest else None
     # The training loop has changed the sampler between its draws, as it does with priorities.
     changed = bool(latest and reached and not same_state(latest, reached))
-    if changed and epoch.sampler_state_moves and (strayed or other_order):
+    # That explains no difference in the draw right after the snapshot.
+    if changed and epoch.sampler_state_moves and (strayed or other_order) and start not in strayed:
         first_try = fingerprint([draw.indices for draw in draws]), progress.cursor.checksum
         progress, draws = _replay(epoch, settings, open_epoch, own=own)
         if first_try == (fingerprint([draw.indices for draw in draws]), progress.cursor.checksum):

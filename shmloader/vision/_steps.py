@@ -77,6 +77,7 @@ class Pad:
 
     def __call__(self, view: View, dice: Dice, like_torch: bool) -> None:
         view.pad(*self.padding, self.mode, self.fill)
+        view.changed, view.info = True, dict  # a new image, even with nothing to add
 
 
 @dataclass(frozen=True)

@@ -192,3 +192,19 @@ def test_a_sampler_that_is_its_own_iterator_is_read_once():
 
     batches = shmloader.Loader(range(6), 2, sampler=Rewinds())
     assert flat(itertools.islice(batches, 10)) == [1, 2, 3, 4, 5]
+
+
+def test_a_sampler_that_counts_an_index_too_late_is_warned_of():
+    class Late(Curriculum):
+        def __iter__(self):
+            while self.limit < 40:
+                yield self.limit
+                self.limit += 1
+
+    def make():
+        return shmloader.DataLoader(range(40), 2, sampler=Late(), num_workers=1)
+
+    loader = make()
+    list(itertools.islice(loader, 3))
+    with pytest.warns(RuntimeWarning, match="another order"):
+        iter(resumed(loader, make))
