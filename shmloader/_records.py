@@ -18,7 +18,7 @@ import numpy as np
 from . import _core
 from ._frameworks import active_framework, torch_framework
 from ._memory.shared import SharedBytes, SharedWriter
-from ._wire.codec import Codec
+from ._transport.codec import Codec
 from ._worker.framework import Framework
 
 _TAG = b"\0"  # no pickle starts with it

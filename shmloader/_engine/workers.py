@@ -19,7 +19,7 @@ from .._memory.slot_pool import SlotPool
 from .._pool.counters import Counters
 from .._pool.launcher import Launcher
 from .._pool.pool import Poller, WorkerPool
-from .._wire.messages import WorkerState
+from .._transport.messages import WorkerState
 from .._worker import readers
 from .._worker.fetch import batch_getter
 from .._worker.job import Job, Start

@@ -10,7 +10,7 @@ from .._pool.counters import Counters
 from .._pool.task import Draw
 from .._random.rng import restore_all
 from .._random.snapshots import Snapshots
-from .._wire.messages import MARKER_BYTES, Changes
+from .._transport.messages import MARKER_BYTES, Changes
 from .._worker.async_reader import EventLoop
 from .._worker.fetch import AllSkipped, Exhausted, Fetcher, IterableFetcher
 from .._worker.runner import TaskRunner

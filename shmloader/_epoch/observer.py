@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._pool.worker import Worker
-from .._wire.messages import Work
+from .._transport.messages import Work
 from .._worker.probe import Probe
 from .settings import Settings
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from .._pool.task import Task
-from .._wire.messages import WorkerState
+from .._transport.messages import WorkerState
 from .cursor import SamplerCursor
 from .progress import Progress
 from .schedule import AnyWorker, Pace, RoundRobin, Schedule

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from .._pool.task import Task
 from .._random.rng import Generator, RngState
 from .._state.values import EpochState, PendingTask, SamplerSnapshot
-from .._wire.messages import WorkerState
+from .._transport.messages import WorkerState
 from .cursor import SamplerCursor, pickled_state
 from .schedule import Schedule
 from .settings import Settings

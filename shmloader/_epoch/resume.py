@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from .._random.rng import Generator, RngState, restore_all, snapshot_all
 from .._state import rewinding
 from .._state.values import EpochState, LoaderState
+from .._transport.messages import WorkerState
 from .._warnings import warn
-from .._wire.messages import WorkerState
 from .._worker.dataset_state import traits_of
 from .checkpoint import dataset_state, is_cut_differently, is_own
 from .cursor import pickled_state

@@ -9,8 +9,8 @@ from typing import Any
 
 from .._pool.pool import Poller, WorkerPool
 from .._pool.task import Result
-from .._wire.failure import Failure
-from .._wire.messages import BATCH
+from .._transport.failure import Failure
+from .._transport.messages import BATCH
 from .settings import Stage
 
 _IDLE_SECONDS = 0.05  # how often an idle stage may let go of slots that it has finished with

@@ -12,8 +12,8 @@ import numpy as np
 from .. import _core
 from .._pool.pool import Poller, WorkerPool
 from .._pool.task import Draw, Result, Task
-from .._wire.failure import Failure
-from .._wire.messages import BATCH, EXHAUSTED, FAILED
+from .._transport.failure import Failure
+from .._transport.messages import BATCH, EXHAUSTED, FAILED
 from .iterator import NOTHING, Notices
 from .observer import Observers
 from .progress import Progress

@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .._wire.codec import Codec
+from .._transport.codec import Codec
 from .allowance import Allowance
 
 _FIRST_SAMPLES, _FIRST_SECONDS = 16, 0.2

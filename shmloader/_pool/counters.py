@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import _fast_paths
 from .._memory.slot_pool import SlotPool
-from .._wire.messages import Work
+from .._transport.messages import Work
 
 # Memory must stay flat however much is skipped; `skipped_count` goes on counting.
 MAX_LISTED_SKIPS = 10_000

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
-from .._wire.messages import PART, UNSENDABLE, WHOLE
+from .._transport.messages import PART, UNSENDABLE, WHOLE
 from .task import Result, Task
 from .worker import Worker
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from .. import _core
 from .._memory.limits import name_the_limit
-from .._wire import messages
+from .._transport import messages
 from .._worker.frozen_job import FrozenJob
 from .._worker.job import Job, Start
 from .._worker.main import HELD_AT_START, run_worker

@@ -17,9 +17,9 @@ from typing import Any
 from .._memory.limits import note_address_limit
 from .._memory.segment import remove_stray_names
 from .._memory.slot_pool import NO_MEMORY, Grant, SlotPool, limit_idle_memory
-from .._wire import messages
-from .._wire.failure import Failure
-from .._wire.messages import BATCH, PART, WorkerState
+from .._transport import messages
+from .._transport.failure import Failure
+from .._transport.messages import BATCH, PART, WorkerState
 from .._worker.job import Start
 from .child import GRACE_SECONDS
 from .counters import Counters

@@ -6,8 +6,8 @@ import contextlib
 import socket
 from typing import Any
 
-from .._wire import messages
-from .._wire.channel import Channel
+from .._transport import messages
+from .._transport.channel import Channel
 from .._worker.main import STACK_SIGNAL
 from .child import Child, is_ready
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 from collections import Counter
 
-from .._wire.messages import NO_SAMPLE
+from .._transport.messages import NO_SAMPLE
 from .._worker.dataset_state import traits_of
 from .._worker.job import Job
 from .worker import Worker

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .._memory.ring import Slot
-from .._wire.messages import WHOLE, Changes, Seed, WorkerState
+from .._transport.messages import WHOLE, Changes, Seed, WorkerState
 
 
 class Draw(NamedTuple):

@@ -15,7 +15,7 @@ import struct
 from typing import Any
 
 from .. import _core
-from .._wire.channel import Channel
+from .._transport.channel import Channel
 from .._worker.job import Job, Start
 from .._worker.main import detach_from_trainer, run_worker
 from .child import Child, is_ready

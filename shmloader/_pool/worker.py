@@ -11,8 +11,8 @@ from .._memory.limits import format_size, name_the_limit
 from .._memory.ring import Slot
 from .._memory.slot_pool import Grant, SlotPool
 from .._random.rng import merge
-from .._wire import messages
-from .._wire.messages import (
+from .._transport import messages
+from .._transport.messages import (
     MARK_POSITION,
     MARK_TASK,
     MARKER_BYTES,

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._random.rng import RngState
-from .._wire.messages import WorkerState
+from .._transport.messages import WorkerState
 from .values import EpochState, LoaderState, PendingTask, SamplerSnapshot
 
 FORMAT = "shmloader"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .._random.rng import RngState
-from .._wire.messages import WorkerState
+from .._transport.messages import WorkerState
 
 
 class SamplerSnapshot(NamedTuple):

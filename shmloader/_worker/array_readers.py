@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from .._wire.deferred import Deferred
-from .._wire.plain import ARRAYS
+from .._transport.deferred import Deferred
+from .._transport.plain import ARRAYS
 from .readers import Declined, Indices, Reason, Rows, in_range, register
 
 # torch stacks strided samples of more dimensions than this into a batch that is strided too.

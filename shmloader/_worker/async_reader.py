@@ -11,7 +11,7 @@ from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
 from .._random.seeder import SampleSeeder
-from .._wire.messages import MARK_POSITION, MARK_TASK, NO_SAMPLE, NO_TASK, Seed
+from .._transport.messages import MARK_POSITION, MARK_TASK, NO_SAMPLE, NO_TASK, Seed
 from .fetch import listed
 from .job import Job
 from .readers import Declined, Wrapper, handler_of

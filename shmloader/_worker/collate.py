@@ -15,9 +15,9 @@ import numpy as np
 
 from .. import _core
 from .._fast_paths import declined, ran
-from .._wire.arrays import Pending, write_array
-from .._wire.deferred import Deferred, write_deferred
-from .._wire.plain import DTYPE_NAMES
+from .._transport.arrays import Pending, write_array
+from .._transport.deferred import Deferred, write_deferred
+from .._transport.plain import DTYPE_NAMES
 
 STACKING = "stacking in shared memory"  # counted for each field of arrays or numbers
 

@@ -15,7 +15,13 @@ import numpy as np
 
 from .. import _core, _fast_paths
 from .._random.seeder import SampleSeeder
-from .._wire.messages import MARK_POSITION, MARK_SLOWEST, MARK_SLOWEST_NANOSECONDS, NO_SAMPLE, Seed
+from .._transport.messages import (
+    MARK_POSITION,
+    MARK_SLOWEST,
+    MARK_SLOWEST_NANOSECONDS,
+    NO_SAMPLE,
+    Seed,
+)
 from .dataset_state import StatefulPass
 from .job import Job
 

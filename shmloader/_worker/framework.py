@@ -12,9 +12,9 @@ import numpy as np
 
 from .._random.numpy_random import BitGenerator
 from .._random.rng import Generator, NumpyGenerator, PythonGenerator
-from .._wire.arrays import ArrayLeaves
-from .._wire.codec import Codec
-from .._wire.plain import ARRAYS
+from .._transport.arrays import ArrayLeaves
+from .._transport.codec import Codec
+from .._transport.plain import ARRAYS
 from .info import WorkerInfo
 
 Gather = Callable[[Any], list[Any]]  # every rank's value, in the order of ranks

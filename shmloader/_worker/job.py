@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .._fast_paths import Native
 from .._random.held import held_generators
 from .._random.rng import Generator
-from .._wire.messages import WorkerState
+from .._transport.messages import WorkerState
 from .collate import Collator
 from .framework import Framework
 from .probe import Probe

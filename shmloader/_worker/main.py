@@ -15,9 +15,9 @@ from typing import Any
 
 from .. import _core
 from .._memory.segment import create_segment
-from .._wire import messages
-from .._wire.channel import Channel, Frame
-from .._wire.messages import MARK_POSITION, MARK_TASK, MARKER_BYTES, NO_SAMPLE, NO_TASK
+from .._transport import messages
+from .._transport.channel import Channel, Frame
+from .._transport.messages import MARK_POSITION, MARK_TASK, MARKER_BYTES, NO_SAMPLE, NO_TASK
 from .async_reader import EventLoop
 from .job import Job, Start
 from .server import Server, capture

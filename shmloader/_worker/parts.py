@@ -10,8 +10,8 @@ from enum import StrEnum
 from typing import Any
 
 from .. import _fast_paths
-from .._wire.codec import Codec
-from .._wire.messages import FAILED, MARK_POSITION, NO_SAMPLE
+from .._transport.codec import Codec
+from .._transport.messages import FAILED, MARK_POSITION, NO_SAMPLE
 from .fetch import AllSkipped, Fetcher
 from .produce import Producer
 

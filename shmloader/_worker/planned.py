@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._wire.deferred import Deferred
-from .._wire.messages import MARK_POSITION
+from .._transport.deferred import Deferred
+from .._transport.messages import MARK_POSITION
 from .readers import Declined, Planner, Reason
 from .whole_batch import locate
 

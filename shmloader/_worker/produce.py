@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import _fast_paths
 from .._image_scope import Scope
-from .._wire.messages import MARK_POSITION, NO_SAMPLE
+from .._transport.messages import MARK_POSITION, NO_SAMPLE
 from . import readers
 from .fetch import Exhausted, Fetcher
 from .job import Job

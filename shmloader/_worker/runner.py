@@ -10,7 +10,7 @@ from typing import Any
 from .. import _fast_paths
 from .._random.rng import Generator, RngState
 from .._random.seeder import SampleSeeder
-from .._wire.messages import MARK_SLOWEST, MARK_SLOWEST_NANOSECONDS, Changes, Seed
+from .._transport.messages import MARK_SLOWEST, MARK_SLOWEST_NANOSECONDS, Changes, Seed
 from .async_reader import AsyncReader, EventLoop, Reads
 from .cpu_wait import CpuWait
 from .fetch import Fetcher, MapFetcher

@@ -10,10 +10,19 @@ import numpy as np
 from .. import _fast_paths
 from .._memory.limits import note_address_limit
 from .._random.rng import RngState, Tracker, merge, restore_all, snapshot_all
-from .._wire import messages
-from .._wire.channel import Channel
-from .._wire.failure import Failure
-from .._wire.messages import BATCH, FAILED, MARK_TASK, NO_TASK, WHOLE, Changes, Seed, WorkerState
+from .._transport import messages
+from .._transport.channel import Channel
+from .._transport.failure import Failure
+from .._transport.messages import (
+    BATCH,
+    FAILED,
+    MARK_TASK,
+    NO_TASK,
+    WHOLE,
+    Changes,
+    Seed,
+    WorkerState,
+)
 from . import info
 from .async_reader import EventLoop, Reads
 from .fetch import AllSkipped, Exhausted, Fetcher, IterableFetcher

@@ -10,7 +10,7 @@ from .. import _core
 from .._memory.arena import Arena
 from .._memory.limits import format_size
 from .._memory.segment import create_segment
-from .._wire.codec import Codec, Layout
+from .._transport.codec import Codec, Layout
 
 _SMALLEST_SLOT = 64 * 1024
 _POWERS_OF_TWO_UP_TO = 1 << 20

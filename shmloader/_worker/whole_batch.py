@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._wire.deferred import Deferred
+from .._transport.deferred import Deferred
 from .readers import Declined, Handler, Part, Planner, Reason, Rows, Wrapper, handler_of, integers
 
 

@@ -14,8 +14,8 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from shmloader._transport.deferred import Deferred
 from shmloader._tree import map_leaves
-from shmloader._wire.deferred import Deferred
 from shmloader._worker.readers import Declined, Rows, in_range, register
 from shmloader.timeseries import _scaling
 from shmloader.timeseries._checks import one_of, warn_about_data, whole_number

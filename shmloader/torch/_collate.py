@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from .._wire.arrays import Pending
+from .._transport.arrays import Pending
 from .._worker.collate import Collator, Reason, plain_dtypes
 from . import _compat
 from ._tensors import CODES, PendingTensor

@@ -12,8 +12,8 @@ import torch.distributed as dist
 from torch.utils.data import IterDataPipe, MapDataPipe, Subset, graph_settings
 
 from .._random.rng import Generator
-from .._wire.arrays import ArrayLeaves
-from .._wire.codec import Codec
+from .._transport.arrays import ArrayLeaves
+from .._transport.codec import Codec
 from .._worker.framework import Framework, Gather, rank_from_environment
 from .._worker.info import WorkerInfo
 from . import _compat

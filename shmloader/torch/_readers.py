@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
 from .. import _core
-from .._wire.deferred import Deferred
-from .._wire.plain import DTYPE_NAMES
+from .._transport.deferred import Deferred
+from .._transport.plain import DTYPE_NAMES
 from .._worker.array_readers import FEWEST_ROWS, MAX_STRIDED_DIMENSIONS
 from .._worker.readers import (
     Declined,

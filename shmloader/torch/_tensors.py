@@ -16,8 +16,8 @@ from torch.multiprocessing.reductions import reduce_tensor
 
 from .. import _core
 from .._memory.arena import COPY_BELOW, Arena
-from .._wire.arrays import Pending
-from .._wire.plain import ARRAYS, DTYPE_NAMES
+from .._transport.arrays import Pending
+from .._transport.plain import ARRAYS, DTYPE_NAMES
 from . import _compat
 
 _CPU = torch.device("cpu")

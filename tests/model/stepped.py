@@ -4,7 +4,7 @@ import os
 import socket
 
 from shmloader._pool.process import WorkerProcess
-from shmloader._wire.channel import Channel
+from shmloader._transport.channel import Channel
 from shmloader._worker import info, main
 from shmloader._worker.async_reader import EventLoop
 from shmloader._worker.server import Server

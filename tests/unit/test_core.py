@@ -14,7 +14,7 @@ from hypothesis.extra import numpy as arrays
 
 from shmloader import _core
 from shmloader._memory.segment import create_segment
-from shmloader._wire.plain import DTYPE_NAMES
+from shmloader._transport.plain import DTYPE_NAMES
 from shmloader._worker.collate import Collator
 
 SIZE = 2 * mmap.PAGESIZE

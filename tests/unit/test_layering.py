@@ -11,7 +11,7 @@ LAYERS = [
     {"_image_scope", "_memory"},
     {"_analysis"},
     {"_random"},
-    {"_wire"},
+    {"_transport"},
     {"_worker"},
     {"_pool"},
     {"_state"},

@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shmloader._wire.plain import DTYPE_NAMES
+from shmloader._transport.plain import DTYPE_NAMES
 from shmloader.torch._framework import TorchFramework
 from tests.support import assert_same
 from tests.unit.test_core import mappings

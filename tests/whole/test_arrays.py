@@ -9,7 +9,7 @@ from torch.utils.data import ConcatDataset, Subset, TensorDataset, default_colla
 
 import shmloader
 from shmloader import _core
-from shmloader._wire.plain import DTYPE_NAMES
+from shmloader._transport.plain import DTYPE_NAMES
 from shmloader._worker import readers
 from shmloader._worker.readers import Reason
 from tests.support import assert_same, unchanged

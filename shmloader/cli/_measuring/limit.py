@@ -15,7 +15,7 @@ from threading import BrokenBarrierError
 from typing import Any
 
 from shmloader._memory.arena import ALIGNMENT
-from shmloader._wire.arrays import Pending
+from shmloader._transport.arrays import Pending
 from shmloader._worker import readers
 from shmloader._worker.collate import Collator, default_collate
 from shmloader.cli._measuring.isolate import Child

@@ -12,7 +12,7 @@ from PIL import Image
 from torchvision import datasets
 from torchvision.datasets import folder
 
-from shmloader._wire.deferred import Deferred
+from shmloader._transport.deferred import Deferred
 from shmloader._worker.array_readers import array_column
 from shmloader._worker.readers import Declined, Indices, Planner, Rows, in_range, register
 from shmloader.torch._readers import is_plain, pick_integers, tensor_column

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torchvision import tv_tensors
 
-from shmloader._wire.deferred import Deferred
+from shmloader._transport.deferred import Deferred
 from shmloader._worker.readers import Declined, Indices
 from shmloader.torch._readers import separate_tensors
 from shmloader.vision import _native, _registry
