@@ -10,7 +10,15 @@ from torch.utils import data
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import shmloader
-from tests.support import Augmented, Computed, Streamed, assert_same, seed_everything, workers_of
+from tests.support import (
+    Augmented,
+    Computed,
+    StatefulStream,
+    Streamed,
+    assert_same,
+    seed_everything,
+    workers_of,
+)
 
 
 def shuffled(length=20, **options):
@@ -33,9 +41,26 @@ def test_a_stored_version_1_state_resumes():
     torch.testing.assert_close(got, stored["rest"], rtol=0, atol=1e-5)
 
 
+KINDS_OF_VERSION_2 = {
+    "worker seeding": lambda: shuffled(persistent_workers=True),
+    "sample seeding": lambda: shuffled(
+        shuffle=False, sampler=shmloader.ShardedSampler(20, shuffle=False), seeding="sample"
+    ),
+    "iterable": lambda: shmloader.DataLoader(StatefulStream(5), num_workers=1, snapshot_every=4),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS_OF_VERSION_2)
+def test_a_stored_version_2_state_resumes(kind):
+    stored = torch.load(Path(__file__).with_name("state-v2.pt"), weights_only=True)[kind]
+    loader = KINDS_OF_VERSION_2[kind]()
+    loader.load_state_dict(stored["state"])
+    torch.testing.assert_close([*loader, *loader], stored["rest"], rtol=0, atol=1e-5)
+
+
 @pytest.mark.filterwarnings("ignore:shmloader replays")
 @pytest.mark.parametrize("workers", [0, 2])
-def test_so_does_one_that_lacks_the_generator_which_its_dataset_holds(workers):
+def test_a_version_1_state_that_lacks_the_generator_which_its_dataset_holds(workers):
     stored = torch.load(Path(__file__).with_name("state-v1-datapipe.pt"), weights_only=True)
     pipe = IterableWrapper(range(20)).shuffle().sharding_filter()
     loader = shmloader.DataLoader(pipe, 2, shuffle=True, num_workers=workers)
