@@ -13,6 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 import shmloader
 from shmloader._memory.ring import State
 from shmloader._pool.pool import WorkerPool
+from shmloader._worker.framework import Framework
 from tests.model.stepped import SteppedLauncher
 
 KB = 1 << 10
@@ -57,6 +58,8 @@ class Loading(RuleBasedStateMachine):
         self.chance = random.Random(seed)
         self.patches = [
             mock.patch("shmloader._engine.workers.Launcher", SteppedLauncher),
+            # torch's hooks would make this process a worker for good.
+            mock.patch("shmloader.loader.active_framework", Framework),
             mock.patch.object(WorkerPool, "poll", lambda *arguments: self.poll(*arguments)),
             warnings.catch_warnings(action="ignore", category=RuntimeWarning),
         ]
