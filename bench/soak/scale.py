@@ -77,7 +77,8 @@ def linear() -> bool:
 
 def private_bytes_per_worker(records: Any) -> float:
     options: dict[str, Any] = {"shuffle": True, "num_workers": 2, "persistent_workers": True}
-    with shmloader.Loader(records, 1024, collate_fn=len, **options) as loader:
+    # Without restarts, the workers are the only children.
+    with shmloader.Loader(records, 1024, collate_fn=len, max_restarts=0, **options) as loader:
         assert sum(loader) == len(records)
         return statistics.mean(w.memory_full_info().uss for w in psutil.Process().children())
 
