@@ -96,7 +96,6 @@ class WithWorkers:
             with contextlib.suppress(RuntimeError):
                 self._staging = StagingThread(pool, self._epoch, stage)
         self._ready: Mapping[int, Any] = self._staging.staged if self._staging else pool.results
-        self._waits_for_one = schedule.in_order and not (self._any_worker or self._staging)
         resumed = list(schedule.pending)
         schedule.pending.clear()
         for task in resumed:
@@ -197,17 +196,6 @@ class WithWorkers:
     def _wait(self) -> Task:
         pool, schedule = self._pool, self._schedule
         timeout = self._progress.settings.timeout
-        if self._waits_for_one:
-            # The usual case, without the bookkeeping of a long wait.
-            task = schedule.pending[0]
-            try:
-                pool.poll(self._poller, 0, task.worker)
-            except BaseException:
-                pool.may_be_stuck = True
-                raise
-            if task.id in self._ready:
-                pool.may_be_stuck = False
-                return task
         found = lambda: schedule.next_ready(self._ready)  # noqa: E731
         return wait_until(found, self._poll, pool, schedule.awaited, timeout, self._observers)
 

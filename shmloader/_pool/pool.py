@@ -33,7 +33,6 @@ from .worker import Worker
 # short when another thread may take a reply just before this one goes to sleep.
 _SLICE_SECONDS = 0.25
 _SHARED_SLICE_SECONDS = 0.02
-_ONE_WORKER_MILLISECONDS = 5
 
 _pools: weakref.WeakSet[WorkerPool] = weakref.WeakSet()
 
@@ -43,7 +42,6 @@ class Poller:
 
     generation = -1
     poll: Any = None
-    poll_one: Any = None  # by worker id
 
 
 class WorkerPool:
@@ -102,16 +100,10 @@ class WorkerPool:
     def submit(self, task: Task) -> None:
         self._guarded(self._submit, task)
 
-    def poll(self, poller: Poller, seconds: float, worker: int | None = None) -> None:
-        """Wait a short while, `seconds` at most, and handle whatever happened.
-
-        If only one `worker`'s reply is of use, the others do not wake this thread at first.
-        """
+    def poll(self, poller: Poller, seconds: float) -> None:
+        """Wait a short while, `seconds` at most, and handle whatever happened."""
         if self._queue or self._writing or poller.generation != self._generation:
             self._guarded(self._prepare_wait, poller)
-        elif worker is not None and (events := poller.poll_one[worker](_ONE_WORKER_MILLISECONDS)):
-            self._guarded(self._handle, events, poller)
-            return
         limit = _SHARED_SLICE_SECONDS if len(self._open) > 1 else _SLICE_SECONDS
         events = poller.poll(1000 * min(seconds, limit))
         self._guarded(self._handle, events, poller)
@@ -349,7 +341,7 @@ class WorkerPool:
         if not self._writing and poller.generation == self._generation:
             return
         poll = select.poll()
-        self._by_fd, poller.poll_one = {}, {}
+        self._by_fd = {}
         self._writing = False
         for worker in workers:
             channel, exit_fd = worker.process.channel, worker.process.exit_fd
@@ -357,9 +349,6 @@ class WorkerPool:
             poll.register(channel.socket, select.POLLIN | (select.POLLOUT if channel.outbox else 0))
             poll.register(exit_fd, select.POLLIN)
             self._by_fd[channel.socket.fileno()] = self._by_fd[exit_fd] = worker
-            one = select.poll()
-            one.register(channel.socket, select.POLLIN)
-            poller.poll_one[worker.id] = one.poll
         poller.poll = poll.poll
         poller.generation = -1 if self._writing else self._generation
 

@@ -79,7 +79,7 @@ class Loading(RuleBasedStateMachine):
         self.kept, self.seen_by_a_child = [], set()
         self.begin_epoch()
 
-    def poll(self, pool, poller, seconds, worker=None):
+    def poll(self, pool, poller, seconds):
         """Where the trainer would wait, some worker takes a step instead."""
         real_poll(pool, poller, 0)
         if seconds:
