@@ -16,7 +16,7 @@ test-neon:  ## check that the NEON image kernels give this machine's bytes
 	$(CC) $(IMAGE_CFLAGS) $(KERNELS_CHECK) -o $(KERNELS_BUILD)/check-host
 	aarch64-linux-gnu-gcc $(IMAGE_CFLAGS) -static $(KERNELS_CHECK) -o $(KERNELS_BUILD)/check-arm
 	host=$$($(KERNELS_BUILD)/check-host) && arm=$$(qemu-aarch64 $(KERNELS_BUILD)/check-arm) && \
-		echo "$$host, $$arm" && test "$$arm" = "neon $${host#* }"
+		echo "$$host, $$arm" && test "$$arm" = "neon $${host##* }"
 
 # Builds a copy of the package in the folder $(1), with the settings $(2), beside the image tests.
 define image-variant

@@ -8,8 +8,10 @@
 
 #define NAME "avx2"
 #define VECTOR 32
+#define NARROWER (&scalar_kernels)
 #define KERNEL static __attribute__((target("avx2,f16c")))
 #include "vector_types.h"
+#include "x86_sums.h"
 
 #define IN_BOTH_HALVES(...) ((Bytes){__VA_ARGS__, __VA_ARGS__})
 
@@ -121,28 +123,10 @@ INLINE Doubles rounded_down(Doubles values) {
     return _mm256_floor_pd(values);
 }
 
-/* Weights are too long for the instruction that multiplies pairs of 16 bits and adds them, so two
- * taps' weights are cut into a pair of high parts and a pair of low ones. */
-#define LOW_BITS 11
-
-INLINE void pack_pair(Words pair[2]) {
-    Words first = pair[0], second = pair[1];
-    pair[0] = (first >> LOW_BITS & 0xFFFF) | second >> LOW_BITS << 16;
-    pair[1] = (first & ((1 << LOW_BITS) - 1)) | (second & ((1 << LOW_BITS) - 1)) << 16;
-}
-
-INLINE Sums sums_from(uint32_t start) {
-    return (Sums){{0}, (Words){0} + start};
-}
-
 /* Each lane of `values` holds two numbers of 16 bits, one for each tap of the packed pair. */
 INLINE void accumulate(Sums *sums, Ints values, const Words pair[2]) {
     sums->high += (Words)_mm256_madd_epi16((__m256i)values, (__m256i)pair[0]);
     sums->low += (Words)_mm256_madd_epi16((__m256i)values, (__m256i)pair[1]);
-}
-
-INLINE Words total(Sums sums) {
-    return (sums.high << LOW_BITS) + sums.low;
 }
 
 /* Of three registers of RGBRGB..., each byte position holds every channel exactly once. This takes
@@ -238,6 +222,8 @@ KERNEL size_t normalize(void *out, int size, const uint8_t *bytes, size_t count,
 }
 
 #include "vector_kernels.h"
+
+#include "vector_horizontal.h"
 
 const Kernels *avx2_kernels(void) {
     unsigned eax, ebx, ecx, edx;

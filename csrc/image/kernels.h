@@ -6,14 +6,14 @@
 #include "weights.h"
 
 #define SLACK 64
-/* Three channels and eight lanes line up again after this many elements. */
-#define FORMULA_PERIOD 24
+/* Three channels and 16 lanes line up again after this many elements. */
+#define FORMULA_PERIOD 48
 /* Pillow's box blur has weights with this many fraction bits. */
 #define BOX_BITS 24
 /* The sum of a box up to this wide fits an int16. */
 #define WIDEST_BOX 127
 
-/* Element i becomes (byte * coarse + byte * fine - mean[i % 24]) / std[i % 24] in float32.
+/* Element i becomes (byte * coarse + byte * fine - mean[i % 48]) / std[i % 48] in float32.
  * Two products can round exactly as a division by 255 does, at a fraction of its cost. */
 typedef struct {
     float coarse, fine;
@@ -77,11 +77,17 @@ typedef struct {
 
 extern const Kernels scalar_kernels;
 /* NULL where the processor lacks the instructions. */
+const Kernels *avx512_kernels(void);
 const Kernels *avx2_kernels(void);
 const Kernels *neon_kernels(void);
 
-static inline const Kernels *best_kernels(void) {
-    return avx2_kernels() ? avx2_kernels() : neon_kernels() ? neon_kernels() : &scalar_kernels;
+/* The sets that this processor runs, from rank 0, the fastest, to the scalar one. Then NULL. */
+static inline const Kernels *ranked_kernels(int rank) {
+    const Kernels *sets[] = {avx512_kernels(), avx2_kernels(), neon_kernels(), &scalar_kernels};
+    for (size_t index = 0; index < sizeof sets / sizeof *sets; index++)
+        if (sets[index] && rank-- == 0)
+            return sets[index];
+    return NULL;
 }
 
 /* Pillow truncates where it turns a real number into a pixel. */

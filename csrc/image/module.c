@@ -263,8 +263,13 @@ static PyObject *py_decode(PyObject *Py_UNUSED(module), PyObject *args) {
     return result;
 }
 
-static PyObject *py_use_vectors(PyObject *Py_UNUSED(module), PyObject *wanted) {
-    kernels = wanted == Py_False ? &scalar_kernels : best_kernels();
+static PyObject *py_use_kernels(PyObject *Py_UNUSED(module), PyObject *args) {
+    int rank;
+    if (!PyArg_ParseTuple(args, "i", &rank))
+        return NULL;
+    if (!ranked_kernels(rank))
+        Py_RETURN_NONE;
+    kernels = ranked_kernels(rank);
     return PyUnicode_FromString(kernels->name);
 }
 
@@ -276,7 +281,7 @@ static PyMethodDef methods[] = {
     {"normalize", py_normalize, METH_VARARGS, "Subtract means and divide by deviations."},
     {"inspect", py_inspect, METH_VARARGS, "The height, width and channels of a sound JPEG."},
     {"decode", py_decode, METH_VARARGS, "Decode a region of a JPEG."},
-    {"use_vectors", py_use_vectors, METH_O, "Choose the vector or the scalar kernels."},
+    {"use_kernels", py_use_kernels, METH_VARARGS, "Choose an instruction set; 0 is the fastest."},
     {NULL, NULL, 0, NULL},
 };
 
@@ -305,7 +310,7 @@ static struct PyModuleDef definition = {
 };
 
 PyMODINIT_FUNC PyInit__native(void) {
-    kernels = best_kernels();
+    kernels = ranked_kernels(0);
     const char *version = turbo_version();
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddStringConstant(module, "VECTOR", kernels->name) < 0 ||

@@ -7,6 +7,7 @@
 
 #define NAME "neon"
 #define VECTOR 16
+#define NARROWER (&scalar_kernels)
 #define KERNEL static
 #include "vector_types.h"
 
@@ -153,6 +154,8 @@ KERNEL size_t normalize(void *out, int size, const uint8_t *bytes, size_t count,
 }
 
 #include "vector_kernels.h"
+
+#include "vector_horizontal.h"
 
 const Kernels *neon_kernels(void) {
     return &vector_kernels;

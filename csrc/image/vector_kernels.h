@@ -1,5 +1,5 @@
-/* The vector kernels, written once. avx2.c and neon.c include this after their own primitives.
- * scalar.c says more plainly what each computes. */
+/* The vector kernels, written once. Each instruction set's file includes this after its own
+ * primitives. scalar.c says more plainly what each computes. */
 
 /* Widening may reorder the lanes; narrowing puts them back. */
 INLINE ShortsPair to_shorts(Bytes bytes) {
@@ -42,7 +42,7 @@ INLINE void split_blocks(uint8_t *const planes[3], const uint8_t *pixels, size_t
 
 KERNEL void split(uint8_t *const planes[3], const uint8_t *pixels, size_t count, int size) {
     if (count < VECTOR + (size == 4u)) {
-        scalar_kernels.split(planes, pixels, count, size);
+        NARROWER->split(planes, pixels, count, size);
     } else if (size == 3) {
         split_blocks(planes, pixels, count, 3);
     } else { /* the last pixel may lack its fourth byte */
@@ -54,7 +54,7 @@ KERNEL void split(uint8_t *const planes[3], const uint8_t *pixels, size_t count,
 
 KERNEL void merge(uint8_t *pixels, uint8_t *const planes[3], size_t count, int size) {
     if (count < VECTOR) {
-        scalar_kernels.merge(pixels, planes, count, size);
+        NARROWER->merge(pixels, planes, count, size);
         return;
     }
     for (size_t x = 0; x < count; x += VECTOR) {
@@ -66,7 +66,7 @@ KERNEL void merge(uint8_t *pixels, uint8_t *const planes[3], size_t count, int s
 
 KERNEL void reverse(uint8_t *out, const uint8_t *bytes, size_t count) {
     if (count < VECTOR) {
-        scalar_kernels.reverse(out, bytes, count);
+        NARROWER->reverse(out, bytes, count);
         return;
     }
     for (size_t x = 0; x < count; x += VECTOR) {
@@ -95,74 +95,19 @@ INLINE void load_pair(Words pair[2], const int32_t *values, size_t tap) {
     pair[1] = (Words)load(values + (tap + 1) * OUTPUT_GROUP);
 }
 
-/* For outputs far apart: reads 16 source pixels of each at a time. */
-INLINE void sum_scattered(Sums *sums, const uint8_t *row, const int *first, const int32_t *values,
-                          int taps) {
-    static const uint32_t word_starts[8] = {0, 4, 8, 12, 0, 4, 8, 12};
-    const Words picks = (Words)load(word_starts) * 0x10001 + PICK_FIRST_TWO;
-    for (int done = 0; done < taps; done += 16) {
-        Words words[4], pair[2];
-        gather_runs(words, row + done, first);
-        UNROLLED for (int tap = 0; tap < 16; tap += 2) {
-            if (done + tap == taps)
-                break;
-            load_pair(pair, values, done + tap);
-            Bytes pixels = shuffle((Bytes)words[tap / 4], (Bytes)(picks + tap % 4 * 0x10001));
-            accumulate(sums, (Ints)pixels, pair);
-        }
+/* Writes LANES outputs of each channel, from column `x` on. */
+INLINE void store_sums(uint8_t *const out[3], size_t x, const Sums sums[3], int channels) {
+    Ints results[4] = {scaled_down(sums[0]), scaled_down(sums[1]), scaled_down(sums[2])};
+    results[3] = results[2];
+    Bytes bytes = in_order(narrow(results));
+    UNROLLED for (int channel = 0; channel < channels; channel++) {
+        store_quarter(out[channel] + x, bytes, channel);
     }
 }
 
-INLINE void horizontal_of(uint8_t *const out[3], uint8_t *const rows[3], int channels,
-                          const Weights *shared, Spread spread, int taps) {
-    /* Copies, since a store of bytes might otherwise change any of them. */
-    const Weights weights = *shared;
-    const uint8_t *from[3] = {rows[0], rows[1], rows[2]};
-    uint8_t *to[3] = {out[0], out[1], out[2]};
-    for (size_t x = 0; x < (size_t)weights.count; x += LANES) {
-        const int32_t *values = weights_of(&weights, x);
-        Sums sums[3] = {sums_from(WEIGHT_HALF), sums_from(WEIGHT_HALF), sums_from(WEIGHT_HALF)};
-        if (spread == SPREAD_SCATTERED) {
-            UNROLLED for (int channel = 0; channel < channels; channel++) {
-                sum_scattered(&sums[channel], from[channel], weights.first + x, values, taps);
-            }
-        }
-        for (int tap = 0; spread != SPREAD_SCATTERED && tap < taps; tap += 2) {
-            Words pair[2];
-            load_pair(pair, values, tap);
-            UNROLLED for (int channel = 0; channel < channels; channel++) {
-                Bytes window = load_windows(from[channel] + tap, weights.starts + x / 4,
-                                            spread == SPREAD_NARROW);
-                accumulate(&sums[channel], (Ints)shuffle(window, load(weights.picks + x)), pair);
-            }
-        }
-        Ints results[4] = {scaled_down(sums[0]), scaled_down(sums[1]), scaled_down(sums[2])};
-        results[3] = results[2];
-        Bytes bytes = in_order(narrow(results));
-        UNROLLED for (int channel = 0; channel < channels; channel++) {
-            store_quarter(to[channel] + x, bytes, channel);
-        }
-    }
-}
-
+/* The including file defines it, since it depends on how far the set's shuffles reach. */
 KERNEL void horizontal(uint8_t *const out[3], uint8_t *const rows[3], int channels,
-                       const Weights *weights) {
-    /* Constant arguments make a loop of its own for each common case. */
-    Spread spread = weights->spread;
-    int taps = weights->taps;
-    if (channels == 1)
-        horizontal_of(out, rows, 1, weights, spread, taps);
-    else if (spread == SPREAD_SCATTERED)
-        horizontal_of(out, rows, 3, weights, SPREAD_SCATTERED, taps);
-    else if (spread == SPREAD_WIDE)
-        horizontal_of(out, rows, 3, weights, SPREAD_WIDE, taps);
-    else if (taps == 2)
-        horizontal_of(out, rows, 3, weights, SPREAD_NARROW, 2);
-    else if (taps == 4)
-        horizontal_of(out, rows, 3, weights, SPREAD_NARROW, 4);
-    else
-        horizontal_of(out, rows, 3, weights, SPREAD_NARROW, taps);
-}
+                       const Weights *weights);
 
 INLINE void vertical_of(uint8_t *restrict out, size_t count, const uint8_t *const *rows,
                         size_t offset, const int32_t *weights, int taps) {
@@ -393,7 +338,7 @@ INLINE Ints locate(Reals columns, const double *matrix, int y, int length, Reals
 
 INLINE void warp_of(uint8_t *const out[3], int count, int y, const Warp *shared, bool bicubic,
                     Landing landing) {
-    static const int32_t first_columns[8] = {0, 1, 2, 3, 4, 5, 6, 7};
+    static const int32_t first_columns[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     const Warp warp = *shared;
     for (int x = 0; x < count; x += LANES) {
         Reals columns = to_reals((Ints)load(first_columns) + x), across, down;

@@ -1,6 +1,7 @@
 /* The compiler's vector types at the width of one instruction set, and plain helpers on them.
- * The including file defines VECTOR, a register's size in bytes, and KERNEL, a function's prefix.
- */
+ * The including file defines VECTOR, a register's size in bytes; KERNEL, a function's prefix;
+ * and NARROWER, the kernels for runs that do not fill a register. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "kernels.h"

@@ -87,6 +87,8 @@ static void find_windows(Weights *weights, int padded) {
     weights->end = higher(first[0] + weights->used[0], first[last] + weights->used[last]);
     for (int output = 0; output < padded; output++)
         first[output] = output <= last ? first[output] - weights->begin : first[last];
+    for (const int *group = first; group < first + padded; group += OUTPUT_GROUP)
+        weights->group_span = higher(weights->group_span, abs(group[OUTPUT_GROUP - 1] - group[0]));
     int eight = 0, four = 0;
     for (const int *group = first; group < first + padded; group += 8) {
         eight = higher(eight, abs(group[7] - group[0]));

@@ -10,7 +10,7 @@
 #define WEIGHT_BITS 22
 #define WEIGHT_HALF (1 << (WEIGHT_BITS - 1))
 /* Outputs are padded with zero weights to a multiple of this, so vector loops have no tail. */
-#define OUTPUT_GROUP 8
+#define OUTPUT_GROUP 16
 
 typedef enum { FILTER_BILINEAR, FILTER_BICUBIC } Filter;
 
@@ -39,6 +39,7 @@ typedef struct {
     int *first;      /* per output, its first source pixel, counted from `begin` */
     int *used;       /* per output, how many it reads; its other taps weigh zero */
     int32_t *values; /* per group of outputs, per tap, per output of the group */
+    int group_span;  /* the most by which `first` differs within a group */
     Spread spread;
     int *starts;     /* per four outputs, where their 16 bytes start */
     uint32_t *picks; /* per output, the shuffle that widens its two pixels among those bytes */

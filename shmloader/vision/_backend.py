@@ -6,7 +6,7 @@ from shmloader.vision import _native
 
 
 class Backend(NamedTuple):
-    vector: str  # "avx2", "neon" or "scalar"
+    vector: str  # "avx512", "avx2", "neon" or "scalar"
     jpeg: str  # "libjpeg-turbo" and its version, or "pillow"
 
 

@@ -113,5 +113,5 @@ def decode(
     Returns the column where the region starts, or None for a file that Pillow must decode.
     """
 
-def use_vectors(wanted: bool, /) -> str:
-    """For tests: switch between the vector kernels and the scalar ones. Returns their name."""
+def use_kernels(rank: int, /) -> str | None:
+    """For tests: choose an instruction set, 0 the fastest. Its name, or None past the last."""

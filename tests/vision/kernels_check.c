@@ -1,14 +1,15 @@
 /* Random chains of steps through the vector and the scalar kernels, without Python, so that it can
- * run under qemu. Buffers have their exact size, for the sanitizers. The digest at the end must be
- * the same on every processor. */
+ * run under qemu. Buffers have their exact size, for the sanitizers. The digests must be the
+ * same for every instruction set. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "convert.h"
 
+static uint64_t state;
+
 static uint32_t below(uint32_t bound) {
-    static uint64_t state = 1;
     state = state * 6364136223846793005u + 1442695040888963407u;
     return (uint32_t)(state >> 33) % bound;
 }
@@ -157,16 +158,23 @@ static Fault check_one(const Kernels *kernels, uint32_t *digest) {
     return fault;
 }
 
+/* Prints a digest of the results for each vector set, the fastest last. */
 int main(void) {
-    const Kernels *kernels = best_kernels();
-    uint32_t digest = 0;
-    for (int round = 0; round < 10000; round++) {
-        Fault fault = check_one(kernels, &digest);
-        if (fault) {
-            fprintf(stderr, "%s, round %d: %s\n", kernels->name, round, fault);
-            return 1;
+    int sets = 0;
+    while (ranked_kernels(sets) != &scalar_kernels)
+        sets++;
+    for (int rank = sets - 1; rank >= 0; rank--) {
+        const Kernels *kernels = ranked_kernels(rank);
+        uint32_t digest = 0;
+        state = 1;
+        for (int round = 0; round < 10000; round++) {
+            Fault fault = check_one(kernels, &digest);
+            if (fault) {
+                fprintf(stderr, "%s, round %d: %s\n", kernels->name, round, fault);
+                return 1;
+            }
         }
+        printf("%s %08x\n", kernels->name, digest);
     }
-    printf("%s %08x\n", kernels->name, digest);
     return 0;
 }

@@ -1,4 +1,4 @@
-"""The native steps against Pillow, with the vector kernels and with the scalar ones."""
+"""The native steps against Pillow, with each instruction set that this processor has."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -26,18 +26,20 @@ VALUES = [
 names = st.lists(st.sampled_from(list(chains.STEPS)), max_size=6)
 
 
-def assert_both_give(compute, expected):
-    np.testing.assert_array_equal(compute(), expected, strict=True)
+def assert_all_sets_give(compute, expected):
+    names = []
     try:
-        assert _native.use_vectors(False) == "scalar"
-        np.testing.assert_array_equal(compute(), expected, strict=True)
+        while name := _native.use_kernels(len(names)):
+            names.append(name)
+            np.testing.assert_array_equal(compute(), expected, err_msg=name, strict=True)
     finally:
-        _native.use_vectors(True)
+        _native.use_kernels(0)
+    assert names[-1] == "scalar"
 
 
 def assert_like_pillow(pixels, steps, image):
     expected = pixels_of(image)
-    assert_both_give(lambda: run(pixels, steps, expected.shape), expected)
+    assert_all_sets_give(lambda: run(pixels, steps, expected.shape), expected)
 
 
 def converted(pixels, values):
@@ -125,7 +127,7 @@ def test_each_layout_holds_the_tables_entries_and_the_erased_box(data, names, va
             _native.apply(pixels, steps, out, layout, values.table, values.formula, erase)
             return out
 
-        assert_both_give(write, expected)
+        assert_all_sets_give(write, expected)
 
     check(_native.CHW, expected)
     check(_native.HWC, expected.transpose(1, 2, 0))
@@ -171,7 +173,7 @@ def test_a_batch_equals_its_images_one_by_one(data, values, mode, fill):
         _native.render_batch(images, indices, windows, *padding, out, *values[1:], boxes, filling)
         return out
 
-    assert_both_give(render, expected)
+    assert_all_sets_give(render, expected)
 
 
 @pytest.mark.parametrize("index", [2, -3, 2**62])
@@ -202,7 +204,7 @@ def test_floats_are_normalised_apart_and_in_place(shape):
         _native.normalize(in_place, in_place, mean, std)
         return np.stack([out, in_place])
 
-    assert_both_give(normalize, np.stack([(source - mean) / std] * 2))
+    assert_all_sets_give(normalize, np.stack([(source - mean) / std] * 2))
 
 
 WHOLE, BLACK, NAN = whole_axis(8, 8), (0, 0, 0), float("nan")
@@ -281,4 +283,6 @@ def test_the_best_instruction_set_is_chosen():
     with open("/proc/cpuinfo") as file:
         flags = file.read().split()
     expected = "avx2" if "avx2" in flags else "neon" if "asimd" in flags else "scalar"
+    if {"avx512bw", "avx512dq", "avx512vbmi", "avx512_vnni"} <= set(flags):
+        expected = "avx512"
     assert backend().vector == expected
