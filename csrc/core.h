@@ -89,11 +89,17 @@ PyObject *open_pidfd(PyObject *module, PyObject *args);
 /* random/generators.c */
 PyObject *random_bytes(PyObject *module, PyObject *args);
 
-/* worker/worker.c */
-PyObject *fetch_samples(PyObject *module, PyObject *args);
+/* transport/checksum.c and transport/frames.c */
 PyObject *checksum_ints(PyObject *module, PyObject *args);
 PyObject *send_frame(PyObject *module, PyObject *args);
 PyObject *receive_frames(PyObject *module, PyObject *args);
+
+/* worker/indices.c */
+PyObject *pick_ints(PyObject *module, PyObject *args);
+PyObject *group_by_member(PyObject *module, PyObject *args);
+
+/* worker/worker.c */
+PyObject *fetch_samples(PyObject *module, PyObject *args);
 PyObject *exit_with_trainer(PyObject *module, PyObject *args);
 PyObject *keep_freed_memory(PyObject *module, PyObject *unused);
 

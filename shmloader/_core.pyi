@@ -101,6 +101,16 @@ def copy_rows(slot: Any, offset: int, rows: tuple[Any, bytes, int], /) -> None:
 def gather_rows(address: int, length: int, stride: int, indices: Any, out: Any, /) -> None:
     """`out[:] = rows[indices]`. The caller vouches for `length` rows, `stride` bytes apart."""
 
+def pick_ints(values: list[Any], out: Any, indices: Any = ..., /) -> bool:
+    """`out[:] = values[indices]`, or the first values. False for any but plain ints in range."""
+
+def group_by_member(starts: Any, indices: Any, out: Any, /) -> list[tuple[int, int, int]]:
+    """Sort indices by the member that holds them, given the index at which each member starts.
+
+    `out[0]` gets the indices within their members, and `out[1]` their places in `indices`.
+    Returns each member that holds any, with the start and end of its columns in `out`.
+    """
+
 def fetch_samples(
     dataset: Any,
     indices: Iterable[Any],

@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _core
+
 Indices = NDArray[np.int64]  # one-dimensional, contiguous and never empty
 
 
@@ -187,6 +189,8 @@ def integers(values: Any, otherwise: StrEnum) -> Indices:
         return np.ascontiguousarray(values, np.int64)
     if type(values) not in (list, tuple, range) or not values:
         raise Declined(otherwise)
+    if type(values) is list and _core.pick_ints(values, found := np.empty(len(values), np.int64)):
+        return found
     if not _INTEGER_TYPES.issuperset(map(type, values)):
         raise Declined(otherwise)
     try:

@@ -104,6 +104,8 @@ def _read_tensor_dataset(dataset: TensorDataset, indices: Indices) -> Rows:
 def pick_integers(values: Any, indices: Indices, otherwise: StrEnum) -> Indices:
     """`[values[i] for i in indices]` for a list, tuple, range, array or tensor of integers."""
     kind = type(values)
+    if kind is list and _core.pick_ints(values, found := np.empty_like(indices), indices):
+        return found
     if kind is list or kind is tuple:
         try:
             picked = [values[index] for index in indices.tolist()]
@@ -126,19 +128,20 @@ def _route_subset(subset: Subset[Any], indices: Indices) -> list[Part]:
 
 
 def _route_concatenation(joined: ConcatDataset[Any], indices: Indices) -> list[Part]:
-    starts = np.array([0, *joined.cumulative_sizes], np.int64)
     indices = in_range(indices, len(joined))
-    owners = starts.searchsorted(indices, "right") - 1
-    used = np.bincount(owners).nonzero()[0].tolist()
-    if used[-1] >= len(joined.datasets):
+    starts = integers([0, *joined.cumulative_sizes[:-1]], Reason.NOT_INTEGERS)
+    grouped = np.empty((2, len(indices)), np.int64)
+    groups = _core.group_by_member(starts, indices, grouped)
+    if groups[-1][0] >= len(joined.datasets):
         raise Declined(Reason.OUT_OF_RANGE)
-    if len(used) > max(_MEMBERS_ALWAYS_WORTH_IT, len(indices) // _ROWS_TO_PAY_FOR_A_MEMBER):
+    if len(groups) > max(_MEMBERS_ALWAYS_WORTH_IT, len(indices) // _ROWS_TO_PAY_FOR_A_MEMBER):
         raise Declined(Reason.MANY_MEMBERS)
-    indices = indices - starts[owners]
-    if len(used) == 1:
-        return [Part(joined.datasets[used[0]], indices)]
-    places = {member: (owners == member).nonzero()[0] for member in used}
-    return [Part(joined.datasets[member], indices[at], at) for member, at in places.items()]
+    if len(groups) == 1:
+        return [Part(joined.datasets[groups[0][0]], grouped[0])]
+    return [
+        Part(joined.datasets[member], grouped[0, start:stop], grouped[1, start:stop])
+        for member, start, stop in groups
+    ]
 
 
 register(torch.Tensor, _read_tensor, fewest_rows=FEWEST_ROWS)
