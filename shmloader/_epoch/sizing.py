@@ -113,7 +113,8 @@ class WorkerCount:
         useful = max(1, math.ceil(self._cores * costs.alone / costs.cpu - 0.5))
         keeping_up = costs.busy / costs.trainer
         wanted = max(1, min(math.ceil(_HEADROOM * keeping_up), useful, ceiling))
-        if wanted > size and size < _TOO_FEW * keeping_up and _is_waiting(costs):
+        # Workers that only just keep up make the trainer wait at the next epoch's start.
+        if wanted > size and size < _TOO_FEW * keeping_up:
             return min(wanted, _MAX_GROWTH * size)
         if wanted >= size or (size <= _TOO_MANY * keeping_up and useful >= 0.8 * size):
             self._idle = None

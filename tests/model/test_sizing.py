@@ -97,6 +97,11 @@ def test_it_follows_a_workload_that_changes():
         assert_settled(machine, simulation.run(machine, 8)[-1:])
 
 
+def test_it_adds_spare_workers_to_those_that_only_just_keep_up():
+    # Growth is fourfold at most, so it passes through 8, at which the trainer does not wait.
+    assert Simulation(2).run(Machine(cpu=0.001, blocked=0.319, step=0.04), 10)[-1] == 13
+
+
 def test_noise_does_not_start_and_stop_workers():
     machine, simulation = Machine(cpu=0.002, blocked=0.3, step=0.04), Simulation(2, noise=0.25)
     simulation.run(machine, 6)
