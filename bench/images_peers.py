@@ -10,6 +10,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from torchvision.transforms import v2
 
 from bench import images_recipes as recipes
 from bench.images_recipes import DINO_CROPS, JITTER, MEAN, MOCO_CROPS, STD, Crop, files
+from bench.images_report import LIBRARY_FLOOR, OWN_FLOOR
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks the network
 
@@ -159,8 +161,8 @@ def turboloader(recipe: str, root: Path, batch_size: int, workers: int) -> Epoch
     return lambda: rate(loader, count)
 
 
-def floor(recipe: str, root: Path, batch_size: int, workers: int) -> Epoch:
-    """Our decoder on each crop's region and nothing else: files read and crops drawn before."""
+def floor(recipe: str, root: Path, batch_size: int, workers: int, *, library_only: bool) -> Epoch:
+    """Decodes each crop's region and does nothing else: files are read and crops drawn before."""
     from shmloader.vision import _native
 
     def region(height: int, width: int) -> tuple[int, int, int, int]:
@@ -178,7 +180,7 @@ def floor(recipe: str, root: Path, batch_size: int, workers: int) -> Epoch:
     def decode_share(worker: int) -> None:
         out = np.empty(room, np.uint8)
         for job in jobs[worker::workers]:
-            _native.decode(*job, 1, out)
+            _native.decode(*job, 1, out, 3, library_only)
 
     def shares() -> Any:
         yield from pool.map(decode_share, range(workers))
@@ -194,5 +196,6 @@ PEERS: dict[str, tuple[Callable[[str, Path, int, int], Epoch], list[str]]] = {
     "decode_image": (decode_image, _PLAIN),
     "TurboLoader": (turboloader, ["imagenet"]),
     "DALI": (dali, [*_PLAIN, "own_dataset", "deit", "trivial_augment", *CROPS]),
-    "floor": (floor, _PLAIN),
+    LIBRARY_FLOOR: (partial(floor, library_only=True), _PLAIN),
+    OWN_FLOOR: (partial(floor, library_only=False), _PLAIN),
 }

@@ -3,7 +3,8 @@
 import statistics
 from typing import Any
 
-STOCK, OURS, NATIVE_OFF, FLOOR = "torch", "shmloader", "native=False", "floor"
+STOCK, OURS, NATIVE_OFF = "torch", "shmloader", "native=False"
+FLOORS = LIBRARY_FLOOR, OWN_FLOOR = "libjpeg-turbo alone", "shmloader's decoder alone"
 
 Result = dict[str, Any]
 
@@ -18,7 +19,7 @@ def ratio(result: Result, contender: str, other: str) -> float:
 
 
 def peers(result: Result) -> list[str]:
-    return [who for who in result["rates"] if who not in (STOCK, OURS, NATIVE_OFF, FLOOR)]
+    return [who for who in result["rates"] if who not in (STOCK, OURS, NATIVE_OFF, *FLOORS)]
 
 
 def summary(result: Result) -> str:
@@ -48,7 +49,8 @@ def tables(results: dict[str, Result]) -> str:
     unhelped = [result for result in everything if NATIVE_OFF in result["rates"]]
     groups = [
         ([result for result in everything if result not in unhelped], [STOCK]),
-        (with_peers, [*names, FLOOR]),
+        (with_peers, names),
+        ([result for result in everything if OWN_FLOOR in result["rates"]], list(FLOORS)),
         (unhelped, [STOCK, NATIVE_OFF]),
     ]
     return "\n\n".join(table(rows, others) for rows, others in groups if rows)

@@ -155,7 +155,8 @@ static bool read_region(j_decompress_ptr info, Region region, uint8_t *out, int 
     if ((int)width > region.width + REGION_MARGIN)
         return false;
     *skip = region.left - left;
-    take_over_scan(info, left, left + width);
+    if (!region.library_only)
+        take_over_scan(info, left, left + width);
     jpeg_skip_scanlines(info, region.top);
     for (int y = 0; y < region.height;) {
         JSAMPROW rows[16];

@@ -16,6 +16,7 @@ typedef struct {
     int top, left, height, width; /* in pixels of the shrunken image */
     int shrink;                   /* 1, 2, 4 or 8: by how much the inverse DCT scales down */
     int channels;                 /* 3, or 1 for a grey file */
+    int library_only;             /* leave the Huffman codes to libjpeg too, for comparison */
 } Region;
 
 typedef struct {

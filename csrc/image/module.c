@@ -254,8 +254,9 @@ static PyObject *decode_checked(Py_buffer *data, Region region, Py_buffer *out) 
 static PyObject *py_decode(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer data, out;
     Region region = {.channels = 3};
-    if (!PyArg_ParseTuple(args, "y*(iiii)iw*|i", &data, &region.top, &region.left, &region.height,
-                          &region.width, &region.shrink, &out, &region.channels))
+    if (!PyArg_ParseTuple(args, "y*(iiii)iw*|ip", &data, &region.top, &region.left, &region.height,
+                          &region.width, &region.shrink, &out, &region.channels,
+                          &region.library_only))
         return NULL;
     PyObject *result = decode_checked(&data, region, &out);
     PyBuffer_Release(&data);

@@ -106,11 +106,13 @@ def decode(
     shrink: int,
     out: NDArray[np.uint8],
     channels: int = 3,
+    library_only: bool = False,
     /,
 ) -> int | None:
     """Decode (top, left, height, width) into rows of width + REGION_MARGIN pixels.
 
     Returns the column where the region starts, or None for a file that Pillow must decode.
+    `library_only` leaves the Huffman codes to libjpeg-turbo too, for comparison.
     """
 
 def use_kernels(rank: int, /) -> str | None:
