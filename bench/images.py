@@ -130,6 +130,8 @@ def parse() -> argparse.Namespace:
 def main() -> None:
     options = parse()
     warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
+    # True of the albumentations recipe, which is written as people write it.
+    warnings.filterwarnings("ignore", "Workers .* draw the same", shmloader.DataWarning)
     torch.set_num_threads(1)  # as in a worker; more threads only slow down such small operations
     results = {}
     with tempfile.TemporaryDirectory() as scratch:
