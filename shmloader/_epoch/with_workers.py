@@ -22,6 +22,9 @@ from .staging import StagingThread
 
 T = TypeVar("T")
 _LONG_WAIT_SECONDS = 1.0
+# Loading further ahead takes a new slot, and making that holds up a worker for about half of this.
+# Shorter waits are sat out, or each new slot would be the reason for the next.
+_NEW_SLOT_SECONDS_PER_BYTE = 2e-9
 
 
 class TimedOut(RuntimeError):
@@ -86,6 +89,7 @@ class WithWorkers:
         self._schedule = schedule = progress.schedule
         self._any_worker = schedule if isinstance(schedule, AnyWorker) else None
         self._poller = Poller()
+        self._deepen_from = 0.0
         self._ids = pool.slots.numbers
         self._staging: StagingThread | None = None
         self._stage = stage = progress.settings.stage
@@ -197,12 +201,17 @@ class WithWorkers:
         pool, schedule = self._pool, self._schedule
         timeout = self._progress.settings.timeout
         found = lambda: schedule.next_ready(self._ready)  # noqa: E731
+        if self._any_worker:
+            patience = _NEW_SLOT_SECONDS_PER_BYTE * (pool.slots.batch_bytes or 0)
+            self._deepen_from = time.monotonic() + patience - 0.001  # poll() waits no less
         return wait_until(found, self._poll, pool, schedule.awaited, timeout, self._observers)
 
     def _poll(self, seconds: float) -> None:
         pool, schedule = self._pool, self._any_worker
         if schedule and not self._progress.cursor.exhausted:
             most = pool.slots.budget // 4 // (pool.slots.batch_bytes or 1)
+            if (left := self._deepen_from - time.monotonic()) > 0:
+                seconds, most = min(seconds, left), 0
             while pool.has_idle_worker() and schedule.deepen(most):
                 self._fill()
         if self._staging:
