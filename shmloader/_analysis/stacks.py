@@ -13,6 +13,7 @@ from typing import NamedTuple
 # A transform does its work in one of these methods.
 _CALL_METHODS = ("__call__", "forward")
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_BUILT_IN_DATASETS = os.path.join(_OURS, "cli", "")
 _INSTALLED = tuple(
     os.path.join(folder, "") for folder in (*site.getsitepackages(), site.getusersitepackages())
 )
@@ -98,7 +99,7 @@ def _class_name(frame: FrameType) -> str:
 
 @lru_cache(maxsize=4096)
 def _owner(file: str) -> _Owner:
-    if file.startswith(_OURS):
+    if file.startswith(_OURS) and not file.startswith(_BUILT_IN_DATASETS):
         return _Owner.SHMLOADER
     if file.startswith(_INSTALLED):
         return _Owner.LIBRARY
