@@ -12,9 +12,10 @@ import threadpoolctl
 
 from .._memory.machine import cores_for_this_rank
 
-_LAST_TASK_WATCHED = 256
+_WINDOWS_WATCHED = 8
 _WINDOW_SECONDS = 0.02  # of the loading thread's own processor time
 _BUSY_SHARE = 0.2  # of that, used by other threads
+_OWN_THREADS = 1  # the native thread that ends a worker when its trainer dies
 _SPIN_SECONDS = 0.3  # a pool's new threads spin for a while, though they are given no work
 
 
@@ -26,33 +27,31 @@ class _Reading(NamedTuple):
 
 
 class PoolProbe:
-    """In a worker. It looks after 1, 2, 4... tasks, and needs two busy windows in a row."""
+    """In a worker. It watches the first windows of work, and needs two busy ones in a row."""
 
     def __init__(self, workers: int, world_size: int) -> None:
         self.done = False
         self._workers, self._world_size = workers, world_size
-        self._tasks = self._busy_windows = 0
-        self._last = _read()
-        # A spawned worker has just loaded its libraries. A forked one has none of their threads.
-        self._counts_from = time.monotonic() + _SPIN_SECONDS * (self._last.others > 0.001)
-        self._window_start = time.monotonic()
+        self._windows = self._busy_windows = 0
+        # A pool that spawning or worker_init_fn has just started is not yet a sign of work.
+        has_new_threads = psutil.Process().num_threads() > threading.active_count() + _OWN_THREADS
+        self._last = None if has_new_threads else _read()
+        self._next_look = time.monotonic() + _SPIN_SECONDS * has_new_threads
 
     def after_task(self) -> str | None:
-        self._tasks += 1
-        if self._tasks & (self._tasks - 1):
+        now = time.monotonic()
+        if now < self._next_look:
             return None
-        self.done = self._tasks >= _LAST_TASK_WATCHED
-        reading, last, now = _read(), self._last, time.monotonic()
+        self._next_look = now + _WINDOW_SECONDS / 4
+        reading = _read()
+        last = self._last = self._last or reading
         if reading.own - last.own < _WINDOW_SECONDS:
             return None
         busy = reading.others - last.others > _BUSY_SHARE * (reading.own - last.own)
-        counts = self._window_start >= self._counts_from
-        self._busy_windows = self._busy_windows + 1 if busy and counts else 0
-        self._last, self._window_start = reading, now
-        if self._busy_windows < 2:
-            return None
-        self.done = True
-        return self._verdict()
+        self._busy_windows = self._busy_windows + 1 if busy else 0
+        self._last, self._windows = reading, self._windows + 1
+        self.done = self._busy_windows == 2 or self._windows == _WINDOWS_WATCHED
+        return self._verdict() if self._busy_windows == 2 else None
 
     def _verdict(self) -> str | None:
         pythons = {thread.native_id for thread in threading.enumerate()}

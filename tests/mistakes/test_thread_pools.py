@@ -1,3 +1,6 @@
+import time
+from functools import partial
+
 import numpy as np
 import pytest
 import threadpoolctl
@@ -10,18 +13,26 @@ from tests.support import Computed
 MATRIX = np.ones((600, 600))
 
 
-def multiply(_):
-    return (MATRIX @ MATRIX @ MATRIX @ MATRIX @ MATRIX)[0, 0]
+def multiply():
+    return MATRIX @ MATRIX
 
 
-def count(_):
-    return sum(range(2_000_000))
+def count():
+    return sum(range(10_000))
+
+
+def repeat(work, _):
+    """A sample is as long on any processor, so the epoch outlasts a new pool's spinning."""
+    until = time.thread_time() + 0.06
+    while time.thread_time() < until:
+        work()
+    return 0
 
 
 def warnings_of(work, threads, cores, monkeypatch):
     monkeypatch.setattr(busy_thread_pools, "cores_for_this_rank", lambda _: cores)
     loader = shmloader.DataLoader(
-        Computed(16, work),
+        Computed(24, partial(repeat, work)),
         num_workers=2,
         worker_init_fn=lambda _: threadpoolctl.threadpool_limits(threads, "blas"),
     )
