@@ -32,12 +32,13 @@ def until_size(loader, is_reached):
 @pytest.mark.parametrize("persistent", [True, False])
 def test_it_grows_on_slow_storage_and_keeps_its_size(persistent):
     torch.manual_seed(0)
+    others = set(workers_of())
     options = {"num_workers": "auto", "max_workers": 6, "persistent_workers": persistent}
     with shmloader.DataLoader(Blocked(4000), 2, **options) as loader:
         samples = until_size(loader, lambda size: size == 6)
         batches = iter(loader)
         assert loader.stats()["workers"] == 6
-        wait_until(lambda: next(batches) and len(workers_of()) == 6)
+        wait_until(lambda: next(batches) and len(set(workers_of()) - others) == 6)
     assert [samples] == train(seeded_loader(Draws(len(samples)), 2, 0), 1)[0]
 
 
