@@ -29,13 +29,14 @@ class Staged:
         self.order, self.offsets, self.names = np.arange(4), torch.zeros(4), ["a", "b"]
         self.shared, self.value = torch.zeros(1).share_memory_(), multiprocessing.Value("i", 0)
         self.cache, self.slots, self.calls, self.handle = {}, [None] * 4, 0, None
-        self.sampler_weights = [1] * 4
+        self.sampler_weights, self.last_was_odd = [1] * 4, 1
 
     def __len__(self):
         return 4
 
     def __getitem__(self, index):
         self.calls += 1
+        self.last_was_odd = index % 2
         self.handle = self.handle or object()
         self.slots[index] = self.cache.setdefault(index, index)
         value = self.order[index] + self.offsets[index] + self.shared[0] + self.value.value
@@ -70,6 +71,7 @@ HARMLESS = {
     "shared tensor": lambda d: d.shared.add_(1),
     "shared value": lambda d: setattr(d.value, "value", 3),
     "caches and counters": lambda d: d[3],
+    "a record that the worker has set back, as albumentations' params": lambda d: d[2],
     "never read in workers": lambda d: d.sampler_weights.append(2),
     "a setting of the trainer": lambda d: setattr(d.config, "log_every", 5),
     "replaced by its equal": lambda d: d.steps.__setitem__(0, Scale(1)),
