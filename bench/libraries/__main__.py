@@ -13,6 +13,7 @@ import statistics
 import tempfile
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable
 from importlib.metadata import version
 from multiprocessing.connection import Connection
@@ -20,26 +21,29 @@ from pathlib import Path
 
 import shmloader
 from bench.libraries.catalogue import LIBRARIES
-from bench.libraries.workload import Setting, Workload, stay_offline
+from bench.libraries.workload import Setting, Workload, stats_of, stay_offline
 
 WORKERS = (0, 2)
+TURN_SECONDS = 0.7
 FORK = multiprocessing.get_context("fork")
 
 
 def serve(
     build: Callable[[Setting], Workload], setting: Setting, ours: bool, pipe: Connection
 ) -> None:
-    """Answer each request with the batches a second of one epoch."""
+    """Answer each request with the batches a second of whole epochs."""
     if ours:
         shmloader.enable()
     workload = build(setting)
     next(iter(workload.batches))  # a warm-up, which also starts persistent workers
     pipe.send(None)
     while pipe.recv():
-        started = time.perf_counter()
-        count = sum(1 for _ in workload.batches)
-        seconds = time.perf_counter() - started
-        if ours and workload.loader.stats()["batches"] < count:
+        # Loaders that never end an epoch have gone on prefetching since their last turn.
+        deque(workload.batches, maxlen=0)
+        count, started = 0, time.perf_counter()
+        while (seconds := time.perf_counter() - started) < TURN_SECONDS:
+            count += sum(1 for _ in workload.batches)
+        if ours and stats_of(workload.loader)["batches"] < count:
             raise RuntimeError("shmloader did not carry these batches")
         pipe.send(count / seconds)
 
@@ -59,7 +63,6 @@ def print_row(name: str, photographs: Path, scratch: Path, rounds: int) -> None:
             pipe.recv()
         for _ in range(rounds):
             for key, pipe in pipes.items():
-                time.sleep(0.2)  # loaders that never end an epoch go on prefetching
                 pipe.send(True)
                 rates[key].append(pipe.recv())
     finally:
@@ -85,7 +88,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photographs", type=Path, help="a folder of class folders of JPEG files")
     parser.add_argument("libraries", nargs="*", help=f"(default: {'; '.join(LIBRARIES)})")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     if not any(arguments.photographs.glob("*/*.jpg")):
         parser.error(f"{arguments.photographs} has no class folders of .jpg files")

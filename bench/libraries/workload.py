@@ -36,6 +36,11 @@ class Workload:
     loader: Any
 
 
+def stats_of(loader: Any) -> Any:
+    """fastai's stand-in for a loader is not of torch's class, and so has no stats() of its own."""
+    return vars(loader)["_shmloader_carrier"].carrier.stats()
+
+
 def stay_offline(scratch: Path) -> None:
     """Turn off telemetry, downloads and self-installing. Call it before a library is imported."""
     os.environ.update(

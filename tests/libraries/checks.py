@@ -14,7 +14,7 @@ import torch
 import shmloader
 from bench.libraries import forecasting, graphs, vision
 from bench.libraries.catalogue import LIBRARIES
-from bench.libraries.workload import Setting, stay_offline
+from bench.libraries.workload import Setting, stats_of, stay_offline
 from tests.integrations.common import assert_carried
 from tests.support import SHARED, assert_same, seed_everything
 from tests.vision.pictures import make_folder
@@ -80,11 +80,6 @@ def same_batches(name, setting):
     assert len(expected) >= 4
     assert_same(got, expected)
     assert_carried(stats_of(workload.loader), len(got))
-
-
-def stats_of(loader):
-    """fastai's stand-in for a loader is not of torch's class, and so has no stats() of its own."""
-    return vars(loader)["_shmloader_carrier"].carrier.stats()
 
 
 def same_weights(name, setting):
