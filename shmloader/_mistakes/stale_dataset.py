@@ -6,7 +6,6 @@ copy of it has not changed too: what changes there is a cache or a counter, or w
 
 from __future__ import annotations
 
-import dis
 import enum
 import functools
 import logging
@@ -14,12 +13,20 @@ import pathlib
 import zlib
 from collections import deque
 from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._random.members import CONTAINERS, ClassReader, Member, bound_values, entries, names_in
+from .._random.members import (
+    CONTAINERS,
+    ClassReader,
+    Member,
+    assigned_in,
+    bound_values,
+    entries,
+    names_in,
+)
 from .._worker.job import Job
 from .allowance import Allowance
 
@@ -28,7 +35,6 @@ _FIRST_ENTRIES = 32  # of a container
 _FIRST_ELEMENTS = 256  # of an array
 _ENTRY_POINTS = "__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward"
 _BY_VALUE = (int, float, complex, type(None), np.number, np.bool_, range, pathlib.PurePath)
-_STORE = dis.opmap["STORE_ATTR"]
 _BY_IDENTITY = (type, ModuleType, enum.Enum, logging.Logger)
 
 # By the path of an attribute and the steps into its containers, a value that changes with it.
@@ -140,16 +146,9 @@ def _members_read(value: Any, names: set[str]) -> Iterator[Member]:
                     member = member.fget if type(member) is property else member
                     if type(member) is FunctionType:
                         names.update(names_in(member.__code__))
-                        assigned.update(() if name == "__init__" else _assigned(member.__code__))
+                        assigned.update(() if name == "__init__" else assigned_in(member.__code__))
     defaults = {f".{n}": v for n, v in in_class.items() if issubclass(type(v), (*_BY_VALUE, str))}
     stored = ClassReader(type(value)).attributes(value)
     is_partial = issubclass(type(value), functools.partial)
     read = {step: member for step, member in stored if is_partial or step[1:] in names}
     yield from sorted(item for item in (defaults | read).items() if item[0][1:] not in assigned)
-
-
-@functools.lru_cache(_MOST_MEMBERS)
-def _assigned(code: CodeType) -> tuple[str, ...]:
-    if _STORE not in code.co_code[::2]:  # far quicker than disassembling
-        return ()
-    return tuple(step.argval for step in dis.get_instructions(code) if step.opcode == _STORE)

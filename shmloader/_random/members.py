@@ -6,6 +6,9 @@ interpreter's own descriptors are used on users' objects.
 
 from __future__ import annotations
 
+import dis
+import functools
+import gc
 import itertools
 import sys
 from collections import deque
@@ -27,6 +30,7 @@ Member = tuple[str, Any]  # what it adds to a path, such as ".rng" or "[3]", and
 CONTAINERS: tuple[Any, ...] = list, tuple, dict, deque
 _MOST_SORTED = 256  # keys of a dict
 _MOST_ATTRIBUTES = 4096
+_STORE = dis.opmap["STORE_ATTR"]
 # The methods through which a loader comes to run an object's code.
 _ENTRY_POINTS = "__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward"
 
@@ -71,22 +75,49 @@ class ClassReader:
         for name, slot in self._slots.items():
             with suppress(AttributeError, TypeError):
                 found[name] = slot.__get__(instance)
-        if self._dict is not None:
+        if (by_name := self._read_by_name(instance, found)) is not None:
+            found = by_name
+        elif self._dict is not None:
             with suppress(AttributeError, TypeError):
                 items = itertools.islice(dict.items(self._dict.__get__(instance)), _MOST_ATTRIBUTES)
                 found.update(item for item in list(items) if type(item[0]) is str)
         return [(f".{name}", found[name]) for name in sorted(found)]
+
+    def _read_by_name(self, instance: Any, slots: dict[str, Any]) -> dict[str, Any] | None:
+        """All that it stores, or None if that is more than its class's methods assign.
+
+        Before Python 3.13, an object's attributes and methods are slower by half, for good,
+        once anything has asked for its `__dict__`.
+        """
+        if not self._assigned:
+            return None
+        found = dict(slots)
+        for name in self._assigned:
+            with suppress(AttributeError):
+                found[name] = object.__getattribute__(instance, name)
+        stored = sorted(map(id, gc.get_referents(instance)))
+        return found if stored == sorted(map(id, (type(instance), *found.values()))) else None
+
+    @functools.cached_property
+    def _assigned(self) -> set[str]:
+        """What its methods assign, less the names whose reading would call a descriptor."""
+        spaces = self._namespaces[:-1]
+        if any(type(space.get("__new__")) is BuiltinMethodType for space in spaces):
+            return set()  # built on a C class, whose instances always have a dict
+        members = [_unwrapped(value) for space in spaces for value in list(space.values())]
+        codes = [each.__code__ for each in members if type(each) is FunctionType]
+        return {
+            name
+            for name in set().union(*map(assigned_in, codes))
+            if not any(_is_descriptor(space[name]) for space in self._namespaces if name in space)
+        }
 
     def named_by_methods(self) -> Iterator[Member]:
         """The class attributes and methods that its entry points name, directly or not."""
         names, seen = deque(_ENTRY_POINTS), set(_ENTRY_POINTS)
         while names:
             name = names.popleft()
-            for value in [space[name] for space in self._namespaces if name in space]:
-                if type(value) is property:
-                    value = value.fget
-                elif type(value) is staticmethod or type(value) is classmethod:
-                    value = value.__func__
+            for value in [_unwrapped(space[name]) for space in self._namespaces if name in space]:
                 if type(value) is FunctionType:
                     new = [each for each in names_in(value.__code__) if each not in seen]
                     seen.update(new)
@@ -123,6 +154,29 @@ def named_globals(function: FunctionType) -> list[Member]:
         for name in names_in(code)
         if name in space and not (installed and type(space[name]) is FunctionType)
     ]
+
+
+def _unwrapped(member: Any) -> Any:
+    if type(member) is property:
+        return member.fget
+    is_wrapped = type(member) is staticmethod or type(member) is classmethod
+    return member.__func__ if is_wrapped else member
+
+
+def _is_descriptor(value: Any) -> bool:
+    return any("__get__" in _namespace_of(base) for base in _bases_of(type(value)))
+
+
+@functools.lru_cache(_MOST_ATTRIBUTES)
+def assigned_in(code: CodeType) -> tuple[str, ...]:
+    """The attributes that the code assigns, on any object. Far quicker than disassembling."""
+    steps, arguments = code.co_code[::2], code.co_code[1::2]
+    if _STORE not in steps:
+        return ()
+    if len(code.co_names) > 256:  # a name's number then takes more than one byte
+        return code.co_names
+    pairs = zip(steps, arguments, strict=True)
+    return tuple(code.co_names[number] for step, number in pairs if step == _STORE)
 
 
 def names_in(code: CodeType) -> list[str]:

@@ -1,6 +1,7 @@
 import collections
 import dataclasses
 import functools
+import gc
 import pickle
 import random
 import tempfile
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 
+import shmloader
 from shmloader._random import held
 from shmloader.torch._framework import TorchFramework
 from tests.seeding.kinds import KINDS
@@ -158,3 +160,57 @@ def test_large_data_neither_is_read_nor_hides_a_deep_generator(monkeypatch):
 
 def test_a_long_list_of_holders_is_read_to_its_end():
     assert len(paths([Holder(rng=np.random.default_rng(k)) for k in range(600)])) == 600
+
+
+class Plain:
+    """Its samples say whether it has been given a `__dict__`, which slows it before Python 3.13."""
+
+    cache = None
+
+    def __init__(self):
+        self.rng, self.cache = random.Random(0), []
+        self.set_size(4)
+
+    def set_size(self, size):
+        self.size = size
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        return any(type(each) is dict for each in gc.get_referents(self))
+
+
+@pytest.mark.parametrize("seeding", ["worker", "sample"])
+@pytest.mark.parametrize("workers", [0, 2])
+def test_loading_leaves_a_datasets_attributes_fast(workers, seeding):
+    dataset = Plain()
+    options = {"num_workers": workers, "persistent_workers": workers > 0, "seeding": seeding}
+    with shmloader.DataLoader(dataset, batch_size=None, **options) as loader:
+        assert [*loader, *loader] == [False] * 8
+    assert paths(dataset) == ["dataset.rng"]
+    assert not dataset[0]
+
+
+def test_attributes_that_no_method_assigns_are_found_too():
+    dataset = Plain()
+    dataset.added = random.Random(1)
+    copy = pickle.loads(pickle.dumps(Plain()))
+    assert paths(dataset) == ["dataset.added", "dataset.rng"]
+    assert paths(copy) == ["dataset.rng"]
+
+
+def test_a_property_that_a_method_assigns_is_not_read():
+    class Guarded:
+        def __init__(self):
+            self.rng = random.Random(0)
+
+        @property
+        def rng(self):
+            pytest.fail("the search ran the property")
+
+        @rng.setter
+        def rng(self, value):
+            self._rng = value
+
+    assert paths(Guarded()) == ["dataset._rng"]
