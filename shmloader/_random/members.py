@@ -11,7 +11,7 @@ import functools
 import gc
 import itertools
 import sys
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from types import (
@@ -95,8 +95,13 @@ class ClassReader:
         for name in self._assigned:
             with suppress(AttributeError):
                 found[name] = object.__getattribute__(instance, name)
-        stored = sorted(map(id, gc.get_referents(instance)))
-        return found if stored == sorted(map(id, (type(instance), *found.values()))) else None
+        unnamed = Counter(map(id, gc.get_referents(instance)))
+        unnamed.subtract(map(id, (type(instance), *found.values())))
+        for name in sorted(found.keys() - slots.keys()):
+            if unnamed[id(found[name])] < 0 and any(name in space for space in self._namespaces):
+                # It came from the class, and the instance does not store it.
+                unnamed[id(found.pop(name))] += 1
+        return None if any(unnamed.values()) else found
 
     @functools.cached_property
     def _assigned(self) -> set[str]:

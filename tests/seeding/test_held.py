@@ -162,14 +162,17 @@ def test_a_long_list_of_holders_is_read_to_its_end():
     assert len(paths([Holder(rng=np.random.default_rng(k)) for k in range(600)])) == 600
 
 
-class Plain:
+class Plain(torch.utils.data.Dataset):
     """Its samples say whether it has been given a `__dict__`, which slows it before Python 3.13."""
 
-    cache = None
+    cache = epoch = None
 
     def __init__(self):
         self.rng, self.cache = random.Random(0), []
         self.set_size(4)
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
 
     def set_size(self, size):
         self.size = size
