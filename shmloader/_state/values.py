@@ -71,8 +71,10 @@ class LoaderState(NamedTuple):
     def restart_point(self) -> SamplerSnapshot | None:
         """Where a sampler goes on if the batches are cut differently from now on."""
         epoch = self.epoch
-        # It is known only from the second draw on whether a state moves.
-        moved = epoch.drawn == 1 and epoch.sampler and epoch.sampler.state != self.sampler
+        # It is known only from the second draw on whether a state moves. If the first was the
+        # last, the state may be back where it began.
+        changed = epoch.sampler and epoch.sampler.state != self.sampler
+        moved = epoch.drawn == 1 and (changed or epoch.exhausted)
         if self.sampler and not epoch.pending and (epoch.sampler_state_moves or moved):
             return SamplerSnapshot(epoch.drawn, epoch.samples, self.sampler)
         return epoch.first_undelivered()

@@ -108,6 +108,21 @@ def test_a_shuffled_loader_resumes_at_any_number_of_workers(length, plan, numpy,
     assert found == expected
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("batch_size", [3, 4])
+@pytest.mark.parametrize("world_size", [1, 2])
+def test_an_epoch_of_one_batch_resumes_at_another_size(workers, batch_size, world_size):
+    def run(batch_size, world_size, steps, checkpoint):
+        sampler = shmloader.ShardedSampler(3, rank=0, world_size=world_size)
+        plan = Run(workers, batch_size, world_size, steps, None, None)
+        return start(plan, 3, checkpoint, sampler=sampler)
+
+    first, checkpoint = run(batch_size, 1, 1, None)
+    rest, _ = run(1, world_size, None, checkpoint)
+    assert len(first[0]) == 3
+    assert rest == [[], run(1, world_size, None, None)[0][1]]
+
+
 def test_a_repeated_index_gets_new_draws():
     (batch,) = seeded_loader(Draws(1), 6, 0, sampler=[0] * 6)
     assert len(np.unique(batch[1])) == batch[1].numel()
