@@ -22,7 +22,7 @@ test-neon:  ## check that the NEON image kernels give this machine's bytes
 define image-variant
 	rm -rf $(1) && mkdir -p $(1)/tests
 	$(2) $(PYTHON) setup.py -q build --build-base $(1)/build --build-lib $(1)
-	cp -r tests/__init__.py tests/vision $(1)/tests/ && cp pyproject.toml $(1)/
+	cp -r tests/__init__.py tests/support.py tests/vision $(1)/tests/ && cp pyproject.toml $(1)/
 	ln -sfn $(abspath ../shared) $(dir $(1))shared
 endef
 
