@@ -36,12 +36,18 @@ class Reading(NamedTuple):
     memory: int  # PSS, in which a shared page counts once
 
 
+def count_mappings(pid: int) -> int:
+    """Less the heap's: Python may add an arena as its free lists fill. They count as memory."""
+    rows = [line.split() for line in Path(f"/proc/{pid}/maps").read_text().splitlines()]
+    return sum((access, inode) != ("rw-p", "0") for _, access, _, _, inode, *_ in rows)
+
+
 def read_resources() -> Reading:
     me = psutil.Process()
     rows = [
         (
             process.num_fds(),
-            len(Path(f"/proc/{process.pid}/maps").read_text().splitlines()),
+            count_mappings(process.pid),
             process.num_threads(),
             process.memory_full_info().pss,
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import time
 from pathlib import Path
 from typing import Any
@@ -79,6 +80,9 @@ def plot(runs: dict[str, list[Reading]]) -> None:
 
 
 def run() -> bool:
+    # A full collection writes to every object, and so copies some 45 MB of torch's that the
+    # trainer shared with its forked workers. That would read as growth.
+    gc.freeze()
     runs = {
         "a million batches": million_batches(),
         "training and validation, persistent workers": alternating_epochs(persistent=True),
