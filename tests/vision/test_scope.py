@@ -205,7 +205,8 @@ def test_every_check_passes_and_draws_from_no_global_generator(unchecked):
         for op in _registry.OPS:
             op._agrees = None
         before = states()
-        assert [op.name for op in list(_registry.OPS) if not op.usable()] == []
+        not_built = [] if _native.LIBJPEG_TURBO else ["JPEG decoding"]
+        assert [op.name for op in list(_registry.OPS) if not op.usable()] == not_built
         assert states() == before
 
 
