@@ -20,6 +20,7 @@ import numpy as np
 
 from .._random.members import (
     CONTAINERS,
+    ENTRY_POINTS,
     ClassReader,
     Member,
     assigned_in,
@@ -33,7 +34,6 @@ from .allowance import Allowance
 _MOST_MEMBERS = 1000
 _FIRST_ENTRIES = 32  # of a container
 _FIRST_ELEMENTS = 256  # of an array
-_ENTRY_POINTS = "__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward"
 _BY_VALUE = (int, float, complex, type(None), np.number, np.bool_, range, pathlib.PurePath)
 _BY_IDENTITY = (type, ModuleType, enum.Enum, logging.Logger)
 
@@ -93,8 +93,9 @@ class ChangeJudge:
 def outline(job: Job) -> Outline:
     """What the loading code can read of the dataset and the collate_fn. No user code runs."""
     found: Outline = {}
-    names: set[str] = set(_ENTRY_POINTS)  # that the code found so far mentions
+    names: set[str] = set(ENTRY_POINTS)  # that the code found so far mentions
     seen: dict[int, Any] = {}
+    readers: dict[int, ClassReader] = {}  # by the id of a class
     waiting = deque([("dataset", "", job.dataset), ("collate_fn", "", job.collate_fn)])
     while waiting and len(found) < _MOST_MEMBERS:
         path, steps, value = waiting.popleft()
@@ -107,7 +108,7 @@ def outline(job: Job) -> Outline:
             found[path, steps] = base.__len__(value)
             first = entries(value, 0, _FIRST_ENTRIES)
             waiting += [(path, steps + step, entry) for step, entry in first]
-        members = [] if kind in CONTAINERS else list(_members_read(value, names))
+        members = [] if kind in CONTAINERS else list(_members_read(value, names, readers))
         waiting += [(path + steps + step, "", member) for step, member in members]
     return found
 
@@ -127,7 +128,7 @@ def _token(value: Any) -> object:
     return id(value) if is_tensor or issubclass(kind, _BY_IDENTITY) else kind
 
 
-def _members_read(value: Any, names: set[str]) -> Iterator[Member]:
+def _members_read(value: Any, names: set[str], readers: dict[int, ClassReader]) -> Iterator[Member]:
     """The attributes that `names` mentions, once the methods that it mentions have added theirs."""
     if type(value) is FunctionType:
         names.update(names_in(value.__code__))
@@ -148,7 +149,9 @@ def _members_read(value: Any, names: set[str]) -> Iterator[Member]:
                         names.update(names_in(member.__code__))
                         assigned.update(() if name == "__init__" else assigned_in(member.__code__))
     defaults = {f".{n}": v for n, v in in_class.items() if issubclass(type(v), (*_BY_VALUE, str))}
-    stored = ClassReader(type(value)).attributes(value)
+    if id(type(value)) not in readers:
+        readers[id(type(value))] = ClassReader(type(value))
+    stored = readers[id(type(value))].attributes(value)
     is_partial = issubclass(type(value), functools.partial)
     read = {step: member for step, member in stored if is_partial or step[1:] in names}
     yield from sorted(item for item in (defaults | read).items() if item[0][1:] not in assigned)

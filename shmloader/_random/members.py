@@ -32,7 +32,7 @@ _MOST_SORTED = 256  # keys of a dict
 _MOST_ATTRIBUTES = 4096
 _STORE = dis.opmap["STORE_ATTR"]
 # The methods through which a loader comes to run an object's code.
-_ENTRY_POINTS = "__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward"
+ENTRY_POINTS = "__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward"
 
 _bases_of = vars(type)["__mro__"].__get__
 _namespace_of = vars(type)["__dict__"].__get__
@@ -119,7 +119,7 @@ class ClassReader:
 
     def named_by_methods(self) -> Iterator[Member]:
         """The class attributes and methods that its entry points name, directly or not."""
-        names, seen = deque(_ENTRY_POINTS), set(_ENTRY_POINTS)
+        names, seen = deque(ENTRY_POINTS), set(ENTRY_POINTS)
         while names:
             name = names.popleft()
             for value in [_unwrapped(space[name]) for space in self._namespaces if name in space]:
