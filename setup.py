@@ -11,7 +11,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError
 
 CORE_FOLDERS = "csrc", "csrc/memory", "csrc/transport", "csrc/random", "csrc/worker"
-IMAGE_MODULE = "shmloader.vision._native"
+IMAGE_MODULE = "shmloader._image._native"
 
 # Plain libjpeg has the same header and library names, but not these functions.
 TURBO_PROBE = """

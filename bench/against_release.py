@@ -21,7 +21,7 @@ from tempfile import TemporaryDirectory
 from rich.console import Console
 from rich.table import Table
 
-from shmloader._analysis.text import duration, number, times
+from shmloader._diagnostics.explain.text import duration, number, times
 from shmloader.cli._measuring.built_in import built_in_workload
 from shmloader.cli._measuring.isolate import isolated
 from shmloader.cli._measuring.measure import become_trainer, epoch_length, time_epoch, warm_up

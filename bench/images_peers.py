@@ -163,7 +163,7 @@ def turboloader(recipe: str, root: Path, batch_size: int, workers: int) -> Epoch
 
 def floor(recipe: str, root: Path, batch_size: int, workers: int, *, library_only: bool) -> Epoch:
     """Decodes each crop's region and does nothing else: files are read and crops drawn before."""
-    from shmloader.vision import _native
+    from shmloader._image import _native
 
     def region(height: int, width: int) -> tuple[int, int, int, int]:
         if recipe == "validation":

@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from bench.images_recipes import RECIPES
-from shmloader._memory.machine import usable_cores
+from shmloader._transport.memory.machine import usable_cores
 from shmloader.cli._measuring.built_in import built_in_workload
 from shmloader.cli._measuring.images import generate_images
 from shmloader.cli._measuring.workload import Epochs, Shuffled, Workload

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 import shmloader
-from shmloader._random.held import held_generators
+from shmloader._introspect.generators import held_generators
 from shmloader._random.seeder import SampleSeeder
 from shmloader.torch._framework import TorchFramework
 

@@ -25,7 +25,7 @@ from bench.pacing_contenders import (
     with_spdl,
     with_torch,
 )
-from shmloader._memory.machine import usable_cores
+from shmloader._transport.memory.machine import usable_cores
 
 
 class Timing(NamedTuple):

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 
-from shmloader._analysis.text import duration
+from shmloader._diagnostics.explain.text import duration
 from shmloader.cli._measuring.built_in import built_in_workload
 from shmloader.cli._measuring.isolate import isolated
 from shmloader.cli._measuring.measure import epoch_length, time_epoch, warm_up

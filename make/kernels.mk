@@ -31,7 +31,7 @@ test-images-sanitized: install  ## run the image tests under AddressSanitizer an
 	$(call image-variant,$(KERNELS_BUILD)/sanitized,CFLAGS="$(IMAGE_SANITIZERS)")
 	$(CC) $(IMAGE_CFLAGS) $(IMAGE_SANITIZERS) $(KERNELS_CHECK) -o $(KERNELS_BUILD)/check-sanitized
 	$(KERNELS_BUILD)/check-sanitized
-	ldd $(KERNELS_BUILD)/sanitized/shmloader/vision/_native*.so | grep -q libjpeg
+	ldd $(KERNELS_BUILD)/sanitized/shmloader/_image/_native*.so | grep -q libjpeg
 	cd $(KERNELS_BUILD)/sanitized && ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
 		LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) $(abspath $(PYTHON)) -m pytest -q --capture=sys \
 		$(addprefix tests/vision/,test_kernels.py test_jpeg.py test_files.py test_decode.py)

@@ -5,20 +5,20 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._enable import disable, enable
-from ._sharding import shard
-from ._warnings import DataWarning
-from ._worker.info import worker_info
-from .caching import cache
-from .integrations import _rules
-from .loader import Loader
-from .ranks import check_same_length
-from .sampler import ShardedSampler
-from .shared_list import SharedList
-from .stream import Stream
+from shmloader._enable import disable, enable
+from shmloader._sharding import shard
+from shmloader._warnings import DataWarning
+from shmloader._fetch.info import worker_info
+from shmloader.caching import cache
+from shmloader.integrations import _rules
+from shmloader.loader import Loader
+from shmloader.ranks import check_same_length
+from shmloader.sampler import ShardedSampler
+from shmloader.shared_list import SharedList
+from shmloader.stream import Stream
 
 if TYPE_CHECKING:
-    from .torch._dataloader import DataLoader as DataLoader
+    from shmloader.torch._dataloader import DataLoader as DataLoader
 
 # DataLoader is left out, so that `from shmloader import *` does not need torch.
 __all__ = [

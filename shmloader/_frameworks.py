@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 
-from ._worker.framework import Framework
+from shmloader._fetch.framework import Framework
 
 
 def active_framework() -> Framework:

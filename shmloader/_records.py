@@ -15,11 +15,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from . import _core
-from ._frameworks import active_framework, torch_framework
-from ._memory.shared import SharedBytes, SharedWriter
-from ._transport.codec import Codec
-from ._worker.framework import Framework
+from shmloader import _core
+from shmloader._frameworks import active_framework, torch_framework
+from shmloader._transport.memory.shared import SharedBytes, SharedWriter
+from shmloader._transport.codec import Codec
+from shmloader._fetch.framework import Framework
 
 _TAG = b"\0"  # no pickle starts with it
 # From here on, mapping an item's arrays copy-on-write is cheaper than copying them.

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sized
 from functools import partial
 from typing import Any, NamedTuple
 
-from . import _sampling
-from ._epoch.sampler import SamplerAdapter, SharedOrder
-from ._worker.dataset_state import keeps_state
-from .sampler import ShardedSampler
+from shmloader import _sampling
+from shmloader._runtime.epoch.sampler import SamplerAdapter, SharedOrder
+from shmloader._fetch.dataset_state import keeps_state
+from shmloader.sampler import ShardedSampler
 
 
 class SamplerKinds(NamedTuple):

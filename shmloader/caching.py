@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from . import _records
-from ._memory.limits import available_memory, format_size
-from ._memory.shared import SharedBytes, SharedWriter
-from .loader import Loader, _is_iterable_style
-from .ranks import _once_per_machine
-from .shared_list import SharedList
+from shmloader import _records
+from shmloader._transport.memory.limits import available_memory, format_size
+from shmloader._transport.memory.shared import SharedBytes, SharedWriter
+from shmloader.loader import Loader, _is_iterable_style
+from shmloader.ranks import _once_per_machine
+from shmloader.shared_list import SharedList
 
 __all__ = ["cache"]
 

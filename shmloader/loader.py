@@ -11,25 +11,18 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ._engine.base import LoaderBase
-from ._engine.engine import Engine
-from ._engine.options import (
-    Seeding,
-    check_against_dataset,
-    is_count,
-    make_settings,
-    set_options,
-    worker_count,
-)
-from ._epoch.settings import Opening, Settings
-from ._fast_paths import Native, resolve_native
-from ._frameworks import active_framework
-from ._random.rng import NumpyGenerator
-from ._sampler_kinds import describe_sampler
-from ._sampling import BatchSampler, RandomSampler, SequentialSampler, draw_seed
-from ._worker.collate import Collator, default_collate
-from ._worker.dataset_state import traits_of
-from ._worker.job import Job
+from shmloader._engine.base import LoaderBase
+from shmloader._engine.engine import Engine
+from shmloader._engine.options import Seeding, check_against_dataset, is_count, make_settings, set_options, worker_count
+from shmloader._runtime.epoch.settings import Opening, Settings
+from shmloader._accel.fast_paths import Native, resolve_native
+from shmloader._frameworks import active_framework
+from shmloader._random.rng import NumpyGenerator
+from shmloader._sampler_kinds import describe_sampler
+from shmloader._sampling import BatchSampler, RandomSampler, SequentialSampler, draw_seed
+from shmloader._fetch.collate import Collator, default_collate
+from shmloader._fetch.dataset_state import traits_of
+from shmloader._fetch.job import Job
 
 __all__ = ["Loader"]
 

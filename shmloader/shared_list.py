@@ -6,10 +6,10 @@ import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar, overload
 
-from . import _records
-from ._memory.limits import format_size
-from ._memory.shared import SharedBytes, SharedWriter
-from .ranks import _once_per_machine
+from shmloader import _records
+from shmloader._transport.memory.limits import format_size
+from shmloader._transport.memory.shared import SharedBytes, SharedWriter
+from shmloader.ranks import _once_per_machine
 
 __all__ = ["SharedList"]
 

@@ -11,13 +11,13 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from ._engine.options import is_count
-from ._epoch.with_workers import TimedOut
-from ._warnings import DataWarning
-from ._worker.dataset_state import keeps_state
-from ._worker.info import worker_info
-from ._worker.sharding import StreamSettings, checked_ranks, stream_settings
-from .loader import Loader
+from shmloader._engine.options import is_count
+from shmloader._runtime.epoch.with_workers import TimedOut
+from shmloader._warnings import DataWarning
+from shmloader._fetch.dataset_state import keeps_state
+from shmloader._fetch.info import worker_info
+from shmloader._fetch.sharding import StreamSettings, checked_ranks, stream_settings
+from shmloader.loader import Loader
 
 __all__ = ["Stream"]
 

@@ -1,5 +1,5 @@
 /* Python's way in: checks every buffer against the arguments, then works without the GIL.
- * shmloader/vision/_native.pyi describes the functions. */
+ * shmloader/_image/_native.pyi describes the functions. */
 #include "arguments.h"
 
 #include "batch.h"
@@ -305,7 +305,7 @@ static const struct {
 
 static struct PyModuleDef definition = {
     .m_base = PyModuleDef_HEAD_INIT,
-    .m_name = "shmloader.vision._native",
+    .m_name = "shmloader._image._native",
     .m_size = -1,
     .m_methods = methods,
 };

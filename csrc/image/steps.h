@@ -1,5 +1,5 @@
 /* What can be done to a canvas. Each step gives Pillow's bytes, unless it says otherwise.
- * shmloader/vision/_native.pyi names the Pillow call that each stands for. */
+ * shmloader/_image/_native.pyi names the Pillow call that each stands for. */
 #ifndef SHMLOADER_STEPS_H
 #define SHMLOADER_STEPS_H
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, Literal, Self
 
-from .._analysis import report, usage
-from .._analysis.profile import Profile
-from .._epoch.settings import Settings
-from .._fast_paths import Native
-from .engine import Engine
-from .explaining import ProfileObserver, describe
+from shmloader._diagnostics.explain import report, usage
+from shmloader._diagnostics.explain.profile import Profile
+from shmloader._runtime.epoch.settings import Settings
+from shmloader._accel.fast_paths import Native
+from shmloader._engine.engine import Engine
+from shmloader._engine.explaining import ProfileObserver, describe
 
 
 class Middleware:

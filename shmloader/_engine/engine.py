@@ -12,23 +12,23 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from .._epoch import checkpoint, resume
-from .._epoch.in_process import InProcess
-from .._epoch.iterator import EpochIterator, Notices, Source
-from .._epoch.observer import Observers
-from .._epoch.opening import Previous, draw_first_batch, new_epoch
-from .._epoch.progress import Progress
-from .._epoch.schedule import AnyWorker
-from .._epoch.self_sizing import SelfSizing
-from .._epoch.settings import Settings
-from .._epoch.with_workers import WithWorkers
-from .._pool.counters import Counters
-from .._state import rewinding, stored
-from .._state.values import LoaderState
-from .._worker.async_reader import EventLoop
-from .._worker.probe import Probe
-from .observers import make_observers
-from .workers import Workers
+from shmloader._runtime.epoch import checkpoint, resume
+from shmloader._runtime.epoch.in_process import InProcess
+from shmloader._runtime.epoch.iterator import EpochIterator, Notices, Source
+from shmloader._runtime.epoch.observer import Observers
+from shmloader._runtime.epoch.opening import Previous, draw_first_batch, new_epoch
+from shmloader._runtime.epoch.progress import Progress
+from shmloader._runtime.epoch.schedule import AnyWorker
+from shmloader._runtime.epoch.self_sizing import SelfSizing
+from shmloader._runtime.epoch.settings import Settings
+from shmloader._runtime.epoch.with_workers import WithWorkers
+from shmloader._runtime.pool.counters import Counters
+from shmloader._runtime.state import rewinding, stored
+from shmloader._runtime.state.values import LoaderState
+from shmloader._fetch.async_reader import EventLoop
+from shmloader._fetch.probe import Probe
+from shmloader._engine.observers import make_observers
+from shmloader._engine.workers import Workers
 
 
 class Engine:

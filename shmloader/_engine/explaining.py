@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sized
 from typing import Any
 
-from .._analysis import run_log, usage
-from .._analysis.profile import Profile
-from .._analysis.sampler import Notes, StackSampler
-from .._analysis.text import plural
-from .._epoch.observer import BatchEvent, Observer
-from .._epoch.settings import Settings
-from .._memory.machine import cores_for_this_rank
-from .._worker.job import Job
-from .._worker.probe import Probe
+from shmloader._diagnostics.explain import run_log, usage
+from shmloader._diagnostics.explain.profile import Profile
+from shmloader._diagnostics.explain.sampler import Notes, StackSampler
+from shmloader._diagnostics.explain.text import plural
+from shmloader._runtime.epoch.observer import BatchEvent, Observer
+from shmloader._runtime.epoch.settings import Settings
+from shmloader._transport.memory.machine import cores_for_this_rank
+from shmloader._fetch.job import Job
+from shmloader._fetch.probe import Probe
 
 
 class _StackProbe(StackSampler, Probe):

@@ -8,16 +8,16 @@ import numbers
 from collections.abc import Callable
 from typing import Any, Literal
 
-from .._epoch.sampler import SamplerAdapter
-from .._epoch.settings import Opening, Settings
-from .._fast_paths import resolve_native
-from .._memory.limits import parse_size
-from .._memory.machine import cores_for_this_rank
-from .._random.rng import Generator
-from .._warnings import warn
-from .._worker.async_reader import is_async
-from .._worker.framework import Framework
-from .._worker.job import Job
+from shmloader._runtime.epoch.sampler import SamplerAdapter
+from shmloader._runtime.epoch.settings import Opening, Settings
+from shmloader._accel.fast_paths import resolve_native
+from shmloader._transport.memory.limits import parse_size
+from shmloader._transport.memory.machine import cores_for_this_rank
+from shmloader._random.rng import Generator
+from shmloader._warnings import warn
+from shmloader._fetch.async_reader import is_async
+from shmloader._fetch.framework import Framework
+from shmloader._fetch.job import Job
 
 Seeding = Literal["worker", "sample"]
 DEFAULT_CONCURRENCY = 64

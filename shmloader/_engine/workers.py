@@ -7,22 +7,22 @@ import weakref
 from functools import partial
 from typing import Any
 
-from .._epoch.observer import Observers
-from .._epoch.progress import Progress
-from .._epoch.schedule import Pace
-from .._epoch.settings import Settings
-from .._epoch.sizing import WorkerCount
-from .._epoch.with_workers import PoolHandle, wait_until
-from .._memory.limits import memory_ceiling
-from .._memory.machine import cores_for_this_rank
-from .._memory.slot_pool import SlotPool
-from .._pool.counters import Counters
-from .._pool.launcher import Launcher
-from .._pool.pool import Poller, WorkerPool
-from .._transport.messages import WorkerState
-from .._worker import readers
-from .._worker.fetch import batch_getter
-from .._worker.job import Job, Start
+from shmloader._runtime.epoch.observer import Observers
+from shmloader._runtime.epoch.progress import Progress
+from shmloader._runtime.epoch.schedule import Pace
+from shmloader._runtime.epoch.settings import Settings
+from shmloader._runtime.epoch.sizing import WorkerCount
+from shmloader._runtime.epoch.with_workers import PoolHandle, wait_until
+from shmloader._transport.memory.limits import memory_ceiling
+from shmloader._transport.memory.machine import cores_for_this_rank
+from shmloader._transport.memory.slot_pool import SlotPool
+from shmloader._runtime.pool.counters import Counters
+from shmloader._runtime.pool.launcher import Launcher
+from shmloader._runtime.pool.pool import Poller, WorkerPool
+from shmloader._transport.messages import WorkerState
+from shmloader._fetch import readers
+from shmloader._fetch.fetch import batch_getter
+from shmloader._fetch.job import Job, Start
 
 
 class Workers:

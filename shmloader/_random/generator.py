@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .. import _core
+from shmloader import _core
 
 # A Mersenne Twister has 624 words. It is seeded with random words and the position 1, so it
 # yields them without first computing 624 more. torch's cannot be set to the position 0.

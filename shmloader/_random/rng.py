@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from .. import _core
-from .generator import Generator as Generator
-from .numpy_random import NumpyGenerator as NumpyGenerator
-from .python_random import PythonGenerator as PythonGenerator
+from shmloader import _core
+from shmloader._random.generator import Generator as Generator
+from shmloader._random.numpy_random import NumpyGenerator as NumpyGenerator
+from shmloader._random.python_random import PythonGenerator as PythonGenerator
 
 RngState = tuple[bytes | None, ...]  # a snapshot for each generator; None if it has not moved
 

@@ -6,8 +6,8 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 
-from .. import _core
-from .generator import Generator
+from shmloader import _core
+from shmloader._random.generator import Generator
 
 # Held generators are counted apart, so their streams do not depend on whether torch is imported.
 _FIRST_HELD_STREAM = 256

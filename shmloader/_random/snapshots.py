@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .rng import Generator, RngState, Tracker, merge, snapshot_all
+from shmloader._random.rng import Generator, RngState, Tracker, merge, snapshot_all
 
 
 class Snapshots:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._memory.arena import COPY_BELOW, Arena
+from shmloader._transport.memory.arena import COPY_BELOW, Arena
 
 # These pickle far faster by name than as objects.
 _NAMES = {np.dtype(code): code for code in "?bhilBHILefdFD"}

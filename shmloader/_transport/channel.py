@@ -16,7 +16,7 @@ import struct
 from collections import deque
 from typing import Any
 
-from .. import _core
+from shmloader import _core
 
 _HEADER = struct.Struct("=QQ")  # the sizes of the pickle and of the raw body after it
 _SEND_FLAGS = getattr(socket, "MSG_NOSIGNAL", 0)

@@ -9,11 +9,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .. import _core
-from .._memory.arena import COPY_BELOW, Arena
-from .._tree import parts
-from .arrays import Pending
-from .plain import PlainTypes
+from shmloader import _core
+from shmloader._transport.memory.arena import COPY_BELOW, Arena
+from shmloader._tree import parts
+from shmloader._transport.arrays import Pending
+from shmloader._transport.plain import PlainTypes
 
 _MAX_PATH = 12  # steps of a path that are worth showing
 

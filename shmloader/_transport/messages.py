@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from .._fast_paths import Counts
-from .._random.rng import RngState
+from shmloader._accel.fast_paths import Counts
+from shmloader._random.rng import RngState
 
 # To a worker, as (kind, *fields).
 JOB = 0  # the pickled job follows as the body; forked workers already have it

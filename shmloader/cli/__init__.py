@@ -6,7 +6,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from shmloader._analysis.text import printable
+from shmloader._diagnostics.explain.text import printable
 from shmloader.cli._arguments import parse
 from shmloader.cli._errors import CommandError
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from shmloader import __version__
-from shmloader._analysis.text import printable
+from shmloader._diagnostics.explain.text import printable
 
 BUILT_IN = ("large", "small", "tokens", "images")
 

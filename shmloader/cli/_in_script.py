@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from shmloader._analysis import run_log
-from shmloader._worker.info import worker_info
+from shmloader._diagnostics.explain import run_log
+from shmloader._fetch.info import worker_info
 
 TRACE_VARIABLE = "SHMLOADER_RUN_TRACE"
 

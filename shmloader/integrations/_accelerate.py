@@ -12,7 +12,7 @@ import accelerate
 import torch
 from accelerate import data_loader
 
-from ..torch._dataloader import DataLoader, own_options
+from shmloader.torch._dataloader import DataLoader, own_options
 
 _WITHOUT_WORKERS = {
     "multiprocessing_context": None,

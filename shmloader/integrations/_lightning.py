@@ -14,13 +14,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .._engine.base import LoaderBase, Middleware
-from .._engine.engine import Engine
-from .._epoch.settings import Settings
-from .._random.rng import restore_all, snapshot_all
-from .._warnings import warn
-from .._worker.dataset_state import keeps_state
-from ._lightning_fits import PACKAGES, Fit, running_fits
+from shmloader._engine.base import LoaderBase, Middleware
+from shmloader._engine.engine import Engine
+from shmloader._runtime.epoch.settings import Settings
+from shmloader._random.rng import restore_all, snapshot_all
+from shmloader._warnings import warn
+from shmloader._fetch.dataset_state import keeps_state
+from shmloader.integrations._lightning_fits import PACKAGES, Fit, running_fits
 
 _RNG_AFTER_READING_AHEAD = "rng_after_reading_ahead"
 

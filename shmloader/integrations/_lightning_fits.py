@@ -15,8 +15,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._engine.base import LoaderBase
-from .._warnings import warn
+from shmloader._engine.base import LoaderBase
+from shmloader._warnings import warn
 
 PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 _ADVICE = "Upgrade shmloader, or use Lightning 2.6."

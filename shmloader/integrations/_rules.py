@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from .._engine.base import middleware
-from .._worker.dataset_state import rules
-from . import _hugging_face, _torch_datasets
-from ._lightning import LightningStates
+from shmloader._engine.base import middleware
+from shmloader._fetch.dataset_state import rules
+from shmloader.integrations import _hugging_face, _torch_datasets
+from shmloader.integrations._lightning import LightningStates
 
 
 def register() -> None:

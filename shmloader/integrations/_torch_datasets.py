@@ -6,7 +6,7 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from .._worker.dataset_state import Traits
+from shmloader._fetch.dataset_state import Traits
 
 
 def correct_traits(source: Any, traits: Traits) -> Traits:

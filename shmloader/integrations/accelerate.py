@@ -5,7 +5,7 @@ from __future__ import annotations
 # First and whole: under `shmloader run`, importing it imports the module below.
 import accelerate  # noqa: F401
 
-from . import _accelerate
+from shmloader.integrations import _accelerate
 
 __all__ = ["enable"]
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shmloader import _core
-from shmloader._memory.shared import SharedBytes
+from shmloader._transport.memory.shared import SharedBytes
 
 
 class _File(NamedTuple):

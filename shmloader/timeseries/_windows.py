@@ -16,21 +16,14 @@ from numpy.typing import DTypeLike, NDArray
 
 from shmloader._transport.deferred import Deferred
 from shmloader._tree import map_leaves
-from shmloader._worker.readers import Declined, Rows, in_range, register
+from shmloader._fetch.readers import Declined, Rows, in_range, register
 from shmloader.timeseries import _scaling
 from shmloader.timeseries._checks import one_of, warn_about_data, whole_number
 from shmloader.timeseries._fields import Field, Target
 from shmloader.timeseries._index import Index
 from shmloader.timeseries._input import read_series, require_windows
 from shmloader.timeseries._scaling import Scaling
-from shmloader.timeseries._series import (
-    COVARIATE_ADVICE,
-    MISSING_ADVICE,
-    FrameOptions,
-    Ints,
-    Runs,
-    Table,
-)
+from shmloader.timeseries._series import COVARIATE_ADVICE, MISSING_ADVICE, FrameOptions, Ints, Runs, Table
 from shmloader.timeseries._transform import sample_of, transformed
 
 _FRACTION_ADVICE = "To cut each series by a share of its steps, pass last={:.6g}."

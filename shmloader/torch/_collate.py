@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from .._transport.arrays import Pending
-from .._worker.collate import Collator, Reason, plain_dtypes
-from . import _compat
-from ._tensors import CODES, PendingTensor
+from shmloader._transport.arrays import Pending
+from shmloader._fetch.collate import Collator, Reason, plain_dtypes
+from shmloader.torch import _compat
+from shmloader.torch._tensors import CODES, PendingTensor
 
 _TORCH_DTYPES = plain_dtypes(partial(getattr, torch))
 # A collation function that applies to one of these rules the fast ways out.

@@ -12,28 +12,21 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch.utils.data import IterDataPipe, default_collate, default_convert
 
-from .._engine.base import LoaderBase
-from .._engine.engine import Engine
-from .._engine.options import (
-    AutoWorkers,
-    Seeding,
-    check_against_dataset,
-    make_settings,
-    set_options,
-    worker_count,
-)
-from .._epoch.sampler import SamplerAdapter
-from .._epoch.settings import Opening, Settings
-from .._fast_paths import Native, resolve_native
-from .._sampler_kinds import describe_sampler
-from .._worker.job import Job
-from . import _compat
-from ._collate import TorchCollator
-from ._device_choice import DeviceAttribute, check_device
-from ._framework import TorchFramework, distributed_rank, seed_datapipe
-from ._generator import TorchGenerator
-from ._iterator import LoaderIterator, worker_handles
-from ._stage import make_stage
+from shmloader._engine.base import LoaderBase
+from shmloader._engine.engine import Engine
+from shmloader._engine.options import AutoWorkers, Seeding, check_against_dataset, make_settings, set_options, worker_count
+from shmloader._runtime.epoch.sampler import SamplerAdapter
+from shmloader._runtime.epoch.settings import Opening, Settings
+from shmloader._accel.fast_paths import Native, resolve_native
+from shmloader._sampler_kinds import describe_sampler
+from shmloader._fetch.job import Job
+from shmloader.torch import _compat
+from shmloader.torch._collate import TorchCollator
+from shmloader.torch._device_choice import DeviceAttribute, check_device
+from shmloader.torch._framework import TorchFramework, distributed_rank, seed_datapipe
+from shmloader.torch._generator import TorchGenerator
+from shmloader.torch._iterator import LoaderIterator, worker_handles
+from shmloader.torch._stage import make_stage
 
 T_co = TypeVar("T_co", covariant=True)
 _DEFAULT_COLLATE_FNS = default_collate, default_convert

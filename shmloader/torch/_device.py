@@ -18,10 +18,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._memory.ring import Slot, State
-from .._tree import map_leaves
-from .._warnings import warn
-from ._cuda import Cuda, relax_capture_mode
+from shmloader._transport.memory.ring import Slot, State
+from shmloader._tree import map_leaves
+from shmloader._warnings import warn
+from shmloader.torch._cuda import Cuda, relax_capture_mode
 
 # One batch being copied and one queued keep the bus busy; more would only hold slots.
 _COPIES_IN_FLIGHT = 2

@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from .. import _nvml
-from . import _compat
+from shmloader import _nvml
+from shmloader.torch import _compat
 
 _SCHEDULERS_LOCAL_RANKS = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 

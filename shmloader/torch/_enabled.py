@@ -9,9 +9,9 @@ from typing import Any
 
 import wrapt
 
-from .._warnings import warn
-from ._dataloader import DataLoader, own_options
-from ._stock import StockLoaders
+from shmloader._warnings import warn
+from shmloader.torch._dataloader import DataLoader, own_options
+from shmloader.torch._stock import StockLoaders
 
 _ACCELERATE = "shmloader.integrations._accelerate"
 

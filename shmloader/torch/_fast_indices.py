@@ -19,7 +19,7 @@ from torch.utils.data import (
     WeightedRandomSampler,
 )
 
-from .._worker.readers import Indices
+from shmloader._fetch.readers import Indices
 
 _REPLACEMENT_CHUNK = 32  # how many indices RandomSampler draws at a time, with replacement
 _LARGE_CHUNK = 1 << 16  # where nobody can see when they are made

@@ -11,15 +11,15 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import IterDataPipe, MapDataPipe, Subset, graph_settings
 
-from .._random.rng import Generator
-from .._transport.arrays import ArrayLeaves
-from .._transport.codec import Codec
-from .._worker.framework import Framework, Gather, rank_from_environment
-from .._worker.info import WorkerInfo
-from . import _compat
-from ._collate import keep_collation_private
-from ._generator import TorchGenerator
-from ._tensors import PLAIN, TensorLeaves
+from shmloader._random.rng import Generator
+from shmloader._transport.arrays import ArrayLeaves
+from shmloader._transport.codec import Codec
+from shmloader._fetch.framework import Framework, Gather, rank_from_environment
+from shmloader._fetch.info import WorkerInfo
+from shmloader.torch import _compat
+from shmloader.torch._collate import keep_collation_private
+from shmloader.torch._generator import TorchGenerator
+from shmloader.torch._tensors import PLAIN, TensorLeaves
 
 
 def distributed_rank() -> tuple[int, int] | None:

@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 import psutil
 import torch
 
-from .._engine.engine import Engine
-from .._epoch.iterator import EpochIterator
-from . import _compat
+from shmloader._engine.engine import Engine
+from shmloader._runtime.epoch.iterator import EpochIterator
+from shmloader.torch import _compat
 
 
 class LoaderIterator(Iterator[Any]):

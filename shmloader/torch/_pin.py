@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from .._memory.ring import Slot
-from . import _compat
-from ._cuda import relax_capture_mode
+from shmloader._transport.memory.ring import Slot
+from shmloader.torch import _compat
+from shmloader.torch._cuda import relax_capture_mode
 
 
 class PinStage:

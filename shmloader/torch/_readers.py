@@ -12,21 +12,11 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
-from .. import _core
-from .._transport.deferred import Deferred
-from .._transport.plain import DTYPE_NAMES
-from .._worker.array_readers import FEWEST_ROWS, MAX_STRIDED_DIMENSIONS
-from .._worker.readers import (
-    Declined,
-    Indices,
-    Part,
-    Reason,
-    Rows,
-    Wrapper,
-    in_range,
-    integers,
-    register,
-)
+from shmloader import _core
+from shmloader._transport.deferred import Deferred
+from shmloader._transport.plain import DTYPE_NAMES
+from shmloader._fetch.array_readers import FEWEST_ROWS, MAX_STRIDED_DIMENSIONS
+from shmloader._fetch.readers import Declined, Indices, Part, Reason, Rows, Wrapper, in_range, integers, register
 
 NUMPY_DTYPES = {getattr(torch, name): np.dtype(name) for name in DTYPE_NAMES}
 # From this size on, torch's threads copy faster than one thread does.

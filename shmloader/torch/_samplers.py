@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch.utils import data
 
-from .._epoch.sampler import SharedOrder
-from .._sampler_kinds import SamplerKinds
-from ._fast_indices import fast_index_iterator
+from shmloader._runtime.epoch.sampler import SharedOrder
+from shmloader._sampler_kinds import SamplerKinds
+from shmloader.torch._fast_indices import fast_index_iterator
 
 
 def _shared_order(sampler: Any) -> SharedOrder | None:

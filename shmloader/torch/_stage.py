@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ._device import DeviceStage, Link
-from ._device_choice import resolve_device
-from ._pin import PinStage, pin_stage
+from shmloader.torch._device import DeviceStage, Link
+from shmloader.torch._device_choice import resolve_device
+from shmloader.torch._pin import PinStage, pin_stage
 
 
 def make_stage(

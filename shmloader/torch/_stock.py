@@ -14,10 +14,10 @@ from typing import Any
 import torch
 from torch.utils.data import BatchSampler
 
-from .._warnings import warn
-from . import _compat
-from ._dataloader import DataLoader
-from ._iterator import LoaderIterator
+from shmloader._warnings import warn
+from shmloader.torch import _compat
+from shmloader.torch._dataloader import DataLoader
+from shmloader.torch._iterator import LoaderIterator
 
 _CARRIER, _WAS_WARNED = "_shmloader_carrier", "_shmloader_was_warned"
 # Those that torch's iterators read. Loader-like objects, such as fastai's, lack some.

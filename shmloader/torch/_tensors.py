@@ -14,11 +14,11 @@ from typing import Any
 import torch
 from torch.multiprocessing.reductions import reduce_tensor
 
-from .. import _core
-from .._memory.arena import COPY_BELOW, Arena
-from .._transport.arrays import Pending
-from .._transport.plain import ARRAYS, DTYPE_NAMES
-from . import _compat
+from shmloader import _core
+from shmloader._transport.memory.arena import COPY_BELOW, Arena
+from shmloader._transport.arrays import Pending
+from shmloader._transport.plain import ARRAYS, DTYPE_NAMES
+from shmloader.torch import _compat
 
 _CPU = torch.device("cpu")
 _DTYPES = sorted({v for v in vars(torch).values() if isinstance(v, torch.dtype)}, key=str)

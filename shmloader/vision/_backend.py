@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from shmloader.vision import _native
+from shmloader._image import _native
 
 
 class Backend(NamedTuple):

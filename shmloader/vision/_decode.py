@@ -10,10 +10,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from shmloader.vision import _steps
-from shmloader.vision._pending import Pending
+from shmloader._image import steps as _steps
+from shmloader._image.pending import Pending
 from shmloader.vision._reader import Reader
-from shmloader.vision._values import BYTES, DIVIDE_BY_255, Values, make_formula, tabulate
+from shmloader._image.values import BYTES, DIVIDE_BY_255, Values, make_formula, tabulate
 
 
 class _NumpyDice:

@@ -8,10 +8,10 @@ from typing import Any
 
 from PIL import Image
 
-from shmloader._image_scope.thread import current
-from shmloader.vision._pillow.lazy import lazy
+from shmloader._accel.thread import current
+from shmloader._adapters.pillow.lazy import lazy
 from shmloader.vision._reader import jpeg_view
-from shmloader.vision._view import View
+from shmloader._image.view import View
 
 Transform = Callable[..., Any] | None
 
@@ -21,7 +21,7 @@ def apply(transform: Transform, image: Any, *, defer: bool = False) -> Any:
     is_view = type(image) is View
     may_join = current.on and transform is not None and "torchvision.transforms" in sys.modules
     if may_join and (is_view or isinstance(image, Image.Image)):
-        from shmloader.vision._torchvision.pipeline import Pipeline, is_intercepted
+        from shmloader._adapters.torchvision.pipeline import Pipeline, is_intercepted
 
         if not is_intercepted():
             pipeline = Pipeline(image).run((transform,))

@@ -117,7 +117,7 @@ class ImageFolder:
         return self._plan(index, defer=False)
 
     def __add__(self, other: Any) -> Any:
-        from shmloader.vision._torchvision.datasets import concatenate
+        from shmloader._adapters.torchvision.datasets import concatenate
 
         return concatenate(self, other)
 

@@ -9,14 +9,14 @@ from typing import Any
 
 from PIL import Image
 
-from shmloader._fast_paths import resolve_native
-from shmloader._image_scope.scope import Visit
-from shmloader._image_scope.thread import current
+from shmloader._accel.fast_paths import resolve_native
+from shmloader._accel.scope import Visit
+from shmloader._accel.thread import current
 from shmloader.vision._decode import Decode
 from shmloader.vision._deferred import Transform, apply
-from shmloader.vision._pillow.lazy import lazy
+from shmloader._adapters.pillow.lazy import lazy
 from shmloader.vision._reader import Reader, is_byte_image, is_encoded
-from shmloader.vision._view import View
+from shmloader._image.view import View
 
 
 class Fused:
@@ -67,7 +67,7 @@ class Fused:
         """Whether the first step is one that refuses a Pillow image."""
         if "torchvision.transforms" not in sys.modules:
             return False
-        from shmloader.vision._torchvision.describe import starts_from_arrays
+        from shmloader._adapters.torchvision.describe import starts_from_arrays
 
         return starts_from_arrays(self._transform)
 
@@ -87,7 +87,7 @@ class Fused:
     def _marked_steps(self) -> list[tuple[bool, Any]]:
         if "torchvision.transforms" not in sys.modules:
             return [(False, self._transform)]
-        from shmloader.vision._torchvision.forms import foresee
+        from shmloader._adapters.torchvision.forms import foresee
 
         return foresee(self._transform)
 

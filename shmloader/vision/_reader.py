@@ -19,9 +19,9 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from shmloader._warnings import DataWarning
-from shmloader.vision._registry import stock_libraries
-from shmloader.vision._sources import ArraySource, CopySource, Pixels, open_jpeg
-from shmloader.vision._view import View
+from shmloader._accel.registry import stock_libraries
+from shmloader._image.sources import ArraySource, CopySource, Pixels, open_jpeg
+from shmloader._image.view import View
 
 _ENCODED = str, os.PathLike, bytes, bytearray, memoryview, io.IOBase
 

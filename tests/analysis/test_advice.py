@@ -2,12 +2,12 @@
 
 import pytest
 
-from shmloader._analysis.advice import advise
-from shmloader._analysis.profile import Profile
-from shmloader._analysis.report import explain
-from shmloader._analysis.sampler import Notes
-from shmloader._analysis.stacks import Place
-from shmloader._analysis.usage import Settings, Usage
+from shmloader._diagnostics.explain.advice import advise
+from shmloader._diagnostics.explain.profile import Profile
+from shmloader._diagnostics.explain.report import explain
+from shmloader._diagnostics.explain.sampler import Notes
+from shmloader._diagnostics.explain.stacks import Place
+from shmloader._diagnostics.explain.usage import Settings, Usage
 
 
 def computing(workers, waiting=50.0, **more):

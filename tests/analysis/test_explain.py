@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import shmloader
-from shmloader._analysis import run_log, trace
+from shmloader._diagnostics.explain import run_log, trace
 from tests.support import assert_same, draws, seed_everything
 
 

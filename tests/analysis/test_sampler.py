@@ -16,8 +16,8 @@ from torch.utils.data import Subset
 from torchvision import datasets, transforms
 from torchvision.transforms import v2
 
-from shmloader._analysis.profile import Profile
-from shmloader._analysis.sampler import StackSampler
+from shmloader._diagnostics.explain.profile import Profile
+from shmloader._diagnostics.explain.sampler import StackSampler
 
 
 def profile_of(task, samples=30):

@@ -13,7 +13,7 @@ import psutil
 import pytest
 from PIL import Image
 
-from shmloader._worker.collate import Collator, default_collate
+from shmloader._fetch.collate import Collator, default_collate
 from shmloader.cli._measuring.limit import _CollateInPlace
 from shmloader.cli._results import VARIANTS
 from tests.cli.command import (

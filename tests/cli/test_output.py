@@ -7,7 +7,7 @@ from html.parser import HTMLParser
 import pytest
 from rich.console import Console
 
-from shmloader._analysis import text
+from shmloader._diagnostics.explain import text
 from shmloader.cli._reports.html import render_report
 from shmloader.cli._reports.terminal import print_workload
 from tests.cli.command import rows_of, stored_results

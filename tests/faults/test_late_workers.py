@@ -136,7 +136,7 @@ def test_ignoring_sigchld_leaks_nothing(tmp_path):
 
 
 def test_idle_loaders_share_one_budget(monkeypatch):
-    monkeypatch.setattr("shmloader._memory.slot_pool.IDLE_BYTES", 7 << 20)
+    monkeypatch.setattr("shmloader._transport.memory.slot_pool.IDLE_BYTES", 7 << 20)
     loaders = [shmloader.Loader([np.ones(2 << 20, "u1")], None, num_workers=1) for _ in range(6)]
     for loader in loaders:
         assert sum(map(len, loader)) == 2 << 20

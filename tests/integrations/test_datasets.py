@@ -6,7 +6,7 @@ import pytest
 from torch.utils import data
 
 import shmloader
-from shmloader._worker.dataset_state import keeps_state
+from shmloader._fetch.dataset_state import keeps_state
 from tests.integrations.common import assert_carried
 from tests.support import DieOnce, assert_same, seed_everything
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 import shmloader
-from shmloader._mistakes import stuck_worker
+from shmloader._diagnostics.mistakes import stuck_worker
 from tests.mistakes.common import told
 from tests.support import Computed
 

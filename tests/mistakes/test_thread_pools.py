@@ -6,7 +6,7 @@ import pytest
 import threadpoolctl
 
 import shmloader
-from shmloader._mistakes import busy_thread_pools
+from shmloader._diagnostics.mistakes import busy_thread_pools
 from tests.mistakes.common import told
 from tests.support import Computed
 

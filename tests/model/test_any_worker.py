@@ -6,9 +6,9 @@ from types import SimpleNamespace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shmloader._epoch.schedule import MAX_DEEPENING, AnyWorker, Pace
-from shmloader._pool.dispatch import Dispatcher
-from shmloader._pool.task import Draw, Task
+from shmloader._runtime.epoch.schedule import MAX_DEEPENING, AnyWorker, Pace
+from shmloader._runtime.pool.dispatch import Dispatcher
+from shmloader._runtime.pool.task import Draw, Task
 
 SLOW = Pace(load_seconds=0.4, step_seconds=0.0, bytes=1e4)
 paces = st.none() | st.builds(Pace, st.floats(0, 10), st.floats(0, 1), st.floats(0, 1e9))

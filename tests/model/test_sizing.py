@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shmloader._epoch.sizing import Totals, WorkerCount
+from shmloader._runtime.epoch.sizing import Totals, WorkerCount
 
 MOST, TICK = 64, 0.05
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shmloader
-from shmloader._worker.info import WorkerInfo
+from shmloader._fetch.info import WorkerInfo
 
 remainders = st.sampled_from(["pad", "drop", "keep"])
 

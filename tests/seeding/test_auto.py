@@ -54,7 +54,7 @@ def test_it_retires_every_worker_if_batches_are_cheap():
 def test_it_leaves_descriptors_for_the_trainer(tmp_path):
     source = """
         import resource, time, shmloader
-        from shmloader._memory.machine import spare_descriptors
+        from shmloader._transport.memory.machine import spare_descriptors
 
         class Slow:
             def __len__(self): return 500

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import shmloader
-from shmloader._random import held
+from shmloader._introspect import generators as held
 from shmloader.torch._framework import TorchFramework
 from tests.seeding.kinds import KINDS
 

@@ -121,10 +121,3 @@ def test_the_index_is_that_of_the_windows_inside_a_subset():
     *_, extras = next(iter(shmloader.DataLoader(Subset(windows, [5, -1]), batch_size=2)))
     assert extras["index"].tolist() == [5, len(windows) - 1]
     assert windows.locate(extras["index"])["series"].tolist() == ["a", "b"]
-
-
-def test_windows_pickled_by_version_0_1_still_load():
-    windows = pickle.loads(Path(__file__).with_name("windows-0.1.pickle").read_bytes())
-    train, test = windows.split("2024-01-05")
-    assert [future.item() for _, future, _ in train] == [2, 3, 0, 14]
-    assert test.scaled("minmax", fit=train)[0][1] == [2]

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import shmloader
-from shmloader._memory.slot_pool import MAX_HELD_SLOTS
+from shmloader._transport.memory.slot_pool import MAX_HELD_SLOTS
 from tests.support import WIDE, Computed, Rows, assert_rows, rows, run_script
 
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 import pytest
 
 import shmloader
-from shmloader import _fast_paths
+from shmloader._accel import fast_paths
 
 
 class Reason(StrEnum):
@@ -19,9 +19,9 @@ class Counting:
 
     def __getitem__(self, index):
         if index % 2:
-            _fast_paths.declined("halving", Reason.ODD)
+            fast_paths.declined("halving", Reason.ODD)
         else:
-            _fast_paths.ran("halving")
+            fast_paths.ran("halving")
         return index
 
 
@@ -30,7 +30,7 @@ both_loaders = pytest.mark.parametrize("kind", ["Loader", "DataLoader"])
 
 
 def counts_of_an_epoch(kind, workers):
-    _fast_paths.ran("halving", 100)  # outside any loader
+    fast_paths.ran("halving", 100)  # outside any loader
     with getattr(shmloader, kind)(Counting(), 2, num_workers=workers) as loader:
         list(loader)
         return loader.stats()["fast_paths"]["halving"]
@@ -56,9 +56,9 @@ def test_native_is_checked(kind, native):
 
 def test_the_environment_overrides_native(monkeypatch):
     monkeypatch.setenv("SHMLOADER_NATIVE", "1")
-    assert _fast_paths.resolve_native("close") == "close"
+    assert fast_paths.resolve_native("close") == "close"
     monkeypatch.setenv("SHMLOADER_NATIVE", "0")
-    assert _fast_paths.resolve_native("close") is False
+    assert fast_paths.resolve_native("close") is False
     monkeypatch.setenv("SHMLOADER_NATIVE", "off")
     with pytest.raises(ValueError, match="SHMLOADER_NATIVE must be 0 or 1"):
         shmloader.Loader(Counting())

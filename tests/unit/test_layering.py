@@ -7,29 +7,17 @@ from tests.support import ROOT
 
 # A module may import those of its own line and of the lines above.
 LAYERS = [
-    {"_core", "_nvml", "_tree", "_fast_paths", "_warnings"},
-    {"_image_scope", "_memory"},
-    {"_analysis"},
-    {"_random"},
-    {"_transport"},
-    {"_worker"},
-    {"_pool"},
-    {"_state"},
-    {"_epoch"},
-    {"_mistakes"},
+    {"_core", "_nvml", "_tree", "_warnings", "_random", "_accel"},
+    {"_transport", "_introspect"},
+    {"_fetch", "_image"},
+    {"_runtime"},
+    {"_diagnostics"},
     {"_engine"},
-    {"_enable", "_frameworks", "_permutation", "_records", "_sampling"},
     {
-        "_sampler_kinds",
-        "_sharding",
-        "caching",
-        "loader",
-        "ranks",
-        "sampler",
-        "shared_list",
-        "stream",
+        *("_enable", "_frameworks", "_permutation", "_records", "_sampling", "_sampler_kinds"),
+        *("_sharding", "caching", "loader", "ranks", "sampler", "shared_list", "stream"),
     },
-    {"torch", "vision", "timeseries", "integrations"},
+    {"_adapters", "torch", "vision", "timeseries", "integrations"},
     {"cli", "__init__", "__main__"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
@@ -64,8 +52,7 @@ def test_frameworks_stay_in_their_layers():
         (source, target)
         for source, target in imports()
         if target[0] in FRAMEWORKS
-        and source[1] not in ("torch", "integrations")
-        and "_torchvision" not in source
+        and source[1] not in ("torch", "integrations", "_adapters")
         and not any("gluonts" in part for part in source)
     ]
     assert not strays

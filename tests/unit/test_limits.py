@@ -1,6 +1,6 @@
 import pytest
 
-from shmloader._memory import limits
+from shmloader._transport.memory import limits
 
 
 @pytest.mark.parametrize(

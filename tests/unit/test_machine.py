@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from shmloader._memory import machine
+from shmloader._transport.memory import machine
 from tests.support import ROOT
 
 
@@ -70,7 +70,7 @@ def test_the_spare_descriptors_can_be_opened():
 def test_thread_pools_are_capped_whether_loaded_before_or_after():
     program = (
         "import numpy, threadpoolctl\n"
-        "from shmloader._worker.thread_pools import cap_thread_pools\n"
+        "from shmloader._fetch.thread_pools import cap_thread_pools\n"
         "threadpoolctl.threadpool_limits(2); before = len(threadpoolctl.threadpool_info())\n"
         "cap_thread_pools()\n"
         "import scipy.linalg\n"

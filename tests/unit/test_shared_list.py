@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import shmloader
 from shmloader import _core, _records, caching
-from shmloader._memory import shared
+from shmloader._transport.memory import shared
 from tests.support import Computed, Streamed, assert_same, run_script
 
 plain_values = st.recursive(

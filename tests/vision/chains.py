@@ -7,7 +7,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
-from shmloader.vision import _native
+from shmloader._image import _native
 from tests.vision.pictures import noise, smooth
 
 EFFORT = int(os.environ.get("KERNELS_EFFORT", "1"))

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from shmloader import _fast_paths
-from shmloader._image_scope import Scope
-from shmloader.vision._registry import Reason
+from shmloader._accel import fast_paths
+from shmloader._accel.scope import Scope
+from shmloader._accel.registry import Reason
 
 
 def summary(value):
@@ -58,9 +58,9 @@ def outcome(function, seed=0):
 def assert_unnoticed(function, seed=0, native=True):
     """Returns what was counted. No operation may have failed its check."""
     expected = outcome(function, seed)
-    _fast_paths.take()
+    fast_paths.take()
     found = outcome(lambda: Scope(native).run(function), seed)
-    counts = _fast_paths.take() or {}
+    counts = fast_paths.take() or {}
     if found != expected:  # pytest would take minutes to print the difference
         if isinstance(found, type) and not isinstance(expected, type):
             seed_all(seed)

@@ -6,7 +6,7 @@ import torch
 from PIL import Image, ImageEnhance, ImageFilter
 from torch.nn.functional import interpolate
 
-from shmloader.vision import _native
+from shmloader._image import _native
 from tests.vision.chains import run, shift_hue
 from tests.vision.pictures import noise
 from tests.vision.test_kernels import assert_like_pillow

@@ -12,7 +12,8 @@ from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from shmloader import DataWarning, _fast_paths
+from shmloader import DataWarning
+from shmloader._accel import fast_paths
 from shmloader.vision import Decode, fuse
 from tests.vision.comparing import outcome, ran
 from tests.vision.pictures import DATA, MEAN, STD, encode, needs_data, noise, pillow
@@ -219,9 +220,9 @@ def test_dropping_a_fourth_band_warns_once(make):
 
 def test_grey_images_are_as_native_as_the_printout_says():
     fused = fuse(v1.Compose([v1.Resize(16), v1.RandomHorizontalFlip(), v1.ToTensor()]))
-    _fast_paths.take()
+    fast_paths.take()
     assert fused(pillow(JPEGS[0]).convert("L")).shape == (1, 16, 21)
-    assert ran(_fast_paths.take()) == {"Resize", "RandomHorizontalFlip", "ToTensor"}
+    assert ran(fast_paths.take()) == {"Resize", "RandomHorizontalFlip", "ToTensor"}
     assert "native: Resize, RandomHorizontalFlip, ToTensor" in repr(fused)
 
 

@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from shmloader.vision import _native, backend
+from shmloader._image import _native
+from shmloader.vision import backend
 from tests.vision.chains import EFFORT, pixels_of, seeded
 from tests.vision.pictures import DATA, encode, needs_data, noise, smooth
 

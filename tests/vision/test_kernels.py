@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageFilter, ImageOps
 
-from shmloader.vision import _native, backend
-from shmloader.vision._values import BYTES, DIVIDE_BY_255, RAMP, Values, make_formula, tabulate
+from shmloader._image import _native
+from shmloader.vision import backend
+from shmloader._image.values import BYTES, DIVIDE_BY_255, RAMP, Values, make_formula, tabulate
 from tests.vision import chains
 from tests.vision.chains import draw_chain, pixels_of, run, seeded, sides, whole_axis
 from tests.vision.pictures import MEAN, STD, noise

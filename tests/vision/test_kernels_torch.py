@@ -9,7 +9,7 @@ from torch.nn.functional import interpolate
 from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
 
-from shmloader.vision import _native
+from shmloader._image import _native
 from tests.vision.chains import draw_pixels, image_of, pixels_of, run, seeded, sides
 
 lengths = st.one_of(sides, st.integers(1, 900))

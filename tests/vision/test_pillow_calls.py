@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageChops, ImageDraw, ImageEnhance, ImageFile, ImageFilter, ImageOps
 
-from shmloader._image_scope import Scope
-from shmloader.vision import _native
+from shmloader._accel.scope import Scope
+from shmloader._image import _native
 from tests.vision.comparing import assert_unnoticed, ran, summary
 from tests.vision.pictures import encode, needs_turbo, noise, oriented, smooth
 

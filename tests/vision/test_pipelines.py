@@ -15,11 +15,11 @@ from torchvision import models, tv_tensors
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from shmloader._image_scope import Scope
-from shmloader.vision import _native
+from shmloader._accel.scope import Scope
+from shmloader._image import _native
 from shmloader.vision._deferred import plan, plan_file
-from shmloader.vision._pending import Pending
-from shmloader.vision._registry import Reason
+from shmloader._image.pending import Pending
+from shmloader._accel.registry import Reason
 from tests.vision.comparing import assert_unnoticed, ran, seed_all, summary
 from tests.vision.pictures import MEAN, STD, encode, noise, smooth
 
@@ -237,7 +237,7 @@ def test_a_recipe_is_exact_and_never_needs_pillows_pixels(name, monkeypatch):
     counts = assert_unnoticed(run)
     if _native.LIBJPEG_TURBO:
         assert not [key for key in counts if key[1]]
-        monkeypatch.delattr("shmloader.vision._view.View.image")
+        monkeypatch.delattr("shmloader._image.view.View.image")
         seed_all(0)
         Scope(True).run(run)
 

@@ -18,10 +18,12 @@ from PIL import Image, ImageEnhance, ImageOps, JpegImagePlugin
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from shmloader import _fast_paths
-from shmloader._image_scope import Scope
-from shmloader.vision import _native, _registry, fuse
-from shmloader.vision._torchvision.dice import TorchDice
+from shmloader._accel import fast_paths
+from shmloader._accel.scope import Scope
+from shmloader._image import _native
+from shmloader._accel import registry as _registry
+from shmloader.vision import fuse
+from shmloader._adapters.torchvision.draws import TorchDice
 from tests.vision.comparing import assert_unnoticed, outcome, ran, summary
 from tests.vision.pictures import MEAN, ROOT, STD, encode, noise
 from tests.vision.test_pipelines import RECIPES
@@ -79,7 +81,7 @@ def test_another_thread_finds_the_libraries_own_functions_and_can_use_a_lazy_ima
     def trainer(image):
         assert functions() == stock
         assert pickle.loads(pickle.dumps(stock)) == stock
-        return summary(thumbnail()), summary(image.copy()), _fast_paths.take()
+        return summary(thumbnail()), summary(image.copy()), fast_paths.take()
 
     def fetch():
         image = thumbnail()
@@ -181,7 +183,7 @@ def test_an_operation_that_differs_from_the_library_turns_itself_off(unchecked, 
     apply = _native.apply
     monkeypatch.setattr(_native, "apply", wrong)
     assert outcome(lambda: Scope(True).run(run)) == outcome(run)
-    counts = _fast_paths.take()
+    counts = fast_paths.take()
     differs = {step for step, reason in counts if reason == _registry.Reason.DIFFERS}
     assert differs == {"Image.resize", "Resize"} and "Normalize" in ran(counts)
 
@@ -192,7 +194,7 @@ def test_a_step_that_draws_differently_turns_itself_off(unchecked, monkeypatch):
 
     monkeypatch.setattr(TorchDice, "chance", lambda self, p: bool(torch.rand(2)[0] < p))
     assert outcome(lambda: Scope(True).run(run)) == outcome(run)
-    assert ("RandomHorizontalFlip", _registry.Reason.DIFFERS) in _fast_paths.take()
+    assert ("RandomHorizontalFlip", _registry.Reason.DIFFERS) in fast_paths.take()
 
 
 def test_every_check_passes_and_draws_from_no_global_generator(unchecked):
@@ -214,10 +216,10 @@ def test_a_scope_that_gains_nothing_is_rarely_entered_and_wakes_up_again():
     scope, stock = Scope(True), Image.Image.__init__
     watched = sum(scope.run(lambda: Image.Image.__init__ is not stock) for _ in range(10_000))
     assert watched < 25
-    _fast_paths.take()
+    fast_paths.take()
     for _ in range(1030):
         scope.run(lambda: scope.idle or thumbnail().resize((300, 300)))
-    assert "Image.resize" in ran(_fast_paths.take()) and not scope.idle
+    assert "Image.resize" in ran(fast_paths.take()) and not scope.idle
 
 
 @pytest.mark.parametrize(
@@ -238,9 +240,9 @@ def test_a_scope_goes_idle_where_pillow_is_as_fast(fetch):
 def test_native_false_turns_fuse_off_too(monkeypatch):
     assert assert_unnoticed(lambda: (thumbnail(), fuse(EVALUATION)(JPEG)), native=False) == {}
     expected = fuse(EVALUATION)(JPEG)
-    assert _fast_paths.take()
+    assert fast_paths.take()
     monkeypatch.setenv("SHMLOADER_NATIVE", "0")
-    assert torch.equal(fuse(EVALUATION)(JPEG), expected) and not _fast_paths.take()
+    assert torch.equal(fuse(EVALUATION)(JPEG), expected) and not fast_paths.take()
 
 
 def test_nothing_is_imported_until_a_dataset_makes_an_image():

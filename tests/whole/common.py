@@ -3,7 +3,7 @@
 import torch
 
 import shmloader
-from shmloader._worker.produce import WHOLE_BATCHES
+from shmloader._fetch.produce import WHOLE_BATCHES
 from tests.support import assert_same, seed_everything
 
 

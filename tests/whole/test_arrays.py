@@ -10,8 +10,8 @@ from torch.utils.data import ConcatDataset, Subset, TensorDataset, default_colla
 import shmloader
 from shmloader import _core
 from shmloader._transport.plain import DTYPE_NAMES
-from shmloader._worker import readers
-from shmloader._worker.readers import Reason
+from shmloader._fetch import readers
+from shmloader._fetch.readers import Reason
 from tests.support import assert_same, unchanged
 from tests.whole.common import compare, counts, declined, epoch, ran
 

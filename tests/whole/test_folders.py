@@ -11,8 +11,8 @@ from torchvision.transforms import v2
 
 import shmloader
 from shmloader import vision
-from shmloader._worker.readers import Reason
-from shmloader.vision._torchvision.batches import reasons
+from shmloader._fetch.readers import Reason
+from shmloader._adapters.torchvision.batches import reasons
 from tests.support import assert_same, unchanged
 from tests.whole.common import compare, counts, declined, epoch, ran
 
@@ -56,7 +56,7 @@ def test_decode_needs_no_tensors(root):
 
 
 def test_files_larger_than_their_pixels_are_not_held(root, monkeypatch):
-    monkeypatch.setattr("shmloader._worker.planned._SPARE_BYTES", 2000)
+    monkeypatch.setattr("shmloader._fetch.planned._SPARE_BYTES", 2000)
     small = v1.Compose([v1.RandomResizedCrop(4), v1.PILToTensor()])
     assert compare(datasets.ImageFolder(root, small), 6) == ran(1)
 

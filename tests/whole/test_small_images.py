@@ -11,8 +11,8 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import shmloader
-from shmloader.vision import _registry
-from shmloader.vision._torchvision.batches.reasons import Reason
+from shmloader._accel import registry as _registry
+from shmloader._adapters.torchvision.batches.reasons import Reason
 from tests.support import assert_same, unchanged
 from tests.whole.common import compare, counts, declined, epoch, ran
 

@@ -6,7 +6,7 @@ import torch
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 import shmloader
-from shmloader._worker.collate import STACKING, Reason
+from shmloader._fetch.collate import STACKING, Reason
 from tests.whole.common import compare, declined, ran
 
 

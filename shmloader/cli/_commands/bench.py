@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TextIO
 
-from shmloader._memory.machine import usable_cores
+from shmloader._transport.memory.machine import usable_cores
 from shmloader.cli._arguments import BUILT_IN
 from shmloader.cli._errors import CommandError, one_line, until_interrupted
 from shmloader.cli._measuring.built_in import built_in_workload

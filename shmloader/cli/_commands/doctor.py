@@ -14,9 +14,9 @@ from rich.table import Table
 from rich.text import Text
 
 from shmloader import _nvml, vision
-from shmloader._analysis.text import printable, size
-from shmloader._memory.limits import cgroup_memory_limit, memory_ceiling
-from shmloader._memory.machine import usable_cores, visible_cores
+from shmloader._diagnostics.explain.text import printable, size
+from shmloader._transport.memory.limits import cgroup_memory_limit, memory_ceiling
+from shmloader._transport.memory.machine import usable_cores, visible_cores
 from shmloader.cli._commands.self_test import self_test
 from shmloader.cli._errors import one_line, until_interrupted
 from shmloader.cli._measuring import machine

@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from shmloader._analysis import trace
+from shmloader._diagnostics.explain import trace
 from shmloader.cli import _startup
 from shmloader.cli._errors import CommandError
 from shmloader.cli._in_script import TRACE_VARIABLE

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shmloader._memory.limits import memory_ceiling
+from shmloader._transport.memory.limits import memory_ceiling
 from shmloader.cli._measuring.images import generate_images, image_workload
 from shmloader.cli._measuring.machine import has_torch
 from shmloader.cli._measuring.workload import Shuffled, Workload

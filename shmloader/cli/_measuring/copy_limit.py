@@ -10,7 +10,7 @@ from threading import Barrier
 import numpy as np
 from numpy.typing import NDArray
 
-from shmloader._memory.limits import memory_ceiling
+from shmloader._transport.memory.limits import memory_ceiling
 from shmloader.cli._results import Figures
 
 # More than a CPU's caches hold, as a dataset is.

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from shmloader import vision
-from shmloader._analysis.text import plural
+from shmloader._diagnostics.explain.text import plural
 from shmloader.cli._errors import CommandError, one_line
 from shmloader.cli._measuring.machine import has_torchvision
 from shmloader.cli._measuring.workload import Shuffled, Workload

@@ -7,7 +7,7 @@ from importlib import metadata, util
 from pathlib import Path
 
 from shmloader import __version__
-from shmloader._memory.machine import usable_cores
+from shmloader._transport.memory.machine import usable_cores
 from shmloader.cli._results import Machine
 
 

@@ -14,9 +14,9 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from shmloader._analysis.advice import advise
-from shmloader._analysis.report import breakdown
-from shmloader._analysis.usage import Usage
+from shmloader._diagnostics.explain.advice import advise
+from shmloader._diagnostics.explain.report import breakdown
+from shmloader._diagnostics.explain.usage import Usage
 from shmloader.cli._measuring.machine import has_torch
 from shmloader.cli._measuring.resources import open_files, resources_in_use
 from shmloader.cli._measuring.workload import Epochs, Workload

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from statistics import median
 
-from shmloader._analysis.advice import NEGLIGIBLE_WAIT
-from shmloader._analysis.text import percent, plural, times
+from shmloader._diagnostics.explain.advice import NEGLIGIBLE_WAIT
+from shmloader._diagnostics.explain.text import percent, plural, times
 from shmloader.cli._results import VARIANTS, Kind, Recommendation, Row, measured, rate
 
 # Smaller gains are within the noise of a short run, and not worth a change or more processes.

@@ -7,7 +7,7 @@ from functools import partial
 from statistics import median
 from typing import Any, cast
 
-from shmloader._analysis.text import plural
+from shmloader._diagnostics.explain.text import plural
 from shmloader.cli._measuring.check import FirstBatches
 from shmloader.cli._measuring.copy_limit import measure_copy_limit
 from shmloader.cli._measuring.isolate import MeasurementError, isolated

@@ -13,8 +13,8 @@ from statistics import fmean
 from typing import Any
 
 import shmloader
-from shmloader._analysis.text import plural
-from shmloader._worker.async_reader import is_async
+from shmloader._diagnostics.explain.text import plural
+from shmloader._fetch.async_reader import is_async
 from shmloader.cli._errors import CommandError, one_line
 from shmloader.cli._measuring.images import image_workload
 from shmloader.cli._measuring.machine import has_torch

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import shmloader
-from shmloader._worker.async_reader import is_async
+from shmloader._fetch.async_reader import is_async
 from shmloader.cli._measuring.machine import has_torch
 from shmloader.cli._results import VARIANTS, Kind
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from shmloader._analysis.text import number, percent
+from shmloader._diagnostics.explain.text import number, percent
 from shmloader.cli._reports import columns
 from shmloader.cli._results import STAGES, VARIANTS, Kind, Row, measured, rate
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import jinja2
 from markupsafe import Markup
 
-from shmloader._analysis.text import printable
+from shmloader._diagnostics.explain.text import printable
 from shmloader.cli._reports import charts, columns
 from shmloader.cli._results import Results
 

@@ -13,7 +13,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.table import Table
 from rich.text import Text
 
-from shmloader._analysis.text import percent, printable
+from shmloader._diagnostics.explain.text import percent, printable
 from shmloader.cli._measuring.rounds import OnProgress
 from shmloader.cli._reports import columns
 from shmloader.cli._results import STAGES, Results, WorkloadResult

@@ -13,7 +13,7 @@ from typing import Any
 from gluonts.env import env
 from gluonts.itertools import IterableSlice
 
-from shmloader._worker.info import worker_info
+from shmloader._fetch.info import worker_info
 from shmloader.timeseries.gluonts._prepared import Prepared
 
 

@@ -19,8 +19,9 @@ from enum import StrEnum
 from multiprocessing.reduction import DupFd
 from typing import Any
 
-from shmloader import _core, _fast_paths
-from shmloader._memory.segment import create_growing_segment
+from shmloader import _core
+from shmloader._accel import fast_paths
+from shmloader._transport.memory.segment import create_growing_segment
 
 _WORD = struct.Struct("q")
 _ALIGNMENT = 64
@@ -104,11 +105,11 @@ class SharedCache:
                 offset += _aligned(len(part))
         except OSError as error:
             return self._decline(_Reason.NO_MEMORY, error)
-        _fast_paths.ran(_STEP)
+        fast_paths.ran(_STEP)
         return place
 
     def _decline(self, reason: _Reason, error: Exception | None = None) -> int:
-        _fast_paths.declined(_STEP, reason)
+        fast_paths.declined(_STEP, reason)
         if error is not None and reason not in self._logged:
             self._logged.add(reason)
             _log.warning("Some series are transformed each time, because %s: %r", reason, error)

@@ -13,7 +13,7 @@ from gluonts.itertools import Cached
 from gluonts.transform import Chain, FlatMapTransformation, MapTransformation, TransformedDataset
 
 from shmloader._random.rng import snapshot_all
-from shmloader._worker.framework import Framework
+from shmloader._fetch.framework import Framework
 from shmloader.timeseries.gluonts._cache import SharedCache
 from shmloader.timeseries.gluonts._reader import Reader
 

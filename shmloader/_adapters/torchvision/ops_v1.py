@@ -1,0 +1,156 @@
+"""The functions of torchvision's v1 transforms, as they run during a fetch.
+
+Most of its steps end in Pillow and need nothing here. These are the ones that go through numpy or
+torch, and `Compose`, which sees several steps at once. v2 and timm call them too.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision import transforms as v1
+from torchvision.transforms import _functional_pil, _functional_tensor, _presets, functional
+
+from shmloader._accel.thread import current
+from shmloader._image import colours as _colours, _native
+from shmloader._adapters.pillow.checks import on_images, sample_images
+from shmloader._adapters.pillow.lazy import any_view, lazy, lazy_view
+from shmloader._adapters.pillow.ops import are_numbers
+from shmloader._accel.registry import Function, Reason, Replacements
+from shmloader._adapters.torchvision import colours
+from shmloader._adapters.torchvision.describe import describe_step
+from shmloader._adapters.torchvision.examples import same_result
+from shmloader._adapters.torchvision.forms import start
+from shmloader._adapters.torchvision.pipeline import Pipeline, is_intercepted
+
+replacements = Replacements()
+replaces = replacements.of
+
+_TO_TENSOR = v1.ToTensor()
+
+
+def alike_with(make: Function) -> Any:
+    """A check of a method of the transform that `make` returns."""
+
+    def check(stock: Function, fast: Function) -> bool:
+        pairs = ((stock(make(), real), fast(make(), noted)) for real, noted in sample_images())
+        return all(same_result(*pair) for pair in pairs)
+
+    return check
+
+
+@replaces(
+    v1.Compose,
+    "__call__",
+    "Compose",
+    alike_with(lambda: v1.Compose([v1.Compose([v1.PILToTensor()]), torch.neg])),
+    counted=False,
+)
+def compose(self: Any, img: Any) -> Any:
+    return Reason.INTERCEPTED if is_intercepted() else Pipeline(img).run(self.transforms).real()
+
+
+_PRESET = functools.partial(
+    _presets.ImageClassification, crop_size=9, resize_size=14, mean=(0.4,), std=(0.3,)
+)
+
+
+@replaces(_presets.ImageClassification, "forward", "Weights.transforms()", alike_with(_PRESET))
+def classify(self: Any, img: Any) -> Any:
+    if not isinstance(img, Image.Image):
+        return NotImplemented
+    if is_intercepted():
+        return Reason.INTERCEPTED
+    img = functional.resize(img, self.resize_size, self.interpolation, antialias=self.antialias)
+    img = functional.center_crop(img, self.crop_size)
+    return Pipeline(img).run(_normalising(tuple(self.mean), tuple(self.std))).real()
+
+
+@functools.lru_cache(maxsize=16)
+def _normalising(mean: Any, std: Any) -> list[Any]:
+    return [v1.PILToTensor(), v1.ConvertImageDtype(torch.float), v1.Normalize(mean, std)]
+
+
+@replaces(functional, "to_tensor", "to_tensor", on_images((), same=same_result))
+def to_tensor(pic: Any) -> Any:
+    if not isinstance(pic, Image.Image):
+        return NotImplemented
+    if isinstance(view := any_view(pic), Reason):
+        return view
+    form = start(view.channels).after(describe_step(_TO_TENSOR))
+    return Reason.ARGUMENTS if form is None else form.tensor(view)
+
+
+def _normalizes_alike(stock: Function, fast: Function) -> bool:
+    arguments = _TO_TENSOR(next(sample_images())[0]), (0.485, 0.456, 0.406), [0.229, 0.3, 7]
+    return same_result(stock(*arguments), fast(*arguments))
+
+
+@replaces(_functional_tensor, "normalize", "normalize", _normalizes_alike)
+def normalize(tensor: Any, mean: Any, std: Any, inplace: Any = False) -> Any:
+    """For a tensor that the user's own code has had in hand since its conversion."""
+    if type(tensor) is not torch.Tensor or tensor.dtype != torch.float32 or tensor.ndim != 3:
+        return NotImplemented
+    if inplace or tensor.requires_grad or not (tensor.is_cpu and tensor.is_contiguous()):
+        return NotImplemented
+    if not (are_numbers(mean, len(tensor)) and are_numbers(std, len(tensor)) and tensor.numel()):
+        return Reason.ARGUMENTS
+    if min(map(abs, std)) < 1e-30 or tensor.is_neg():
+        return Reason.ARGUMENTS
+    out = torch.empty_like(tensor)
+    _native.normalize(tensor.numpy(), out.numpy(), *np.array([mean, std], np.float32))
+    return out
+
+
+@replaces(_functional_pil, "adjust_hue", "adjust_hue", on_images((0.23,), (-0.41,)))
+def adjust_hue(img: Any, hue_factor: Any) -> Any:
+    if not isinstance(hue_factor, int | float) or not -0.5 <= hue_factor <= 0.5:
+        return Reason.ARGUMENTS
+    if getattr(img, "mode", None) == "L":
+        return NotImplemented
+    if isinstance(view := any_view(img), Reason):
+        return view
+    _colours.shift_hue(view, hue_factor)
+    return lazy(view)
+
+
+@replaces(_functional_pil, "to_grayscale", "to_grayscale", on_images((1,), (3,)))
+def to_grayscale(img: Any, num_output_channels: Any) -> Any:
+    if num_output_channels not in (1, 3) or (view := lazy_view(img)) is None:
+        return NotImplemented
+    _colours.make_grey(view, num_output_channels)
+    return lazy(view)
+
+
+def blurs_alike(stock: Function, fast: Function) -> bool:
+    close = functools.partial(same_result, tolerance=1)
+    return on_images(([5, 9], [0.7, 1.9]), ([3, 3], None), same=close)(stock, _blur)
+
+
+@replaces(functional, "gaussian_blur", "GaussianBlur", blurs_alike)
+def gaussian_blur(img: Any, kernel_size: Any, sigma: Any = None) -> Any:
+    if not isinstance(img, Image.Image):
+        return NotImplemented
+    if current.visit is None or current.visit.native != "close":
+        return Reason.INEXACT
+    return _blur(img, kernel_size, sigma)
+
+
+def _blur(image: Any, size: Any, sigma: Any) -> Any:
+    size = (size, size) if type(size) is int else size
+    if not are_numbers(size, 2, int) or not all(side > 0 and side % 2 for side in size):
+        return Reason.ARGUMENTS
+    sigma = [side * 0.15 + 0.35 for side in size] if sigma is None else sigma
+    sigma = (sigma, sigma) if isinstance(sigma, int | float) else sigma
+    if not are_numbers(sigma, 2) or min(sigma) < 1e-3:
+        return Reason.ARGUMENTS
+    if isinstance(view := any_view(image), Reason):
+        return view
+    if not colours.can_blur(view, size):
+        return Reason.ARGUMENTS
+    colours.blur(view, size, sigma)
+    return lazy(view)

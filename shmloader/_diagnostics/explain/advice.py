@@ -1,0 +1,165 @@
+"""From a loader's usage to the reason why training waits, and the one thing to change."""
+
+from __future__ import annotations
+
+import math
+from statistics import median
+from typing import NamedTuple
+
+from shmloader._diagnostics.explain.profile import Profile
+from shmloader._diagnostics.explain.stacks import LOADER
+from shmloader._diagnostics.explain.text import duration, percent, plural
+from shmloader._diagnostics.explain.usage import Settings, Usage, share
+
+NEGLIGIBLE_WAIT = 0.05
+_BUSY = 0.75
+_MOSTLY = 0.5
+# Below this, handing a batch from one process to another costs about as much as making it.
+_CHEAP_BATCH_SECONDS = 0.0002
+_SPARE_WORKERS = 1.25
+# Each process costs memory, so workers that only wait are not advised without limit.
+_MOST_BLOCKED_WORKERS = 32
+_MOST_PREFETCH = 32
+
+
+class Advice(NamedTuple):
+    """Sentences. `change` is one step; `otherwise` is another way to the same end, or ""."""
+
+    cause: str
+    change: str
+    otherwise: str = ""
+
+
+def advise(usage: Usage, settings: Settings, profile: Profile | None) -> Advice:
+    if usage.waiting_share < NEGLIGIBLE_WAIT:
+        return Advice("Loading is not the bottleneck.", "Nothing needs to change.")
+    workers = round(usage.mean_workers) if settings.num_workers == "auto" else settings.num_workers
+    if not workers:
+        return _on_throughput(usage, settings, profile, 0)
+    if advice := _on_starts(usage, settings, workers) or _on_copies(usage, settings):
+        return advice
+    steady = usage.worker_seconds * (1 - share(usage.start_seconds, usage.elapsed_seconds))
+    if share(usage.busy_seconds, steady) >= _BUSY:
+        return _on_throughput(usage, settings, profile, workers)
+    return _on_idle_workers(usage, settings, workers)
+
+
+def _on_starts(usage: Usage, settings: Settings, workers: int) -> Advice | None:
+    if share(usage.start_seconds, usage.wait_seconds) < _MOSTLY:
+        return None
+    first_batches = usage.epochs * usage.batch_seconds
+    if share(first_batches, usage.start_seconds) < _MOSTLY:
+        cause = "Most of the wait is for workers to start."
+        if not settings.persistent_workers:
+            return Advice(cause, "Set persistent_workers=True, so that later epochs reuse them.")
+        start = usage.start_seconds
+        if share(usage.wait_seconds - start, usage.elapsed_seconds - start) >= NEGLIGIBLE_WAIT:
+            return None  # what lies behind the start will last
+        return Advice(cause, "They start only once, so nothing needs to change.")
+    cause = "Most of the wait is for each epoch's first batch."
+    if settings.seeding == "worker" and workers > 1 and not settings.iterable:
+        change = 'Set seeding="sample", so that the workers share it (random draws will differ).'
+        return Advice(cause, change)
+    return Advice(cause, "Make epochs longer, or batches smaller.")
+
+
+def _on_copies(usage: Usage, settings: Settings) -> Advice | None:
+    in_dataset = share(usage.dataset_seconds, usage.worker_seconds)
+    if share(usage.copies, usage.batches) < _MOSTLY or in_dataset >= _MOSTLY:
+        return None
+    cause = "Most batches were copied, for want of shared memory."
+    if settings.memory_limit is not None:
+        return Advice(cause, "Set memory_limit=None, or raise it.")
+    if "socket" in usage.memory:
+        return Advice(cause, "Run `shmloader doctor`, which names the limit to raise.")
+    return Advice(cause, "Keep fewer batches alive: clone the parts that you need for long.")
+
+
+def _on_throughput(
+    usage: Usage, settings: Settings, profile: Profile | None, workers: int
+) -> Advice:
+    """Batches are made without a pause, and still not fast enough."""
+    if not workers and usage.batch_seconds < _CHEAP_BATCH_SECONDS:
+        cause = f"A batch takes only {duration(usage.batch_seconds)}, too little for workers."
+        return Advice(cause, "Use larger batches.")
+    blocked = _blocked_share(usage, settings, profile)
+    cause = "The workers cannot keep up" if workers else "The trainer makes each batch itself"
+    most, otherwise = settings.cores, ""
+    if blocked >= _MOSTLY:
+        cause += f", and {percent(blocked)} of that work is waiting, as for storage or a network"
+        if profile is None:
+            cause += " (or for cores that other programs hold)"
+        if settings.concurrency:
+            return Advice(f"{cause}.", f"Set concurrency={4 * settings.concurrency}.")
+        most = max(most, min(_MOST_BLOCKED_WORKERS, int(most / max(1 - blocked, 0.01))))
+        if not settings.iterable:
+            otherwise = "Or write `async def __getitem__`: each worker then has many reads going."
+    training = max(usage.elapsed_seconds - usage.wait_seconds, 1e-9)
+    wanted = min(most, math.ceil(_SPARE_WORKERS * usage.busy_seconds / training))
+    if wanted > workers and (change := _more_workers(settings, wanted, workers)):
+        if settings.num_workers != "auto" and not settings.iterable and not otherwise:
+            otherwise = 'Or let num_workers="auto" find the count (random draws will differ).'
+        return Advice(f"{cause}.", change, otherwise)
+    if blocked < _MOSTLY and workers >= settings.cores:
+        cause += f", and there is no core to spare for more than {plural(workers, 'worker')}"
+    if not settings.native:
+        otherwise = "If the dataset loads images, set native=True, and unset SHMLOADER_NATIVE."
+    return Advice(f"{cause}.", _less_work(usage, profile), otherwise)
+
+
+def _blocked_share(usage: Usage, settings: Settings, profile: Profile | None) -> float:
+    if profile and profile.blocked_share is not None:
+        return profile.blocked_share
+    cores_in_use = share(usage.worker_cpu_seconds, usage.elapsed_seconds * settings.cores)
+    if usage.worker_seconds and cores_in_use >= _MOSTLY:
+        return 0.0  # busy time without CPU time is then the workers' wait for each other
+    return 1 - share(usage.worker_cpu_seconds, usage.busy_seconds)
+
+
+def _more_workers(settings: Settings, wanted: int, workers: int) -> str | None:
+    if settings.num_workers == "auto":
+        capped = settings.max_workers is not None and workers >= settings.max_workers
+        return f"Set max_workers={wanted}." if capped else None
+    change = f"Set num_workers={wanted}"
+    if settings.iterable and wanted > 1:
+        change += ", and have each yield only its own share: shmloader.worker_info().shard(items)"
+    return f"{change}."
+
+
+def _less_work(usage: Usage, profile: Profile | None) -> str:
+    functions = profile.functions() if profile else []
+    if not functions:
+        stage = "the dataset" if usage.dataset_seconds >= usage.collate_seconds else "collate_fn"
+        hint = "" if profile else "; profile=True names its slowest functions"
+        return f"Make {stage} cheaper{hint}."
+    name, part, callees = functions[0]
+    if name == LOADER.function:
+        return "Get more cores, or return smaller samples: little time is spent in your own code."
+    if callees and callees[0][1] >= _MOSTLY * part:
+        name, part = f"{callees[0][0]} in {name}", callees[0][1]
+    return f"Make {name} cheaper: it takes {percent(part)} of the loading time."
+
+
+def _on_idle_workers(usage: Usage, settings: Settings, workers: int) -> Advice:
+    """Training waits although the workers have time to spare."""
+    if usage.batch_seconds < _CHEAP_BATCH_SECONDS:
+        cause = f"A batch takes only {duration(usage.batch_seconds)}, so passing it on dominates."
+        return Advice(cause, "Use larger batches.")
+    # Not the very slowest, which is often a first sample that paid for imports.
+    slowest = median([sample["seconds"] for sample in usage.slowest_samples] or [0.0])
+    step_seconds = (usage.elapsed_seconds - usage.wait_seconds) / max(1, usage.batches)
+    turn_seconds = max(usage.batch_seconds, workers * step_seconds)  # between a worker's batches
+    stalls = slowest > max(settings.prefetch_factor * turn_seconds, 0.01)
+    if stalls and usage.busy_seconds >= _MOSTLY * (usage.wait_seconds - usage.start_seconds):
+        cause = f"A few slow samples, of about {duration(slowest)}, hold up the batches after them."
+        prefetch = min(_MOST_PREFETCH, math.ceil(slowest / turn_seconds) + 1)
+        if settings.seeding == "sample" or prefetch <= settings.prefetch_factor:
+            return Advice(cause, "Make the slowest samples cheaper; explain() lists them.")
+        otherwise = 'Or set seeding="sample": any free worker then takes the next batch.'
+        change = f"Set prefetch_factor={prefetch}, which takes memory for that many batches each."
+        return Advice(cause, change, "" if settings.iterable else otherwise)
+    return Advice(
+        "The workers have time to spare, so the wait is the trainer's own part: the sampler, "
+        "rebuilding Python objects, or pinning.",
+        "Return arrays or tensors in place of many small objects, and keep the sampler cheap.",
+    )

@@ -1,0 +1,77 @@
+"""Each worker yields the whole of an iterable dataset, in the same order or in one of its own."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from shmloader._transport.codec import Codec
+from shmloader._diagnostics.mistakes.allowance import Allowance
+
+_FIRST_SAMPLES, _FIRST_SECONDS = 16, 0.2
+_MOST_SAMPLES = 100_000
+# Fewer different samples could match by chance. Dummy data, which is all alike, is no mistake.
+_FEWEST_IN_ORDER, _FEWEST_IN_ANY_ORDER = 3, 8
+
+
+class Samples(NamedTuple):
+    """Equal in two workers only if they yield the same samples."""
+
+    how: str  # "first", "all in order" or "all in any order"
+    digest: bytes
+
+    def describe(self, workers: str) -> str:
+        return (
+            f"{workers} yield the same samples of the iterable dataset, so its data is duplicated. "
+            "Each worker runs all of __iter__: pass the items through shmloader.shard(items) "
+            "there, before any shuffling. If a generator of your own makes them, seed it with "
+            "shmloader.worker_info().seed."
+        )
+
+
+class SampleProbe:
+    """In a worker, for one pass. It goes beyond the first samples while that costs little."""
+
+    def __init__(self, codec: Codec) -> None:
+        self.done = False
+        self._codec = codec
+        self._allowance = Allowance()
+        self._digests: list[bytes] = []
+
+    def on_samples(self, samples: Sequence[Any], ended: bool) -> list[Samples]:
+        digests = self._digests
+        found: list[Samples] = []
+        for sample in samples:
+            count = len(digests)
+            affordable = self._allowance.remains(_FIRST_SECONDS if count < _FIRST_SAMPLES else 0)
+            digest = self._digest(sample) if affordable and count < _MOST_SAMPLES else None
+            if digest is None:
+                self.done = True
+                return found
+            digests.append(digest)
+            if len(digests) == _FIRST_SAMPLES:
+                found += _evidence("first", digests, _FEWEST_IN_ORDER)
+        if ended:
+            found += _evidence("all in order", digests, _FEWEST_IN_ORDER)
+            found += _evidence("all in any order", sorted(digests), _FEWEST_IN_ANY_ORDER)
+        self.done = ended
+        return found
+
+    def _digest(self, sample: Any) -> bytes | None:
+        with self._allowance.spending():
+            try:
+                layout, buffer = self._codec.dumps(sample, "sample")
+            except Exception:  # samples need not be picklable, since only batches travel
+                return None
+            digest = hashlib.sha256(buffer)
+            digest.update(repr(layout).encode())
+            return digest.digest()[:12]
+
+
+def _evidence(how: str, digests: list[bytes], fewest: int) -> list[Samples]:
+    """Nothing if the samples repeat among themselves, as then correct shares can be equal too."""
+    distinct = len(set(digests))
+    if distinct < fewest or 2 * distinct <= len(digests):
+        return []
+    return [Samples(how, hashlib.sha256(b"".join(digests)).digest())]

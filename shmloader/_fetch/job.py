@@ -1,0 +1,59 @@
+"""What the trainer gives a worker to do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from shmloader._accel.fast_paths import Native
+from shmloader._introspect.generators import held_generators
+from shmloader._random.rng import Generator
+from shmloader._transport.messages import WorkerState
+from shmloader._fetch.collate import Collator
+from shmloader._fetch.framework import Framework
+from shmloader._fetch.probe import Probe
+
+
+@dataclass(frozen=True)
+class Job:
+    """The same for all workers of a loader."""
+
+    dataset: Any
+    iterable: bool
+    batched: bool
+    batch_size: int | None
+    drop_last: bool
+    collate_fn: Callable[[Any], Any]
+    collator: Collator | None  # set when collate_fn is the default, which may then be bypassed
+    worker_init_fn: Callable[[int], object] | None
+    skip_errors: bool
+    memory_limit: int | None
+    framework: Framework
+    num_workers: int  # with `auto`, the most that there can be
+    rank: int
+    world_size: int
+    native: Native = True  # whether, and how exactly, the dataset's own work is sped up
+    auto: bool = False
+    seeds_samples: bool = False
+    concurrency: int | None = None  # None unless samples are awaited
+    snapshot_every: int = 1
+    index_arrays: bool = False  # an int64 array of indices stands for a list of ints
+    probes: tuple[Probe, ...] = ()  # one for each of the loader's observers
+
+    def held_generators(self) -> list[Generator]:
+        """Those that this process's copies of the dataset and the `collate_fn` hold."""
+        roots = {"dataset": self.dataset}
+        if self.collator is None:
+            roots["collate_fn"] = self.collate_fn
+        return held_generators(roots, self.framework)
+
+
+class Start(NamedTuple):
+    """One worker's own part, with the state of the worker that it replaces or resumes."""
+
+    worker_id: int
+    base_seed: int
+    shared_seed: int | None
+    state: WorkerState
+    slots: dict[int, Any]  # mappings inherited by forking

@@ -1,0 +1,208 @@
+"""The registry of datasets whose batches can be read whole, with no Python for each sample.
+
+A reader stands in for `[dataset[i] for i in indices]`, and must give the same values and make the
+same random draws. Where it cannot, and wherever a sample would raise, it raises `Declined`. The
+batch is then loaded sample by sample, which is where errors are named and skipped.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterable, Iterator
+from enum import StrEnum
+from types import WrapperDescriptorType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shmloader import _core
+
+Indices = NDArray[np.int64]  # one-dimensional, contiguous and never empty
+
+
+class Reason(StrEnum):
+    OVERRIDDEN = "the dataset overrides how samples are read"
+    UNKNOWN_MEMBER = "one of the joined datasets is of a type that is read sample by sample"
+    UNLIKE_MEMBERS = "the joined datasets give unlike samples"
+    MANY_MEMBERS = "the batch takes only a few samples from each of many datasets"
+    FEW_ROWS = "the batches are too small to gain"
+    NOT_INTEGERS = "the indices are not plain integers"
+    OUT_OF_RANGE = "an index is out of range"
+    UNUSUAL_ARRAY = "the data is not a plain array of numbers in main memory"
+    FINISHED_IMAGES = "the transform ends in a step that makes its own result"
+    UNLIKE_IMAGES = "the images differ in shape or dtype"
+    UNUSUAL_LABELS = "the labels are not plain integers"
+
+
+class Declined(Exception):
+    """This batch cannot be read whole. Raise it only before any random draw or user's code."""
+
+    def __init__(self, reason: StrEnum) -> None:
+        self.reason = reason
+
+
+class Rows(NamedTuple):
+    """What a reader makes of some indices."""
+
+    # One sample's tuples, lists and dicts, with a batch-sized `Deferred` for each leaf.
+    # None if the rows exist only as `samples`.
+    columns: Any
+    # Makes the random draws of the next so many rows. All rows are drawn before any is filled.
+    draw: Callable[[int], object] | None = None
+    # The samples for a `collate_fn`, where splitting the columns would not give them.
+    samples: Callable[[], list[Any]] | None = None
+
+
+class Part(NamedTuple):
+    """The rows of a batch that one dataset holds."""
+
+    dataset: Any
+    indices: Indices
+    positions: NDArray[np.intp] | None = None  # in the batch, ascending; None for all of it
+
+
+class Wrapper(NamedTuple):
+    """A dataset that only passes indices on to others."""
+
+    members: Callable[[Any], Iterable[Any]]
+    route: Callable[[Any, Indices], list[Part]]
+    forwards_batches: bool  # whether it calls its members' `__getitems__`
+
+
+class Planner(NamedTuple):
+    """For a dataset that must be read sample by sample, but can leave the pixels for later.
+
+    `prepare(dataset)` declines, or returns a stand-in for its `__getitem__`. The stand-in returns
+    (image, target), where the image may be of the type `unwritten`. That has a `shape`, a `dtype`,
+    the `nbytes` that it holds, `write(out)`, and `real()` for what the dataset would have returned.
+    """
+
+    prepare: Callable[[Any], Callable[[int], tuple[Any, Any]]]
+    unwritten: type
+
+
+Reader = Callable[[Any, Indices], Rows]
+Handler = Reader | Wrapper | Planner
+
+_handlers: dict[type, tuple[Handler, tuple[Any, Any] | None]] = {}
+_fewest_rows: dict[Handler, int] = {}
+# Libraries are not imported for the sake of their readers. A module here is imported, and
+# registers its readers, when a dataset's class derives from a class of the library.
+_READERS_BY_LIBRARY = {
+    "numpy": "shmloader._fetch.array_readers",
+    "torch": "shmloader.torch._readers",
+    "torchvision.datasets": "shmloader._adapters.torchvision.batches.datasets",
+    "shmloader.vision": "shmloader.vision._folder_planner",
+}
+_LOOKUP_METHODS = frozenset({"__getitem__", "__getitems__", "__getattribute__"})
+_INTEGER_TYPES = frozenset(
+    {int, np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32}
+)
+
+
+def register(kind: type, handler: Handler, *, fewest_rows: int = 1) -> None:
+    """Use `handler` for datasets of this type, and of subclasses that read samples as it does.
+
+    With a `batch_size` below `fewest_rows`, reading sample by sample is as fast or faster.
+    """
+    _fewest_rows[handler] = fewest_rows
+    _handlers[kind] = handler, None if _is_patched(kind) else _methods(kind)
+
+
+def handler_of(dataset: Any) -> Handler:
+    kind = type(dataset)
+    if kind not in _handlers and not _register_subclass(kind):
+        raise Declined(Reason.UNKNOWN_MEMBER)
+    handler, methods = _handlers[kind]
+    if methods != _methods(kind) or "__getitems__" in getattr(dataset, "__dict__", ()):
+        raise Declined(Reason.OVERRIDDEN)
+    return handler
+
+
+def prepare(dataset: Any) -> list[Handler | None]:
+    """Import the readers that the dataset needs. Returns one, or None, for each inside wrappers."""
+    return list(_innermost_handlers(dataset))
+
+
+def standing_refusal(handlers: list[Handler | None], batch_size: int | None) -> Reason | None:
+    """Why no batch of a dataset with these handlers is worth trying, if so."""
+    if None in handlers:
+        return Reason.UNKNOWN_MEMBER
+    if batch_size and all(batch_size < _fewest_rows[each] for each in handlers if each):
+        return Reason.FEW_ROWS
+    return None
+
+
+def _innermost_handlers(dataset: Any) -> Iterator[Handler | None]:
+    kind = type(dataset)
+    if kind not in _handlers and not _register_subclass(kind):
+        yield None
+    elif isinstance(handler := _handlers[kind][0], Wrapper) and _handlers[kind][1]:
+        for member in handler.members(dataset):
+            yield from _innermost_handlers(member)
+    else:
+        yield handler
+
+
+def _register_subclass(kind: type) -> bool:
+    """Register a type after its nearest registered base, if it has one."""
+    for base in kind.__mro__:
+        for library, module in _READERS_BY_LIBRARY.items():
+            if f"{base.__module__}.".startswith(f"{library}."):
+                importlib.import_module(module)
+    known = next((base for base in kind.__mro__ if base in _handlers), None)
+    if known is None:
+        return False
+    handler, methods = _handlers[known]
+    added = [vars(base) for base in kind.__mro__ if base not in known.__mro__]
+    # A property could give each sample another `transform` or other `data`.
+    overrides = any(
+        name in _LOOKUP_METHODS or isinstance(value, property)
+        for members in added
+        for name, value in members.items()
+    )
+    _handlers[kind] = handler, None if overrides else methods
+    return True
+
+
+def _methods(kind: Any) -> tuple[Any, Any]:
+    return kind.__getitem__, getattr(kind, "__getitems__", None)
+
+
+def _is_patched(kind: type) -> bool:
+    """Whether `__getitem__` was written outside the package of the class that has it."""
+    owner = next(base for base in kind.__mro__ if "__getitem__" in vars(base))
+    method = vars(owner)["__getitem__"]
+    if isinstance(method, WrapperDescriptorType):  # C code
+        return False
+    # A wrapper copies the names of what it wraps, but not its globals.
+    written_in: str = getattr(method, "__globals__", {}).get("__name__", "")
+    return written_in.partition(".")[0] != owner.__module__.partition(".")[0]
+
+
+def integers(values: Any, otherwise: StrEnum) -> Indices:
+    """A list, tuple, range or array of integers as `Indices`."""
+    if type(values) is np.ndarray:
+        if values.ndim != 1 or not values.size or values.dtype.type not in _INTEGER_TYPES:
+            raise Declined(otherwise)
+        return np.ascontiguousarray(values, np.int64)
+    if type(values) not in (list, tuple, range) or not values:
+        raise Declined(otherwise)
+    if type(values) is list and _core.pick_ints(values, found := np.empty(len(values), np.int64)):
+        return found
+    if not _INTEGER_TYPES.issuperset(map(type, values)):
+        raise Declined(otherwise)
+    try:
+        return np.array(values, np.int64)
+    except OverflowError:
+        raise Declined(otherwise) from None
+
+
+def in_range(indices: Indices, length: int) -> Indices:
+    """The same rows of a sequence, with negative indices counted from its end."""
+    if np.maximum.reduce(indices.view(np.uint64)) < length:
+        return indices
+    if indices.min() < -length or indices.max() >= length:
+        raise Declined(Reason.OUT_OF_RANGE)
+    return indices % length

@@ -1,0 +1,1 @@
+"""Who runs what, and when: worker pools, epochs and their stored state."""

@@ -1,0 +1,152 @@
+"""Takes a loader's state, and checks that a stored one fits a loader."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sized
+from typing import Any
+
+from shmloader._random.rng import Generator, RngState, restore_all, snapshot_all
+from shmloader._runtime.state.stored import damaged
+from shmloader._runtime.state.values import EpochState, LoaderState
+from shmloader._fetch.dataset_state import state_for_a_new_pass, traits_of
+from shmloader._fetch.job import Job
+from shmloader._runtime.epoch.cursor import pickled_state
+from shmloader._runtime.epoch.progress import Progress
+from shmloader._runtime.epoch.settings import Settings
+
+_BATCHING = ("batch_size", "drop_last")
+
+
+def capture(settings: Settings, progress: Progress | None) -> LoaderState:
+    """The state as of the latest epoch's last delivered batch. It starts and awaits no worker."""
+    job = settings.job
+    epoch = progress.state() if progress else EpochState()
+    if progress and progress.held is None:
+        progress.held = job.held_generators()
+    held = progress.held or [] if progress else job.held_generators()
+    before = progress.rng_before_step or () if progress else ()
+    rng = (*before, *snapshot_all([*settings.generators, *held][len(before) :]))
+    own = len(rng) - len(held)
+    if progress and epoch.is_under_way():
+        if job.num_workers and progress.dataset is None:
+            progress.dataset = dataset_state(job)
+        sampler, dataset = progress.sampler_state(), progress.dataset
+    else:
+        sampler, dataset = pickled_state(settings.sampler.stateful), dataset_state(job)
+        if dataset and not job.num_workers and epoch.workers:
+            # The user may have changed it since its last batch.
+            worker = epoch.workers[0]._replace(dataset_state=state_for_a_new_pass(dataset))
+            epoch = epoch._replace(workers=(worker,))
+    return LoaderState(
+        # Persistent workers keep their number whatever is assigned to `num_workers`.
+        setup=_setup(settings) | ({"num_workers": _workers(progress.settings)} if progress else {}),
+        rank=job.rank,
+        world_size=job.world_size,
+        share=settings.sampler.share(),
+        rng=rng[:own],
+        held={each.path: snapshot or b"" for each, snapshot in zip(held, rng[own:], strict=True)},
+        sampler=sampler,
+        dataset=dataset,
+        epoch=epoch,
+    )
+
+
+def dataset_state(job: Job) -> bytes | None:
+    """The state of the trainer's copy of an iterable dataset, from which new workers start."""
+    if not job.iterable:
+        return None
+    traits = traits_of(job.dataset)
+    if not traits.has_state or traits.starts_afresh:
+        return None
+    return pickled_state(job.dataset, logging.INFO)  # many have a state only once they are iterated
+
+
+def is_cut_differently(state: LoaderState, settings: Settings) -> bool:
+    """Whether the epoch's order is now divided into other batches or among other ranks."""
+    setup = _setup(settings)
+    batching = any(state.setup[name] != setup[name] for name in _BATCHING)
+    return batching or _other_world(state, settings) is not None
+
+
+def is_own(state: LoaderState, settings: Settings) -> bool:
+    """Whether this very rank took the state, so that its indices and random streams apply."""
+    job, share = settings.job, settings.sampler.share()
+    same_share = not state.share or not share or state.share == share
+    return (state.rank, state.world_size) == (job.rank, job.world_size) and same_share
+
+
+def _other_world(state: LoaderState, settings: Settings) -> tuple[int, int] | None:
+    """The earlier and the present world size, the sampler's or else the job's, if they differ."""
+    share = settings.sampler.share()
+    if state.share and share:
+        sizes = state.share[1], share[1]
+    else:
+        sizes = state.world_size, settings.job.world_size
+    return sizes if sizes[0] != sizes[1] else None
+
+
+def check(state: LoaderState, settings: Settings) -> None:
+    """Raise ValueError unless this loader can go on from `state`."""
+    job, epoch = settings.job, state.epoch
+    can_be_recut = not epoch.is_under_way() or state.restart_point() is not None
+    free: tuple[str, ...] = ()
+    if job.seeds_samples:
+        free = ("num_workers", "persistent_workers", *(_BATCHING if can_be_recut else ()))
+    differences = [
+        f"{name} was {state.setup.get(name)!r} and is now {value!r}"
+        for name, value in _setup(settings).items()
+        if state.setup.get(name) != value and name not in free
+    ]
+    if (sizes := _other_world(state, settings)) and not can_be_recut:
+        differences.append(
+            f"the world size was {sizes[0]} and is now {sizes[1]} "
+            "(within an epoch, that needs in_order=True and a sampler such as ShardedSampler)"
+        )
+    if differences:
+        raise ValueError(f"this state does not fit the loader: {'; '.join(differences)}")
+    if epoch.started:
+        workers = 0 if job.seeds_samples else max(1, job.num_workers)
+        if len(epoch.workers) != workers or not 0 <= epoch.cursor < max(1, workers):
+            raise damaged(f"it describes {len(epoch.workers)} workers, and not {workers}")
+        if workers and any(task.worker not in range(workers) for task in epoch.pending):
+            raise damaged("a batch in flight has no worker")
+        if len(epoch.opening_rng) != len(state.rng):
+            raise damaged("some of its random generators are missing")
+    generators = settings.generators
+    _check_snapshots(generators, state.rng, epoch.opening_rng, *dict(epoch.random_draws).values())
+    if job.num_workers:
+        # A worker's generators are the global ones, and then those that its dataset holds.
+        stored = generators[settings.own_generators : len(state.rng)]
+        _check_snapshots(stored, *(worker.rng for worker in epoch.workers))
+
+
+def _check_snapshots(generators: list[Generator], *states: RngState | None) -> None:
+    before = snapshot_all(generators)
+    try:
+        for state in states:
+            restore_all(generators, state)
+    except Exception as error:
+        raise damaged(f"a random generator's state cannot be read ({error})") from error
+    finally:
+        restore_all(generators, before)
+
+
+def _workers(settings: Settings) -> int:
+    return int(settings.job.num_workers)
+
+
+def _setup(settings: Settings) -> dict[str, Any]:
+    job = settings.job
+    sized = not job.iterable and isinstance(job.dataset, Sized)
+    return {
+        "iterable": job.iterable,
+        "dataset length": len(job.dataset) if sized else None,
+        "batch_size": job.batch_size,
+        "drop_last": bool(job.drop_last),
+        "seeding": "sample" if job.seeds_samples else "worker",
+        "num_workers": _workers(settings),
+        "persistent_workers": bool(settings.persistent),
+        "stateful sampler": settings.sampler.stateful is not None,
+        "number of own generators or seeds": settings.own_generators,
+    }
