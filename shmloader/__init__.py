@@ -6,9 +6,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from shmloader._enable import disable, enable
+from shmloader._fetch.info import worker_info
 from shmloader._sharding import shard
 from shmloader._warnings import DataWarning
-from shmloader._fetch.info import worker_info
 from shmloader.caching import cache
 from shmloader.integrations import _rules
 from shmloader.loader import Loader

@@ -16,10 +16,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from shmloader import _core
-from shmloader._frameworks import active_framework, torch_framework
-from shmloader._transport.memory.shared import SharedBytes, SharedWriter
-from shmloader._transport.codec import Codec
 from shmloader._fetch.framework import Framework
+from shmloader._frameworks import active_framework, torch_framework
+from shmloader._transport.codec import Codec
+from shmloader._transport.memory.shared import SharedBytes, SharedWriter
 
 _TAG = b"\0"  # no pickle starts with it
 # From here on, mapping an item's arrays copy-on-write is cheaper than copying them.

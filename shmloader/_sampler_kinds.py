@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from shmloader import _sampling
-from shmloader._runtime.epoch.sampler import SamplerAdapter, SharedOrder
 from shmloader._fetch.dataset_state import keeps_state
+from shmloader._runtime.epoch.sampler import SamplerAdapter, SharedOrder
 from shmloader.sampler import ShardedSampler
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from shmloader._frameworks import active_framework
 from shmloader._fetch.info import worker_info
 from shmloader._fetch.sharding import Ranks, Remainder, checked_ranks, share_of, stream_settings
+from shmloader._frameworks import active_framework
 
 T = TypeVar("T")
 

@@ -11,18 +11,19 @@ from typing import Any, Literal
 
 import numpy as np
 
+from shmloader._accel.fast_paths import resolve_native
 from shmloader._engine.base import LoaderBase
+from shmloader._engine.configure import check_against_dataset, make_settings, worker_count
 from shmloader._engine.engine import Engine
-from shmloader._engine.options import Seeding, check_against_dataset, is_count, make_settings, set_options, worker_count
-from shmloader._runtime.epoch.settings import Opening, Settings
-from shmloader._accel.fast_paths import Native, resolve_native
-from shmloader._frameworks import active_framework
-from shmloader._random.rng import NumpyGenerator
-from shmloader._sampler_kinds import describe_sampler
-from shmloader._sampling import BatchSampler, RandomSampler, SequentialSampler, draw_seed
 from shmloader._fetch.collate import Collator, default_collate
 from shmloader._fetch.dataset_state import traits_of
 from shmloader._fetch.job import Job
+from shmloader._frameworks import active_framework
+from shmloader._options import Options, is_count, list_options, store_options
+from shmloader._random.rng import NumpyGenerator
+from shmloader._runtime.epoch.settings import Opening, Settings
+from shmloader._sampler_kinds import describe_sampler
+from shmloader._sampling import BatchSampler, RandomSampler, SequentialSampler, draw_seed
 
 __all__ = ["Loader"]
 
@@ -36,6 +37,7 @@ class Loader(LoaderBase):
 
     _ranks: tuple[int, int] | None = None  # a Stream's rank and world size, if it was given them
 
+    @list_options
     def __init__(
         self,
         dataset: Any,
@@ -54,29 +56,10 @@ class Loader(LoaderBase):
         persistent_workers: bool = False,
         in_order: bool = True,
         seed: int | None = None,
-        max_restarts: int = 3,
-        on_error: Literal["raise", "skip"] = "raise",
-        memory_limit: int | str | None = None,
-        native: Native = True,
-        seeding: Seeding = "worker",
-        max_workers: int | None = None,
-        concurrency: int | None = None,
-        snapshot_every: int = 1,
-        profile: bool = False,
+        **options: Any,
     ) -> None:
-        set_options(
-            self,
-            max_restarts=max_restarts,
-            on_error=on_error,
-            memory_limit=memory_limit,
-            native=native,
-            seeding=seeding,
-            max_workers=max_workers,
-            concurrency=concurrency,
-            snapshot_every=snapshot_every,
-            profile=profile,
-        )
-        workers = worker_count(num_workers, max_workers, active_framework())
+        store_options(self, options)
+        workers = worker_count(num_workers, options.get("max_workers"), active_framework())
         self._iterable = _is_iterable_style(dataset)
         if self._iterable and (shuffle or sampler is not None or batch_sampler is not None):
             raise ValueError("an iterable dataset takes no shuffle, sampler or batch_sampler")
@@ -152,7 +135,8 @@ class Loader(LoaderBase):
     def _epoch_settings(self) -> Settings:
         framework, random = active_framework(), self._random
         rank, world_size = self._ranks or framework.rank_and_world_size()
-        sampler = describe_sampler(self._index_sampler, arrays=bool(resolve_native(self.native)))
+        options = Options.of(self)
+        sampler = describe_sampler(self._index_sampler, arrays=bool(resolve_native(options.native)))
 
         def open_epoch(job: Job, fresh: bool) -> Opening:
             # Ranks are usually given one seed, and their workers must still draw differently.
@@ -162,6 +146,7 @@ class Loader(LoaderBase):
 
         return make_settings(
             self,
+            options,
             sampler,
             open_epoch,
             [] if random is None else [NumpyGenerator(random)],

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sized
 from pathlib import Path
 from typing import Any
 
-from shmloader._frameworks import active_framework
-from shmloader._transport.memory.shared import SharedBytes
-from shmloader._records import offsets_of
 from shmloader._fetch.framework import Gather
+from shmloader._frameworks import active_framework
+from shmloader._records import offsets_of
+from shmloader._transport.memory.shared import SharedBytes
 
 __all__ = ["check_same_length"]
 

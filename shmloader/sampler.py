@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from shmloader._fetch.sharding import Remainder, check_remainder, checked_ranks
 from shmloader._frameworks import active_framework
 from shmloader._permutation import Permutation
 from shmloader._warnings import DataWarning
-from shmloader._fetch.sharding import Remainder, check_remainder, checked_ranks
 
 __all__ = ["ShardedSampler"]
 

@@ -11,12 +11,12 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from shmloader._engine.options import is_count
-from shmloader._runtime.epoch.with_workers import TimedOut
-from shmloader._warnings import DataWarning
 from shmloader._fetch.dataset_state import keeps_state
 from shmloader._fetch.info import worker_info
 from shmloader._fetch.sharding import StreamSettings, checked_ranks, stream_settings
+from shmloader._options import is_count
+from shmloader._runtime.epoch.with_workers import TimedOut
+from shmloader._warnings import DataWarning
 from shmloader.loader import Loader
 
 __all__ = ["Stream"]

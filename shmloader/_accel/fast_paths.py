@@ -7,12 +7,17 @@ from __future__ import annotations
 
 import os
 import threading
-from enum import StrEnum
 from typing import Any, Literal
 
 # (step, "") counts runs, and (step, reason) counts refusals. Only built-in types, to pickle fast.
 Counts = dict[tuple[str, str], int]
 Native = bool | Literal["close"]
+
+
+class Reason(str):
+    """Why a fast path declined, as a plain phrase that users read."""
+
+    __slots__ = ()
 
 
 class _ThreadCounts(threading.local):
@@ -30,8 +35,7 @@ def ran(step: str, count: int = 1) -> None:
     counts[key] = counts.get(key, 0) + count
 
 
-def declined(step: str, reason: StrEnum, count: int = 1) -> None:
-    """`reason`'s value is a plain phrase, which users read."""
+def declined(step: str, reason: Reason, count: int = 1) -> None:
     counts, key = _thread.counts, (step, str(reason))
     counts[key] = counts.get(key, 0) + count
 

@@ -8,11 +8,10 @@ import inspect
 import logging
 import sys
 from collections.abc import Callable, Iterator
-from enum import StrEnum
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
-from shmloader._accel.fast_paths import declined, ran
+from shmloader._accel.fast_paths import Reason, declined, ran
 from shmloader._accel.patches import ClassPatch, ItemPatch, MethodSwitch, ModulePatch, PatchSet
 from shmloader._accel.thread import current
 
@@ -25,15 +24,12 @@ _STOCK: dict[Function, Function] = {}  # for each replacement
 _CALL_MICROSECONDS, _HANDED_BACK_MICROSECONDS = 10, 1.5
 
 
-class Reason(StrEnum):
-    """Why an operation was left to the library."""
-
-    DIFFERS = "the installed library gives another result"
-    MODE = "the image is neither RGB nor grey"
-    ARGUMENTS = "its settings have no native form"
-    JPEG = "only Pillow decodes this JPEG"
-    INEXACT = 'it cannot be exact, so it needs native="close"'
-    INTERCEPTED = "a global torch hook or mode is active"
+DIFFERS = Reason("the installed library gives another result")
+MODE = Reason("the image is neither RGB nor grey")
+ARGUMENTS = Reason("its settings have no native form")
+JPEG = Reason("only Pillow decodes this JPEG")
+INEXACT = Reason('it cannot be exact, so it needs native="close"')
+INTERCEPTED = Reason("a global torch hook or mode is active")
 
 
 class Op:
@@ -54,7 +50,7 @@ class Op:
         if self._agrees is None:
             self._agrees = self._run_check()
         if not self._agrees:
-            declined(self.name, Reason.DIFFERS)
+            declined(self.name, DIFFERS)
         return self._agrees
 
     def count(self) -> None:

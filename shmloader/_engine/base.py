@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from shmloader._diagnostics.explain import report, usage
 from shmloader._diagnostics.explain.profile import Profile
-from shmloader._runtime.epoch.settings import Settings
-from shmloader._accel.fast_paths import Native
 from shmloader._engine.engine import Engine
 from shmloader._engine.explaining import ProfileObserver, describe
+from shmloader._runtime.epoch.settings import Settings
 
 
 class Middleware:
@@ -41,15 +40,6 @@ class LoaderBase:
     """A subclass sets `_engine`, defines `_epoch_settings`, and starts epochs by `_iterate`."""
 
     _engine: Engine
-    max_restarts: int
-    on_error: Literal["raise", "skip"]
-    memory_limit: int | str | None
-    native: Native
-    seeding: Literal["worker", "sample"]
-    max_workers: int | None
-    concurrency: int | None
-    snapshot_every: int
-    profile: bool
 
     def _epoch_settings(self) -> Settings:
         """Read from the public attributes each time, since trainers change them."""

@@ -12,6 +12,10 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
+from shmloader._engine.observers import make_observers
+from shmloader._engine.workers import Workers
+from shmloader._fetch.async_reader import EventLoop
+from shmloader._fetch.probe import Probe
 from shmloader._runtime.epoch import checkpoint, resume
 from shmloader._runtime.epoch.in_process import InProcess
 from shmloader._runtime.epoch.iterator import EpochIterator, Notices, Source
@@ -25,10 +29,6 @@ from shmloader._runtime.epoch.with_workers import WithWorkers
 from shmloader._runtime.pool.counters import Counters
 from shmloader._runtime.state import rewinding, stored
 from shmloader._runtime.state.values import LoaderState
-from shmloader._fetch.async_reader import EventLoop
-from shmloader._fetch.probe import Probe
-from shmloader._engine.observers import make_observers
-from shmloader._engine.workers import Workers
 
 
 class Engine:

@@ -9,11 +9,11 @@ from shmloader._diagnostics.explain import run_log, usage
 from shmloader._diagnostics.explain.profile import Profile
 from shmloader._diagnostics.explain.sampler import Notes, StackSampler
 from shmloader._diagnostics.explain.text import plural
+from shmloader._fetch.job import Job
+from shmloader._fetch.probe import Probe
 from shmloader._runtime.epoch.observer import BatchEvent, Observer
 from shmloader._runtime.epoch.settings import Settings
 from shmloader._transport.memory.machine import cores_for_this_rank
-from shmloader._fetch.job import Job
-from shmloader._fetch.probe import Probe
 
 
 class _StackProbe(StackSampler, Probe):
@@ -33,7 +33,7 @@ class ProfileObserver(Observer):
         self._logged = usage.Usage()
 
     def probe(self, settings: Settings) -> Probe | None:
-        if not (settings.profile or run_log.current()):
+        if not (settings.job.options.profile or run_log.current()):
             return None
         self.profile = self.profile or Profile()
         return self._probe
@@ -79,7 +79,7 @@ def describe(settings: Settings) -> usage.Settings:
         seeding="sample" if job.seeds_samples else "worker",
         native=job.native,
         concurrency=job.concurrency,
-        memory_limit=job.memory_limit,
+        memory_limit=job.options.memory_bytes(),
         rank=job.rank,
         world_size=job.world_size,
     )

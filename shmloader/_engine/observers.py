@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from shmloader._runtime.epoch.observer import Observer
 from shmloader._diagnostics.mistakes import MistakeObserver
 from shmloader._engine.explaining import ProfileObserver
+from shmloader._runtime.epoch.observer import Observer
 
 
 def make_observers(stats: Callable[[], dict[str, Any]]) -> list[Observer]:

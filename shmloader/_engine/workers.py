@@ -7,22 +7,22 @@ import weakref
 from functools import partial
 from typing import Any
 
+from shmloader._fetch import readers
+from shmloader._fetch.fetch import batch_getter
+from shmloader._fetch.job import Job, Start
 from shmloader._runtime.epoch.observer import Observers
 from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.epoch.schedule import Pace
 from shmloader._runtime.epoch.settings import Settings
 from shmloader._runtime.epoch.sizing import WorkerCount
 from shmloader._runtime.epoch.with_workers import PoolHandle, wait_until
-from shmloader._transport.memory.limits import memory_ceiling
-from shmloader._transport.memory.machine import cores_for_this_rank
-from shmloader._transport.memory.slot_pool import SlotPool
 from shmloader._runtime.pool.counters import Counters
 from shmloader._runtime.pool.launcher import Launcher
 from shmloader._runtime.pool.pool import Poller, WorkerPool
+from shmloader._transport.memory.limits import memory_ceiling
+from shmloader._transport.memory.machine import cores_for_this_rank
+from shmloader._transport.memory.slot_pool import SlotPool
 from shmloader._transport.messages import WorkerState
-from shmloader._fetch import readers
-from shmloader._fetch.fetch import batch_getter
-from shmloader._fetch.job import Job, Start
 
 
 class Workers:
@@ -92,7 +92,7 @@ class Workers:
             if job.auto:
                 self.persistent.pool.resize(size)
             return self.persistent
-        limit = job.memory_limit
+        limit = job.options.memory_bytes()
         slots = self._slots[0] if self._slots else None
         if slots is None or (slots.budget if slots.strict else None) != limit:
             # Half, because the trainer and the dataset need memory too.
@@ -108,7 +108,7 @@ class Workers:
             self._counters,
             [Start(id, *seeds, state, {}) for id, state in enumerate(states)],
             depth=settings.prefetch,
-            max_restarts=settings.max_restarts,
+            max_restarts=job.options.max_restarts,
             resizable=job.auto,
         )
         handle = PoolHandle(pool)

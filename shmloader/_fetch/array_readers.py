@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shmloader import _core
+from shmloader._fetch.readers import UNUSUAL_ARRAY, Declined, Indices, Rows, in_range, register
 from shmloader._transport.deferred import Deferred
 from shmloader._transport.plain import ARRAYS
-from shmloader._fetch.readers import Declined, Indices, Reason, Rows, in_range, register
 
 # torch stacks strided samples of more dimensions than this into a batch that is strided too.
 MAX_STRIDED_DIMENSIONS = 3
@@ -21,7 +21,7 @@ FEWEST_ROWS = 32
 
 def _read_array(array: NDArray[Any], indices: Indices) -> Rows:
     if type(array) not in (np.ndarray, np.memmap) or not array.ndim:
-        raise Declined(Reason.UNUSUAL_ARRAY)
+        raise Declined(UNUSUAL_ARRAY)
     indices = in_range(indices, len(array))
     return Rows(
         array_column(array, indices),
@@ -33,13 +33,13 @@ def _read_array(array: NDArray[Any], indices: Indices) -> Rows:
 def array_column(array: NDArray[Any], indices: Indices) -> Deferred:
     """The rows of an array, for indices that are in range."""
     if array.dtype not in ARRAYS.codes or array.dtype.metadata or not array.size:
-        raise Declined(Reason.UNUSUAL_ARRAY)
+        raise Declined(UNUSUAL_ARRAY)
     if array.flags.c_contiguous or array[:1].flags.c_contiguous:
         fill = partial(_gather, array, indices)
     elif min(array.strides[1:]) >= 0 and array.ndim - 1 <= MAX_STRIDED_DIMENSIONS:
         fill = partial(_gather_strided, array, indices)
     else:
-        raise Declined(Reason.UNUSUAL_ARRAY)  # torch refuses negative strides
+        raise Declined(UNUSUAL_ARRAY)  # torch refuses negative strides
     return Deferred((len(indices), *array.shape[1:]), array.dtype, fill)
 
 

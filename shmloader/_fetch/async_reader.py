@@ -10,11 +10,11 @@ from collections.abc import Callable, Generator
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
-from shmloader._random.seeder import SampleSeeder
-from shmloader._transport.messages import MARK_POSITION, MARK_TASK, NO_SAMPLE, NO_TASK, Seed
 from shmloader._fetch.fetch import listed
 from shmloader._fetch.job import Job
 from shmloader._fetch.readers import Declined, Wrapper, handler_of
+from shmloader._random.seeder import SampleSeeder
+from shmloader._transport.messages import MARK_POSITION, MARK_TASK, NO_SAMPLE, NO_TASK, Seed
 
 if TYPE_CHECKING:
     import asyncio

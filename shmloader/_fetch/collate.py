@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from shmloader import _core
-from shmloader._accel.fast_paths import declined, ran
+from shmloader._accel.fast_paths import Reason, declined, ran
 from shmloader._transport.arrays import Pending, write_array
 from shmloader._transport.deferred import Deferred, write_deferred
 from shmloader._transport.plain import DTYPE_NAMES
@@ -22,11 +21,10 @@ from shmloader._transport.plain import DTYPE_NAMES
 STACKING = "stacking in shared memory"  # counted for each field of arrays or numbers
 
 
-class Reason(StrEnum):
-    CUSTOMISED = "default collation has been changed"
-    NOT_A_LIST = "the dataset gave no list of samples"
-    UNLIKE = "the samples differ in type, dtype or shape"
-    UNUSUAL = "the samples are not plain numbers in main memory"
+CUSTOMISED = Reason("default collation has been changed")
+NOT_A_LIST = Reason("the dataset gave no list of samples")
+UNLIKE = Reason("the samples differ in type, dtype or shape")
+UNUSUAL = Reason("the samples are not plain numbers in main memory")
 
 
 def default_collate(samples: Sequence[Any]) -> Any:
@@ -109,9 +107,9 @@ class Collator:
 
     def can_defer(self, samples: Any) -> bool:
         if not self.is_standard():
-            declined(STACKING, Reason.CUSTOMISED)
+            declined(STACKING, CUSTOMISED)
         elif type(samples) is not list or not samples:
-            declined(STACKING, Reason.NOT_A_LIST)
+            declined(STACKING, NOT_A_LIST)
         else:
             return True
         return False
@@ -143,7 +141,7 @@ class Collator:
         if kind.__base__ is tuple and "_fields" in vars(kind) and _all_are(kind, samples):
             return kind(*[self.defer(field) for field in zip(*samples, strict=True)])
         if kind in (dict, tuple, list):
-            return self._stacked(samples, Reason.UNLIKE)
+            return self._stacked(samples, UNLIKE)
         return self.eager(samples)
 
     def adopt(self, columns: Any, *, in_slot: bool) -> Any:
@@ -168,18 +166,18 @@ class Collator:
     def _stack_arrays(self, samples: Sequence[Any]) -> Pending | Reason:
         first = samples[0]
         if not all(_is_like(sample, first) for sample in samples):
-            return Reason.UNLIKE
+            return UNLIKE
         shape, size = (len(samples), *first.shape), len(samples) * first.nbytes
-        return self.pending(first.dtype, shape, size, _write_strided, samples) or Reason.UNUSUAL
+        return self.pending(first.dtype, shape, size, _write_strided, samples) or UNUSUAL
 
     def _stack_numbers(self, kind: type, samples: Sequence[Any]) -> Pending | Reason:
         if not _all_are(kind, samples):
-            return Reason.UNLIKE
+            return UNLIKE
         if kind is int:
-            return Reason.UNUSUAL  # beyond int64, or they would have been plain
+            return UNUSUAL  # beyond int64, or they would have been plain
         array = np.array(samples)
         leaf = self.pending(array.dtype, array.shape, array.nbytes, write_array, array)
-        return leaf or Reason.UNUSUAL
+        return leaf or UNUSUAL
 
     def _sequence(self, kind: type, fields: list[Any]) -> Any:
         if kind is list or (kind is tuple and self.rules.tuples_become_lists):

@@ -6,7 +6,6 @@ import operator
 import reprlib
 import types
 from collections.abc import Callable, Sequence
-from enum import StrEnum
 from functools import partial
 from time import perf_counter_ns
 from typing import Any
@@ -15,17 +14,23 @@ import numpy as np
 
 from shmloader import _core
 from shmloader._accel import fast_paths
-from shmloader._random.seeder import SampleSeeder
-from shmloader._transport.messages import MARK_POSITION, MARK_SLOWEST, MARK_SLOWEST_NANOSECONDS, NO_SAMPLE, Seed
+from shmloader._accel.fast_paths import Reason
 from shmloader._fetch.dataset_state import StatefulPass
 from shmloader._fetch.job import Job
+from shmloader._random.seeder import SampleSeeder
+from shmloader._transport.messages import (
+    MARK_POSITION,
+    MARK_SLOWEST,
+    MARK_SLOWEST_NANOSECONDS,
+    NO_SAMPLE,
+    Seed,
+)
 
 # With on_error="skip", this many failures in a row are a broken dataset and not stray files.
 MAX_FAILURES_IN_A_ROW = 1000
 
 
-class Reason(StrEnum):
-    DRAWS = "it draws random numbers, so with sample seeding it gets one index at a time"
+DRAWS = Reason("it draws random numbers, so with sample seeding it gets one index at a time")
 
 
 class Exhausted(Exception):
@@ -210,7 +215,7 @@ class MapFetcher(Fetcher):
             drew.append(seeder.save() != seeded)
             return sample
 
-        fast_paths.declined("__getitems__", Reason.DRAWS)
+        fast_paths.declined("__getitems__", DRAWS)
         return self._fetch_each(get, indices), any(drew)
 
     def _call_many(self, get_many: Any, indices: Any) -> tuple[Any, bool]:
@@ -274,7 +279,7 @@ class IterableFetcher(Fetcher):
 
     def snapshot(self) -> tuple[bool, bytes | None]:
         # The first task always takes one, so that no stored state is from an earlier pass.
-        is_due, self._tasks = self._tasks % self.job.snapshot_every == 0, self._tasks + 1
+        is_due, self._tasks = self._tasks % self.job.options.snapshot_every == 0, self._tasks + 1
         if not (is_due or self.ended):
             return False, None
         return True, self._pass.state(has_moved=self._count > self._first and not self.ended)

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from shmloader._fetch.info import WorkerInfo
 from shmloader._random.numpy_random import BitGenerator
 from shmloader._random.rng import Generator, NumpyGenerator, PythonGenerator
 from shmloader._transport.arrays import ArrayLeaves
 from shmloader._transport.codec import Codec
 from shmloader._transport.plain import ARRAYS
-from shmloader._fetch.info import WorkerInfo
 
 Gather = Callable[[Any], list[Any]]  # every rank's value, in the order of ranks
 

@@ -14,8 +14,8 @@ from functools import partial
 from multiprocessing import context, reduction
 from typing import Any
 
-from shmloader._transport.memory.shared import SharedBytes, SharedWriter
 from shmloader._fetch.job import Job
+from shmloader._transport.memory.shared import SharedBytes, SharedWriter
 
 # multiprocessing has reducers for these too, but only to make them picklable.
 _NOT_HANDLES = (types.MethodType, types.MethodDescriptorType, types.WrapperDescriptorType, partial)

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from shmloader._accel.fast_paths import Native
-from shmloader._introspect.generators import held_generators
-from shmloader._random.rng import Generator
-from shmloader._transport.messages import WorkerState
 from shmloader._fetch.collate import Collator
 from shmloader._fetch.framework import Framework
 from shmloader._fetch.probe import Probe
+from shmloader._introspect.generators import held_generators
+from shmloader._options import Options
+from shmloader._random.rng import Generator
+from shmloader._transport.messages import WorkerState
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,7 @@ class Job:
     collate_fn: Callable[[Any], Any]
     collator: Collator | None  # set when collate_fn is the default, which may then be bypassed
     worker_init_fn: Callable[[int], object] | None
-    skip_errors: bool
-    memory_limit: int | None
+    options: Options
     framework: Framework
     num_workers: int  # with `auto`, the most that there can be
     rank: int
@@ -37,9 +37,12 @@ class Job:
     auto: bool = False
     seeds_samples: bool = False
     concurrency: int | None = None  # None unless samples are awaited
-    snapshot_every: int = 1
     index_arrays: bool = False  # an int64 array of indices stands for a list of ints
     probes: tuple[Probe, ...] = ()  # one for each of the loader's observers
+
+    @property
+    def skip_errors(self) -> bool:
+        return self.options.on_error == "skip"
 
     def held_generators(self) -> list[Generator]:
         """Those that this process's copies of the dataset and the `collate_fn` hold."""

@@ -14,14 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from shmloader import _core
-from shmloader._transport.memory.segment import create_segment
-from shmloader._transport import messages
-from shmloader._transport.channel import Channel, Frame
-from shmloader._transport.messages import MARK_POSITION, MARK_TASK, MARKER_BYTES, NO_SAMPLE, NO_TASK
 from shmloader._fetch.async_reader import EventLoop
 from shmloader._fetch.job import Job, Start
 from shmloader._fetch.server import Server, capture
 from shmloader._fetch.thread_pools import cap_thread_pools
+from shmloader._transport import messages
+from shmloader._transport.channel import Channel, Frame
+from shmloader._transport.memory.segment import create_segment
+from shmloader._transport.messages import MARK_POSITION, MARK_TASK, MARKER_BYTES, NO_SAMPLE, NO_TASK
 
 # Ignored by default, so it does no harm before the handler is set; schedulers use SIGUSR1 and 2.
 STACK_SIGNAL = signal.SIGURG

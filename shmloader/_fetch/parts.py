@@ -6,20 +6,19 @@ So the `collate_fn` gets the very list that one worker would have given it.
 from __future__ import annotations
 
 from collections.abc import Callable
-from enum import StrEnum
 from typing import Any
 
 from shmloader._accel import fast_paths
-from shmloader._transport.codec import Codec
-from shmloader._transport.messages import FAILED, MARK_POSITION, NO_SAMPLE
+from shmloader._accel.fast_paths import Reason
 from shmloader._fetch.fetch import AllSkipped, Fetcher
 from shmloader._fetch.produce import Producer
+from shmloader._transport.codec import Codec
+from shmloader._transport.messages import FAILED, MARK_POSITION, NO_SAMPLE
 
 SHARED_BATCHES = "batches shared by workers"
 
 
-class Reason(StrEnum):
-    UNPICKLABLE = "the samples cannot be pickled, so this batch was loaded again by one worker"
+UNPICKLABLE = Reason("the samples cannot be pickled, so this batch was loaded again by one worker")
 
 
 class Unsendable(Exception):
@@ -45,7 +44,7 @@ def load_part(
     try:
         return ship((samples, kept, skipped))
     except Exception as error:
-        fast_paths.declined(SHARED_BATCHES, Reason.UNPICKLABLE)
+        fast_paths.declined(SHARED_BATCHES, UNPICKLABLE)
         raise Unsendable from error
 
 

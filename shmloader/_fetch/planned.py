@@ -9,10 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shmloader._accel.fast_paths import Reason
+from shmloader._fetch.readers import (
+    FINISHED_IMAGES,
+    UNLIKE_IMAGES,
+    UNLIKE_MEMBERS,
+    UNUSUAL_LABELS,
+    Declined,
+    Planner,
+)
+from shmloader._fetch.whole_batch import locate
 from shmloader._transport.deferred import Deferred
 from shmloader._transport.messages import MARK_POSITION
-from shmloader._fetch.readers import Declined, Planner, Reason
-from shmloader._fetch.whole_batch import locate
 
 # Unwritten images hold their files. Beyond this, they may hold no more than their pixels would.
 _SPARE_BYTES = 4 << 20
@@ -41,7 +49,7 @@ class PlannedBatch:
         outer = np.asarray(indices)
         for planner, part in located:
             if not isinstance(planner, Planner):
-                raise Declined(Reason.UNLIKE_MEMBERS)
+                raise Declined(UNLIKE_MEMBERS)
             plan = planner.prepare(part.dataset)
             keys = outer if part.positions is None else outer[part.positions]
             for key, index in zip(keys.tolist(), part.indices.tolist(), strict=True):
@@ -68,11 +76,11 @@ class PlannedBatch:
         """The images and the labels as a reader would give them, or why they cannot be."""
         images, targets = zip(*samples, strict=True)
         if set(map(type, images)) != {_Unwritten}:
-            return Reason.FINISHED_IMAGES
+            return FINISHED_IMAGES
         if len({image[:2] for image in images}) > 1:
-            return Reason.UNLIKE_IMAGES
+            return UNLIKE_IMAGES
         if set(map(type, targets)) != {int} or (labels := np.array(targets)).dtype != np.int64:
-            return Reason.UNUSUAL_LABELS
+            return UNUSUAL_LABELS
 
         def fill(out: NDArray[Any]) -> None:
             for image, row in zip(images, out, strict=True):

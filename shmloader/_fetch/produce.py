@@ -7,15 +7,16 @@ from time import perf_counter
 from typing import Any
 
 from shmloader._accel import fast_paths
+from shmloader._accel.fast_paths import Reason
 from shmloader._accel.scope import Scope
-from shmloader._transport.messages import MARK_POSITION, NO_SAMPLE
 from shmloader._fetch import readers
+from shmloader._fetch.collate_errors import explain_misfit
 from shmloader._fetch.fetch import Exhausted, Fetcher
 from shmloader._fetch.job import Job
-from shmloader._fetch.collate_errors import explain_misfit
 from shmloader._fetch.planned import PlannedBatch
-from shmloader._fetch.readers import Declined, Planner, Reason
+from shmloader._fetch.readers import Declined, Planner
 from shmloader._fetch.whole_batch import WholeBatch
+from shmloader._transport.messages import MARK_POSITION, NO_SAMPLE
 
 WHOLE_BATCHES = "whole batches"
 _MISSING = object()

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Iterable, Iterator
-from enum import StrEnum
 from types import WrapperDescriptorType
 from typing import Any, NamedTuple
 
@@ -17,28 +16,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shmloader import _core
+from shmloader._accel.fast_paths import Reason
 
 Indices = NDArray[np.int64]  # one-dimensional, contiguous and never empty
 
 
-class Reason(StrEnum):
-    OVERRIDDEN = "the dataset overrides how samples are read"
-    UNKNOWN_MEMBER = "one of the joined datasets is of a type that is read sample by sample"
-    UNLIKE_MEMBERS = "the joined datasets give unlike samples"
-    MANY_MEMBERS = "the batch takes only a few samples from each of many datasets"
-    FEW_ROWS = "the batches are too small to gain"
-    NOT_INTEGERS = "the indices are not plain integers"
-    OUT_OF_RANGE = "an index is out of range"
-    UNUSUAL_ARRAY = "the data is not a plain array of numbers in main memory"
-    FINISHED_IMAGES = "the transform ends in a step that makes its own result"
-    UNLIKE_IMAGES = "the images differ in shape or dtype"
-    UNUSUAL_LABELS = "the labels are not plain integers"
+OVERRIDDEN = Reason("the dataset overrides how samples are read")
+UNKNOWN_MEMBER = Reason("one of the joined datasets is of a type that is read sample by sample")
+UNLIKE_MEMBERS = Reason("the joined datasets give unlike samples")
+MANY_MEMBERS = Reason("the batch takes only a few samples from each of many datasets")
+FEW_ROWS = Reason("the batches are too small to gain")
+NOT_INTEGERS = Reason("the indices are not plain integers")
+OUT_OF_RANGE = Reason("an index is out of range")
+UNUSUAL_ARRAY = Reason("the data is not a plain array of numbers in main memory")
+FINISHED_IMAGES = Reason("the transform ends in a step that makes its own result")
+UNLIKE_IMAGES = Reason("the images differ in shape or dtype")
+UNUSUAL_LABELS = Reason("the labels are not plain integers")
 
 
 class Declined(Exception):
     """This batch cannot be read whole. Raise it only before any random draw or user's code."""
 
-    def __init__(self, reason: StrEnum) -> None:
+    def __init__(self, reason: Reason) -> None:
         self.reason = reason
 
 
@@ -113,10 +112,10 @@ def register(kind: type, handler: Handler, *, fewest_rows: int = 1) -> None:
 def handler_of(dataset: Any) -> Handler:
     kind = type(dataset)
     if kind not in _handlers and not _register_subclass(kind):
-        raise Declined(Reason.UNKNOWN_MEMBER)
+        raise Declined(UNKNOWN_MEMBER)
     handler, methods = _handlers[kind]
     if methods != _methods(kind) or "__getitems__" in getattr(dataset, "__dict__", ()):
-        raise Declined(Reason.OVERRIDDEN)
+        raise Declined(OVERRIDDEN)
     return handler
 
 
@@ -128,9 +127,9 @@ def prepare(dataset: Any) -> list[Handler | None]:
 def standing_refusal(handlers: list[Handler | None], batch_size: int | None) -> Reason | None:
     """Why no batch of a dataset with these handlers is worth trying, if so."""
     if None in handlers:
-        return Reason.UNKNOWN_MEMBER
+        return UNKNOWN_MEMBER
     if batch_size and all(batch_size < _fewest_rows[each] for each in handlers if each):
-        return Reason.FEW_ROWS
+        return FEW_ROWS
     return None
 
 
@@ -181,7 +180,7 @@ def _is_patched(kind: type) -> bool:
     return written_in.partition(".")[0] != owner.__module__.partition(".")[0]
 
 
-def integers(values: Any, otherwise: StrEnum) -> Indices:
+def integers(values: Any, otherwise: Reason) -> Indices:
     """A list, tuple, range or array of integers as `Indices`."""
     if type(values) is np.ndarray:
         if values.ndim != 1 or not values.size or values.dtype.type not in _INTEGER_TYPES:
@@ -204,5 +203,5 @@ def in_range(indices: Indices, length: int) -> Indices:
     if np.maximum.reduce(indices.view(np.uint64)) < length:
         return indices
     if indices.min() < -length or indices.max() >= length:
-        raise Declined(Reason.OUT_OF_RANGE)
+        raise Declined(OUT_OF_RANGE)
     return indices % length

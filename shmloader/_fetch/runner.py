@@ -8,15 +8,15 @@ from time import perf_counter
 from typing import Any
 
 from shmloader._accel import fast_paths
-from shmloader._random.rng import Generator, RngState
-from shmloader._random.seeder import SampleSeeder
-from shmloader._transport.messages import MARK_SLOWEST, MARK_SLOWEST_NANOSECONDS, Changes, Seed
 from shmloader._fetch.async_reader import AsyncReader, EventLoop, Reads
 from shmloader._fetch.cpu_wait import CpuWait
 from shmloader._fetch.fetch import Fetcher, MapFetcher
 from shmloader._fetch.job import Job
 from shmloader._fetch.probe import Probe
 from shmloader._fetch.produce import Producer
+from shmloader._random.rng import Generator, RngState
+from shmloader._random.seeder import SampleSeeder
+from shmloader._transport.messages import MARK_SLOWEST, MARK_SLOWEST_NANOSECONDS, Changes, Seed
 
 _SLOW_NANOSECONDS = 20_000  # a faster sample is not worth naming
 

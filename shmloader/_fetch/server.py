@@ -8,12 +8,6 @@ from typing import Any
 import numpy as np
 
 from shmloader._accel import fast_paths
-from shmloader._transport.memory.limits import note_address_limit
-from shmloader._random.rng import RngState, Tracker, merge, restore_all, snapshot_all
-from shmloader._transport import messages
-from shmloader._transport.channel import Channel
-from shmloader._transport.failure import Failure
-from shmloader._transport.messages import BATCH, FAILED, MARK_TASK, NO_TASK, WHOLE, Changes, Seed, WorkerState
 from shmloader._fetch import info
 from shmloader._fetch.async_reader import EventLoop, Reads
 from shmloader._fetch.fetch import AllSkipped, Exhausted, Fetcher, IterableFetcher
@@ -21,6 +15,21 @@ from shmloader._fetch.job import Job, Start
 from shmloader._fetch.parts import PartFailed, Unsendable, join_parts, load_part
 from shmloader._fetch.runner import TaskRunner
 from shmloader._fetch.slots import SlotWriter
+from shmloader._random.rng import RngState, Tracker, merge, restore_all, snapshot_all
+from shmloader._transport import messages
+from shmloader._transport.channel import Channel
+from shmloader._transport.failure import Failure
+from shmloader._transport.memory.limits import note_address_limit
+from shmloader._transport.messages import (
+    BATCH,
+    FAILED,
+    MARK_TASK,
+    NO_TASK,
+    WHOLE,
+    Changes,
+    Seed,
+    WorkerState,
+)
 
 
 def capture(error: BaseException, worker_id: int) -> tuple[Any, ...]:
@@ -44,7 +53,7 @@ class Server:
             job.worker_init_fn(start.worker_id)
 
         self._codec = job.framework.codec()
-        self._slots = SlotWriter(self._codec, start.slots, job.memory_limit)
+        self._slots = SlotWriter(self._codec, start.slots, job.options.memory_bytes())
         held = job.held_generators()
         self._runner = runner = TaskRunner(job, held, marker, self._slots.ship, loop)
         for probe in job.probes:

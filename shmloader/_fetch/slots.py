@@ -7,10 +7,10 @@ import os
 from typing import Any
 
 from shmloader import _core
+from shmloader._transport.codec import Codec, Layout
 from shmloader._transport.memory.arena import Arena
 from shmloader._transport.memory.limits import format_size
 from shmloader._transport.memory.segment import create_segment
-from shmloader._transport.codec import Codec, Layout
 
 _SMALLEST_SLOT = 64 * 1024
 _POWERS_OF_TWO_UP_TO = 1 << 20

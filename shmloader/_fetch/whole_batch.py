@@ -10,20 +10,32 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shmloader._fetch.readers import (
+    NOT_INTEGERS,
+    OVERRIDDEN,
+    UNLIKE_MEMBERS,
+    Declined,
+    Handler,
+    Part,
+    Planner,
+    Rows,
+    Wrapper,
+    handler_of,
+    integers,
+)
 from shmloader._transport.deferred import Deferred
-from shmloader._fetch.readers import Declined, Handler, Part, Planner, Reason, Rows, Wrapper, handler_of, integers
 
 
 def locate(dataset: Any, indices: Any) -> list[tuple[Handler, Part]]:
     """The datasets inside all wrappers that hold the batch's rows, each with its handler."""
-    return _locate(Part(dataset, integers(indices, Reason.NOT_INTEGERS)), asked_for_batches=True)
+    return _locate(Part(dataset, integers(indices, NOT_INTEGERS)), asked_for_batches=True)
 
 
 def _locate(part: Part, asked_for_batches: bool) -> list[tuple[Handler, Part]]:
     handler = handler_of(part.dataset)
     if not isinstance(handler, Wrapper):
         if not asked_for_batches and getattr(part.dataset, "__getitems__", None):
-            raise Declined(Reason.OVERRIDDEN)  # its reader stands for a method that is not called
+            raise Declined(OVERRIDDEN)  # its reader stands for a method that is not called
         return [(handler, part)]
     found = []
     for inner in handler.route(part.dataset, part.indices):
@@ -49,7 +61,7 @@ class WholeBatch:
         self._positions: list[Any] = []
         for reader, part in locate(dataset, indices):
             if isinstance(reader, (Wrapper, Planner)):
-                raise Declined(Reason.UNLIKE_MEMBERS)
+                raise Declined(UNLIKE_MEMBERS)
             self._rows.append(reader(part.dataset, part.indices))
             self._positions.append(part.positions)
             self._size += len(part.indices)
@@ -89,7 +101,7 @@ class WholeBatch:
 
     def _interleave(self, *leaves: Deferred) -> Deferred:
         if len({(leaf.shape[1:], leaf.dtype, leaf.split) for leaf in leaves}) > 1:
-            raise Declined(Reason.UNLIKE_MEMBERS)
+            raise Declined(UNLIKE_MEMBERS)
         fill = partial(_scatter, leaves, self._positions)
         return Deferred((self._size, *leaves[0].shape[1:]), leaves[0].dtype, fill, leaves[0].split)
 
@@ -131,12 +143,12 @@ def map_leaves(function: Callable[..., Any], *columns: Any) -> Any:
     first = columns[0]
     kind = type(first)
     if any(type(other) is not kind for other in columns):
-        raise Declined(Reason.UNLIKE_MEMBERS)
+        raise Declined(UNLIKE_MEMBERS)
     if kind is Deferred:
         return function(*columns)
     keys = [list(other) if kind is dict else list(range(len(other))) for other in columns]
     if any(own != keys[0] for own in keys):
-        raise Declined(Reason.UNLIKE_MEMBERS)
+        raise Declined(UNLIKE_MEMBERS)
     fields = [map_leaves(function, *[other[key] for other in columns]) for key in keys[0]]
     return _rebuild(first, fields)
 

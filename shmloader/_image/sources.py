@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from PIL import Image, JpegImagePlugin
 
 from shmloader._accel.fast_paths import declined
+from shmloader._accel.registry import JPEG, Op, save, stock_libraries
 from shmloader._image import _native
-from shmloader._accel.registry import Op, Reason, save, stock_libraries
 
 Pixels = NDArray[np.uint8]  # height x width x (1 or 3), with any strides
 
@@ -140,7 +140,7 @@ def open_jpeg(data: bytes, shrinks: tuple[int, ...] = (1,)) -> JpegSource | None
     if found is not None and (limit is None or found[0] * found[1] <= limit):
         _JPEG.count()
         return JpegSource(data, found, shrinks)
-    declined(_JPEG.name, Reason.JPEG)
+    declined(_JPEG.name, JPEG)
     return None
 
 

@@ -15,8 +15,8 @@ import PIL
 from numpy.typing import NDArray
 from PIL import Image
 
-from shmloader._image import _native
 from shmloader._accel.registry import save
+from shmloader._image import _native
 from shmloader._image.sources import ArraySource, JpegSource, Source
 from shmloader._image.values import BYTES, Values
 

@@ -12,8 +12,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from shmloader._introspect.members import (
+    CONTAINERS,
+    ClassReader,
+    Member,
+    bound_values,
+    entries,
+    named_globals,
+)
 from shmloader._random.generator import Generator
-from shmloader._introspect.members import CONTAINERS, ClassReader, Member, bound_values, entries, named_globals
 from shmloader._random.numpy_random import NumpyGenerator, bits_of_random_state
 
 # The search is bounded by counts and not by a clock, so that every process finds the same.

@@ -10,7 +10,16 @@ from typing import Any, cast
 import numpy as np
 
 from shmloader import _core
-from shmloader._random.generator import TWISTER_BYTES, TWISTER_POSITION, TWISTER_WORDS, Generator, StateMemory, find_in_object, memory_agrees, native_int
+from shmloader._random.generator import (
+    TWISTER_BYTES,
+    TWISTER_POSITION,
+    TWISTER_WORDS,
+    Generator,
+    StateMemory,
+    find_in_object,
+    memory_agrees,
+    native_int,
+)
 
 _TWISTER = struct.Struct(f"<{TWISTER_WORDS}Ii")  # words, position; a normal variate may follow
 _VARIATE = struct.Struct("<d")

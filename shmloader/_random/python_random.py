@@ -8,7 +8,15 @@ import struct
 from typing import Any
 
 from shmloader import _core
-from shmloader._random.generator import TWISTER_BYTES, TWISTER_POSITION, TWISTER_WORDS, Generator, StateMemory, memory_agrees, native_int
+from shmloader._random.generator import (
+    TWISTER_BYTES,
+    TWISTER_POSITION,
+    TWISTER_WORDS,
+    Generator,
+    StateMemory,
+    memory_agrees,
+    native_int,
+)
 
 _STATE = struct.Struct(f"<i{TWISTER_WORDS}I")  # position, words; a cached normal variate may follow
 _VARIATE = struct.Struct("<d")

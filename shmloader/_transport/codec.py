@@ -10,10 +10,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from shmloader import _core
-from shmloader._transport.memory.arena import COPY_BELOW, Arena
-from shmloader._tree import parts
 from shmloader._transport.arrays import Pending
+from shmloader._transport.memory.arena import COPY_BELOW, Arena
 from shmloader._transport.plain import PlainTypes
+from shmloader._tree import parts
 
 _MAX_PATH = 12  # steps of a path that are worth showing
 

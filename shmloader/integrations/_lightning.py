@@ -16,10 +16,10 @@ from typing import Any
 
 from shmloader._engine.base import LoaderBase, Middleware
 from shmloader._engine.engine import Engine
-from shmloader._runtime.epoch.settings import Settings
-from shmloader._random.rng import restore_all, snapshot_all
-from shmloader._warnings import warn
 from shmloader._fetch.dataset_state import keeps_state
+from shmloader._random.rng import restore_all, snapshot_all
+from shmloader._runtime.epoch.settings import Settings
+from shmloader._warnings import warn
 from shmloader.integrations._lightning_fits import PACKAGES, Fit, running_fits
 
 _RNG_AFTER_READING_AHEAD = "rng_after_reading_ahead"

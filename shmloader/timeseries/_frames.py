@@ -12,11 +12,21 @@ from pandas.api.types import is_list_like
 
 from shmloader.timeseries._arrays import is_pandas, is_table
 from shmloader.timeseries._columns import assign_columns, read_numbers
-from shmloader.timeseries._time_warnings import warn_of_unused_times
 from shmloader.timeseries._grid import Grid
 from shmloader.timeseries._rows import Rows, check_steps, identify, put_in_order
-from shmloader.timeseries._series import COVARIATE_ADVICE, MISSING_ADVICE, Clock, FrameOptions, Ints, Runs, Series, Table, is_missing
+from shmloader.timeseries._series import (
+    COVARIATE_ADVICE,
+    MISSING_ADVICE,
+    Clock,
+    FrameOptions,
+    Ints,
+    Runs,
+    Series,
+    Table,
+    is_missing,
+)
 from shmloader.timeseries._static import encode
+from shmloader.timeseries._time_warnings import warn_of_unused_times
 
 _MEMBER = "series number"
 

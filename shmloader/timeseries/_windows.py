@@ -6,7 +6,6 @@ import copy
 import dataclasses
 import operator
 from collections.abc import Callable, Sequence
-from enum import StrEnum
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, Literal, Self
@@ -14,24 +13,31 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from shmloader._accel.fast_paths import Reason
+from shmloader._fetch.readers import Declined, Rows, in_range, register
 from shmloader._transport.deferred import Deferred
 from shmloader._tree import map_leaves
-from shmloader._fetch.readers import Declined, Rows, in_range, register
 from shmloader.timeseries import _scaling
 from shmloader.timeseries._checks import one_of, warn_about_data, whole_number
 from shmloader.timeseries._fields import Field, Target
 from shmloader.timeseries._index import Index
 from shmloader.timeseries._input import read_series, require_windows
 from shmloader.timeseries._scaling import Scaling
-from shmloader.timeseries._series import COVARIATE_ADVICE, MISSING_ADVICE, FrameOptions, Ints, Runs, Table
+from shmloader.timeseries._series import (
+    COVARIATE_ADVICE,
+    MISSING_ADVICE,
+    FrameOptions,
+    Ints,
+    Runs,
+    Table,
+)
 from shmloader.timeseries._transform import sample_of, transformed
 
 _FRACTION_ADVICE = "To cut each series by a share of its steps, pass last={:.6g}."
 _Field = Field  # the name under which pickles of version 0.1 look for it
 
 
-class _Reason(StrEnum):
-    MISSING = "a window holds a missing value"
+MISSING = Reason("a window holds a missing value")
 
 
 class Windows:
@@ -423,7 +429,7 @@ class Windows:
         if position < 0 or field.advice is None:
             return
         if decline:
-            raise Declined(_Reason.MISSING)
+            raise Declined(MISSING)
         pieces = self._index.pieces_of(windows)
         first = self._index.origins_of(windows, pieces)[position] + field.shift
         where = f"within steps {max(first, 0)} to {first + field.steps - 1}"

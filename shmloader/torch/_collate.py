@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
+from shmloader._accel.fast_paths import Reason
+from shmloader._fetch.collate import UNLIKE, UNUSUAL, Collator, plain_dtypes
 from shmloader._transport.arrays import Pending
-from shmloader._fetch.collate import Collator, Reason, plain_dtypes
 from shmloader.torch import _compat
 from shmloader.torch._tensors import CODES, PendingTensor
 
@@ -93,14 +94,14 @@ def _is_ordinary(tensor: torch.Tensor) -> bool:
 def _stack_tensors(samples: tuple[Any, ...]) -> Pending | Reason:
     first = samples[0]
     if not _is_ordinary(first) or not first.nbytes:
-        return Reason.UNUSUAL
+        return UNUSUAL
     shape, size = (len(samples), *first.shape), len(samples) * first.nbytes
     if not all(type(sample) is torch.Tensor and _is_ordinary(sample) for sample in samples):
-        return Reason.UNLIKE
+        return UNLIKE
     if any(sample.dtype != first.dtype or sample.shape != first.shape for sample in samples):
-        return Reason.UNLIKE
+        return UNLIKE
     if any(sample.requires_grad for sample in samples):
-        return Reason.UNUSUAL
+        return UNUSUAL
     return PendingTensor(first.dtype, shape, size, _write_strided, samples)
 
 

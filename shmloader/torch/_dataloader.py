@@ -12,14 +12,20 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch.utils.data import IterDataPipe, default_collate, default_convert
 
+from shmloader._accel.fast_paths import resolve_native
 from shmloader._engine.base import LoaderBase
+from shmloader._engine.configure import (
+    AutoWorkers,
+    check_against_dataset,
+    make_settings,
+    worker_count,
+)
 from shmloader._engine.engine import Engine
-from shmloader._engine.options import AutoWorkers, Seeding, check_against_dataset, make_settings, set_options, worker_count
+from shmloader._fetch.job import Job
+from shmloader._options import DEFAULTS, Options, list_options, store_options
 from shmloader._runtime.epoch.sampler import SamplerAdapter
 from shmloader._runtime.epoch.settings import Opening, Settings
-from shmloader._accel.fast_paths import Native, resolve_native
 from shmloader._sampler_kinds import describe_sampler
-from shmloader._fetch.job import Job
 from shmloader.torch import _compat
 from shmloader.torch._collate import TorchCollator
 from shmloader.torch._device_choice import DeviceAttribute, check_device
@@ -30,6 +36,7 @@ from shmloader.torch._stage import make_stage
 
 T_co = TypeVar("T_co", covariant=True)
 _DEFAULT_COLLATE_FNS = default_collate, default_convert
+_defaults = {"device": None, **DEFAULTS}  # `enable()` changes them
 
 
 class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
@@ -37,21 +44,12 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
 
     Args:
         device: where batches are delivered: None, "cpu", "auto" or a CUDA device.
-        max_restarts: how many dead workers are replaced in one epoch.
-        on_error: "skip" drops a sample that raises, warns, and lists it in `stats()`.
-        memory_limit: a cap on shared memory, in bytes or as text such as "2GiB".
-        native: speeds up the dataset's own work: True exactly, "close" within one level a step,
-            False not at all. SHMLOADER_NATIVE=0 in the environment overrides it with False.
-        seeding: "sample" gives each sample random streams of its own, whichever worker loads it.
-            `num_workers="auto"` and an async `__getitem__` imply it.
-        max_workers: the most workers that `num_workers="auto"` starts.
-        concurrency: how many reads of an async `__getitem__` each worker keeps in flight.
-        snapshot_every: after how many batches an iterable dataset's state is taken.
-        profile: samples the stacks of the dataset's code, for `explain()`.
+        options: the keyword arguments that follow `device`; see the manual's reference.
     """
 
     device = DeviceAttribute()
 
+    @list_options
     def __init__(
         self,
         dataset: Any,
@@ -73,28 +71,10 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
         pin_memory_device: str = "",
         in_order: bool = True,
         device: str | int | torch.device | None = None,
-        max_restarts: int = 3,
-        on_error: Literal["raise", "skip"] = "raise",
-        memory_limit: int | str | None = None,
-        native: Native = True,
-        seeding: Seeding = "worker",
-        max_workers: int | None = None,
-        concurrency: int | None = None,
-        snapshot_every: int = 1,
-        profile: bool = False,
+        **options: Any,
     ) -> None:
-        set_options(
-            self,
-            max_restarts=max_restarts,
-            on_error=on_error,
-            memory_limit=memory_limit,
-            native=native,
-            seeding=seeding,
-            max_workers=max_workers,
-            concurrency=concurrency,
-            snapshot_every=snapshot_every,
-            profile=profile,
-        )
+        options = {name: _defaults[name] for name in DEFAULTS} | options
+        store_options(self, options)
         # A subclass may have a `device` for its own ends, so only the argument makes it count.
         self._uses_device = device is not None
         if device is not None or not hasattr(self, "device"):
@@ -106,7 +86,7 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
             shuffle=shuffle,
             sampler=sampler,
             batch_sampler=batch_sampler,
-            num_workers=worker_count(num_workers, max_workers, TorchFramework()),
+            num_workers=worker_count(num_workers, options["max_workers"], TorchFramework()),
             collate_fn=collate_fn,
             pin_memory=pin_memory,
             drop_last=drop_last,
@@ -145,7 +125,8 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
     def _get_iterator(self) -> Any:
         """Libraries call and override this method of torch's."""
         if isinstance(self.num_workers, str):
-            self.num_workers = worker_count(self.num_workers, self.max_workers, TorchFramework())
+            most = Options.of(self).max_workers
+            self.num_workers = worker_count(self.num_workers, most, TorchFramework())
         if self.num_workers == 0 and self.timeout != 0:
             raise AssertionError("_SingleProcessDataLoaderIter requires timeout == 0")
         if self.num_workers > 0 and self.prefetch_factor == 0:
@@ -164,9 +145,11 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
         framework = TorchFramework()
         rank, world_size = framework.rank_and_world_size()
         source, iterable = _compat.index_sampler(self), _compat.is_iterable(self)
-        sampler = describe_sampler(source, arrays=bool(resolve_native(self.native)))
+        options = Options.of(self)
+        sampler = describe_sampler(source, arrays=bool(resolve_native(options.native)))
         return make_settings(
             self,
+            options,
             sampler,
             partial(_open_epoch, framework, sampler, self.generator),
             [TorchGenerator(each) for each in _own_generators(self.generator, source)],
@@ -182,9 +165,15 @@ class DataLoader(LoaderBase, torch.utils.data.DataLoader[T_co]):
 
 def own_options() -> dict[str, Any]:
     """The arguments that `DataLoader` adds to torch's, with their present defaults."""
-    stock = inspect.signature(torch.utils.data.DataLoader.__init__).parameters
-    ours = inspect.signature(DataLoader.__init__).parameters
-    return {name: each.default for name, each in ours.items() if name not in stock}
+    return dict(_defaults)
+
+
+def set_defaults(defaults: dict[str, Any]) -> None:
+    """In the signature too, where the trainers that rebuild loaders look."""
+    _defaults.update(defaults)
+    init = inspect.unwrap(vars(DataLoader)["__init__"])
+    init.__kwdefaults__["device"] = _defaults["device"]
+    list_options(init, _defaults)
 
 
 def _own_generators(generator: torch.Generator | None, sampler: Any) -> list[torch.Generator]:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import importlib
-import inspect
 import sys
 from typing import Any
 
 import wrapt
 
 from shmloader._warnings import warn
-from shmloader.torch._dataloader import DataLoader, own_options
+from shmloader.torch._dataloader import own_options, set_defaults
 from shmloader.torch._stock import StockLoaders
 
 _ACCELERATE = "shmloader.integrations._accelerate"
@@ -34,7 +33,7 @@ class _Enabled:
     def apply(self) -> None:
         self._stock.take()
         self._earlier_defaults = own_options()
-        set_defaults(DataLoader, self._defaults)
+        set_defaults(self._defaults)
 
     def add_accelerate(self) -> None:
         try:
@@ -48,17 +47,12 @@ class _Enabled:
 
     def undo(self) -> None:
         self._stock.release()
-        set_defaults(DataLoader, self._earlier_defaults)
+        set_defaults(self._earlier_defaults)
         if self._has_accelerate:
             sys.modules[_ACCELERATE].let_go(self)
 
 
 _current: _Enabled | None = None
-
-
-def set_defaults(loader_class: type, defaults: dict[str, Any]) -> None:
-    """In the signature itself, where the trainers that rebuild loaders look too."""
-    inspect.unwrap(vars(loader_class)["__init__"]).__kwdefaults__.update(defaults)
 
 
 def enable(options: dict[str, Any], *, watch_for_accelerate: bool = True) -> None:

@@ -11,11 +11,11 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import IterDataPipe, MapDataPipe, Subset, graph_settings
 
+from shmloader._fetch.framework import Framework, Gather, rank_from_environment
+from shmloader._fetch.info import WorkerInfo
 from shmloader._random.rng import Generator
 from shmloader._transport.arrays import ArrayLeaves
 from shmloader._transport.codec import Codec
-from shmloader._fetch.framework import Framework, Gather, rank_from_environment
-from shmloader._fetch.info import WorkerInfo
 from shmloader.torch import _compat
 from shmloader.torch._collate import keep_collation_private
 from shmloader.torch._generator import TorchGenerator

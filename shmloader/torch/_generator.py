@@ -10,7 +10,15 @@ import numpy as np
 import torch
 
 from shmloader import _core
-from shmloader._random.generator import TWISTER_BYTES, TWISTER_POSITION, TWISTER_WORDS, Generator, StateMemory, memory_agrees, native_int
+from shmloader._random.generator import (
+    TWISTER_BYTES,
+    TWISTER_POSITION,
+    TWISTER_WORDS,
+    Generator,
+    StateMemory,
+    memory_agrees,
+    native_int,
+)
 
 # `get_state()` holds the seed, the draws left, a flag and the position, then the words in 8 bytes
 # each, then the cached normal variates.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from enum import StrEnum
 from functools import partial
 from typing import Any
 
@@ -13,10 +12,24 @@ from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
 from shmloader import _core
+from shmloader._accel.fast_paths import Reason
+from shmloader._fetch.array_readers import FEWEST_ROWS, MAX_STRIDED_DIMENSIONS
+from shmloader._fetch.readers import (
+    MANY_MEMBERS,
+    NOT_INTEGERS,
+    OUT_OF_RANGE,
+    UNUSUAL_ARRAY,
+    Declined,
+    Indices,
+    Part,
+    Rows,
+    Wrapper,
+    in_range,
+    integers,
+    register,
+)
 from shmloader._transport.deferred import Deferred
 from shmloader._transport.plain import DTYPE_NAMES
-from shmloader._fetch.array_readers import FEWEST_ROWS, MAX_STRIDED_DIMENSIONS
-from shmloader._fetch.readers import Declined, Indices, Part, Reason, Rows, Wrapper, in_range, integers, register
 
 NUMPY_DTYPES = {getattr(torch, name): np.dtype(name) for name in DTYPE_NAMES}
 # From this size on, torch's threads copy faster than one thread does.
@@ -45,10 +58,10 @@ def separate_tensors(batch: NDArray[Any]) -> list[torch.Tensor]:
 def tensor_column(tensor: torch.Tensor, indices: Indices) -> Deferred:
     """The rows of a tensor, for indices that are in range."""
     if not is_plain(tensor) or not tensor.nbytes:
-        raise Declined(Reason.UNUSUAL_ARRAY)
+        raise Declined(UNUSUAL_ARRAY)
     contiguous = tensor.is_contiguous() or tensor[0].is_contiguous()
     if not contiguous and tensor.ndim - 1 > MAX_STRIDED_DIMENSIONS:
-        raise Declined(Reason.UNUSUAL_ARRAY)
+        raise Declined(UNUSUAL_ARRAY)
     fill = partial(_gather, tensor, indices, contiguous)
     shape = (len(indices), *tensor.shape[1:])
     return Deferred(shape, NUMPY_DTYPES[tensor.dtype], fill, separate_tensors)
@@ -65,10 +78,10 @@ def _gather(tensor: torch.Tensor, indices: Indices, contiguous: bool, out: NDArr
 
 def _length(tensors: Sequence[Any]) -> int:
     if any(type(tensor) is not torch.Tensor or tensor.is_nested for tensor in tensors):
-        raise Declined(Reason.UNUSUAL_ARRAY)
+        raise Declined(UNUSUAL_ARRAY)
     lengths = {tensor.shape[:1] for tensor in tensors}
     if len(lengths) != 1 or () in lengths:
-        raise Declined(Reason.UNUSUAL_ARRAY)
+        raise Declined(UNUSUAL_ARRAY)
     return int(lengths.pop()[0])
 
 
@@ -91,7 +104,7 @@ def _read_tensor_dataset(dataset: TensorDataset, indices: Indices) -> Rows:
     )
 
 
-def pick_integers(values: Any, indices: Indices, otherwise: StrEnum) -> Indices:
+def pick_integers(values: Any, indices: Indices, otherwise: Reason) -> Indices:
     """`[values[i] for i in indices]` for a list, tuple, range, array or tensor of integers."""
     kind = type(values)
     if kind is list and _core.pick_ints(values, found := np.empty_like(indices), indices):
@@ -100,7 +113,7 @@ def pick_integers(values: Any, indices: Indices, otherwise: StrEnum) -> Indices:
         try:
             picked = [values[index] for index in indices.tolist()]
         except IndexError:
-            raise Declined(Reason.OUT_OF_RANGE) from None
+            raise Declined(OUT_OF_RANGE) from None
         return integers(picked, otherwise)
     if kind is range and max(abs(values.start), abs(values.stop), abs(values.step)) < 1 << 62:
         return in_range(indices, len(values)) * int(values.step) + int(values.start)
@@ -113,19 +126,19 @@ def pick_integers(values: Any, indices: Indices, otherwise: StrEnum) -> Indices:
 
 def _route_subset(subset: Subset[Any], indices: Indices) -> list[Part]:
     if isinstance(subset.indices, torch.Tensor) and subset.indices.dtype is torch.uint8:
-        raise Declined(Reason.NOT_INTEGERS)  # torch takes such an index for a mask
-    return [Part(subset.dataset, pick_integers(subset.indices, indices, Reason.NOT_INTEGERS))]
+        raise Declined(NOT_INTEGERS)  # torch takes such an index for a mask
+    return [Part(subset.dataset, pick_integers(subset.indices, indices, NOT_INTEGERS))]
 
 
 def _route_concatenation(joined: ConcatDataset[Any], indices: Indices) -> list[Part]:
     indices = in_range(indices, len(joined))
-    starts = integers([0, *joined.cumulative_sizes[:-1]], Reason.NOT_INTEGERS)
+    starts = integers([0, *joined.cumulative_sizes[:-1]], NOT_INTEGERS)
     grouped = np.empty((2, len(indices)), np.int64)
     groups = _core.group_by_member(starts, indices, grouped)
     if groups[-1][0] >= len(joined.datasets):
-        raise Declined(Reason.OUT_OF_RANGE)
+        raise Declined(OUT_OF_RANGE)
     if len(groups) > max(_MEMBERS_ALWAYS_WORTH_IT, len(indices) // _ROWS_TO_PAY_FOR_A_MEMBER):
-        raise Declined(Reason.MANY_MEMBERS)
+        raise Declined(MANY_MEMBERS)
     if len(groups) == 1:
         return [Part(joined.datasets[groups[0][0]], grouped[0])]
     return [

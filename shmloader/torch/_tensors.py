@@ -15,8 +15,8 @@ import torch
 from torch.multiprocessing.reductions import reduce_tensor
 
 from shmloader import _core
-from shmloader._transport.memory.arena import COPY_BELOW, Arena
 from shmloader._transport.arrays import Pending
+from shmloader._transport.memory.arena import COPY_BELOW, Arena
 from shmloader._transport.plain import ARRAYS, DTYPE_NAMES
 from shmloader.torch import _compat
 

@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from shmloader._image import steps as _steps
 from shmloader._image.pending import Pending
-from shmloader.vision._reader import Reader
 from shmloader._image.values import BYTES, DIVIDE_BY_255, Values, make_formula, tabulate
+from shmloader.vision._reader import Reader
 
 
 class _NumpyDice:

@@ -10,8 +10,8 @@ from PIL import Image
 
 from shmloader._accel.thread import current
 from shmloader._adapters.pillow.lazy import lazy
-from shmloader.vision._reader import jpeg_view
 from shmloader._image.view import View
+from shmloader.vision._reader import jpeg_view
 
 Transform = Callable[..., Any] | None
 

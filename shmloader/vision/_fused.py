@@ -12,11 +12,11 @@ from PIL import Image
 from shmloader._accel.fast_paths import resolve_native
 from shmloader._accel.scope import Visit
 from shmloader._accel.thread import current
+from shmloader._adapters.pillow.lazy import lazy
+from shmloader._image.view import View
 from shmloader.vision._decode import Decode
 from shmloader.vision._deferred import Transform, apply
-from shmloader._adapters.pillow.lazy import lazy
 from shmloader.vision._reader import Reader, is_byte_image, is_encoded
-from shmloader._image.view import View
 
 
 class Fused:

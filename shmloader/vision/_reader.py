@@ -18,10 +18,10 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from shmloader._warnings import DataWarning
 from shmloader._accel.registry import stock_libraries
 from shmloader._image.sources import ArraySource, CopySource, Pixels, open_jpeg
 from shmloader._image.view import View
+from shmloader._warnings import DataWarning
 
 _ENCODED = str, os.PathLike, bytes, bytearray, memoryview, io.IOBase
 

@@ -3,11 +3,11 @@
 import os
 import socket
 
-from shmloader._runtime.pool.process import WorkerProcess
-from shmloader._transport.channel import Channel
 from shmloader._fetch import info, main
 from shmloader._fetch.async_reader import EventLoop
 from shmloader._fetch.server import Server
+from shmloader._runtime.pool.process import WorkerProcess
+from shmloader._transport.channel import Channel
 
 
 class SteppedProcess(WorkerProcess):

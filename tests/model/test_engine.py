@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 import shmloader
-from shmloader._transport.memory.ring import State
-from shmloader._runtime.pool.pool import WorkerPool
 from shmloader._fetch.framework import Framework
+from shmloader._runtime.pool.pool import WorkerPool
+from shmloader._transport.memory.ring import State
 from tests.model.stepped import SteppedLauncher
 
 KB = 1 << 10

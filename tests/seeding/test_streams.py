@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shmloader import _core
+from shmloader._fetch.framework import Framework
 from shmloader._random.generator import memory_agrees
 from shmloader._random.seeder import SampleSeeder
-from shmloader._fetch.framework import Framework
 from shmloader.torch._framework import TorchFramework
 from tests.seeding.kinds import KINDS, cached, uniform, wrap
 

@@ -1,8 +1,6 @@
 """Windows give the same batches under every loader and wrapper, and are gathered whole."""
 
 import os
-import pickle
-from pathlib import Path
 
 import numpy as np
 import pandas as pd

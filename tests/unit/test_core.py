@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from shmloader import _core
+from shmloader._fetch.collate import Collator
 from shmloader._transport.memory.segment import create_segment
 from shmloader._transport.plain import DTYPE_NAMES
-from shmloader._fetch.collate import Collator
 
 SIZE = 2 * mmap.PAGESIZE
 extents = st.integers(-2, SIZE + 2) | st.sampled_from([-sys.maxsize - 1, sys.maxsize, SIZE])

@@ -1,16 +1,14 @@
 """The counts of the fast paths reach `stats()`, and `native=` is checked."""
 
 from concurrent.futures import ThreadPoolExecutor
-from enum import StrEnum
 
 import pytest
 
 import shmloader
 from shmloader._accel import fast_paths
+from shmloader._accel.fast_paths import Reason
 
-
-class Reason(StrEnum):
-    ODD = "the index is odd"
+ODD = Reason("the index is odd")
 
 
 class Counting:
@@ -19,7 +17,7 @@ class Counting:
 
     def __getitem__(self, index):
         if index % 2:
-            fast_paths.declined("halving", Reason.ODD)
+            fast_paths.declined("halving", ODD)
         else:
             fast_paths.ran("halving")
         return index

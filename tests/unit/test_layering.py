@@ -8,14 +8,15 @@ from tests.support import ROOT
 # A module may import those of its own line and of the lines above.
 LAYERS = [
     {"_core", "_nvml", "_tree", "_warnings", "_random", "_accel"},
-    {"_transport", "_introspect"},
-    {"_fetch", "_image"},
+    {"_transport", "_introspect", "_options"},
+    {"_batched", "_fetch", "_image", "_packing"},
     {"_runtime"},
     {"_diagnostics"},
     {"_engine"},
     {
         *("_enable", "_frameworks", "_permutation", "_records", "_sampling", "_sampler_kinds"),
         *("_sharding", "caching", "loader", "ranks", "sampler", "shared_list", "stream"),
+        *("budget_sampler", "mixed_sampler", "packed"),
     },
     {"_adapters", "torch", "vision", "timeseries", "integrations"},
     {"cli", "__init__", "__main__"},

@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 
 from shmloader._accel import fast_paths
+from shmloader._accel.registry import DIFFERS
 from shmloader._accel.scope import Scope
-from shmloader._accel.registry import Reason
 
 
 def summary(value):
@@ -66,7 +66,7 @@ def assert_unnoticed(function, seed=0, native=True):
             seed_all(seed)
             Scope(native).run(function)
         raise AssertionError(f"expected {str(expected)[:300]}\nfound {str(found)[:300]}")
-    assert not [step for step, reason in counts if reason == Reason.DIFFERS]
+    assert not [step for step, reason in counts if reason == DIFFERS]
     return counts
 
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageFilter, ImageOps
 
 from shmloader._image import _native
-from shmloader.vision import backend
 from shmloader._image.values import BYTES, DIVIDE_BY_255, RAMP, Values, make_formula, tabulate
+from shmloader.vision import backend
 from tests.vision import chains
 from tests.vision.chains import draw_chain, pixels_of, run, seeded, sides, whole_axis
 from tests.vision.pictures import MEAN, STD, noise

@@ -15,11 +15,11 @@ from torchvision import models, tv_tensors
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
+from shmloader._accel.registry import INEXACT, INTERCEPTED
 from shmloader._accel.scope import Scope
 from shmloader._image import _native
-from shmloader.vision._deferred import plan, plan_file
 from shmloader._image.pending import Pending
-from shmloader._accel.registry import Reason
+from shmloader.vision._deferred import plan, plan_file
 from tests.vision.comparing import assert_unnoticed, ran, seed_all, summary
 from tests.vision.pictures import MEAN, STD, encode, noise, smooth
 
@@ -305,7 +305,7 @@ def test_global_hooks_and_modes_see_every_step():
             return hooked, seen, transform(opened(JPEG))
 
     transform = v1.Compose([v1.RandomResizedCrop(9), v1.ToTensor(), v1.Normalize(MEAN, STD)])
-    assert assert_unnoticed(run)["Compose", Reason.INTERCEPTED] == 2
+    assert assert_unnoticed(run)["Compose", INTERCEPTED] == 2
 
 
 @pytest.mark.parametrize(
@@ -321,7 +321,7 @@ def test_gaussian_blur_is_native_only_where_one_level_is_allowed(transform):
     def run():
         return np.asarray(transform(SOURCES["colour"]()), int), torch.rand(1)
 
-    assert ("GaussianBlur", Reason.INEXACT) in assert_unnoticed(run)
+    assert ("GaussianBlur", INEXACT) in assert_unnoticed(run)
     seed_all(1)
     expected, next_draw = run()
     seed_all(1)

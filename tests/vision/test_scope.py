@@ -19,11 +19,11 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from shmloader._accel import fast_paths
-from shmloader._accel.scope import Scope
-from shmloader._image import _native
 from shmloader._accel import registry as _registry
-from shmloader.vision import fuse
+from shmloader._accel.scope import Scope
 from shmloader._adapters.torchvision.draws import TorchDice
+from shmloader._image import _native
+from shmloader.vision import fuse
 from tests.vision.comparing import assert_unnoticed, outcome, ran, summary
 from tests.vision.pictures import MEAN, ROOT, STD, encode, noise
 from tests.vision.test_pipelines import RECIPES
@@ -184,7 +184,7 @@ def test_an_operation_that_differs_from_the_library_turns_itself_off(unchecked, 
     monkeypatch.setattr(_native, "apply", wrong)
     assert outcome(lambda: Scope(True).run(run)) == outcome(run)
     counts = fast_paths.take()
-    differs = {step for step, reason in counts if reason == _registry.Reason.DIFFERS}
+    differs = {step for step, reason in counts if reason == _registry.DIFFERS}
     assert differs == {"Image.resize", "Resize"} and "Normalize" in ran(counts)
 
 
@@ -194,7 +194,7 @@ def test_a_step_that_draws_differently_turns_itself_off(unchecked, monkeypatch):
 
     monkeypatch.setattr(TorchDice, "chance", lambda self, p: bool(torch.rand(2)[0] < p))
     assert outcome(lambda: Scope(True).run(run)) == outcome(run)
-    assert ("RandomHorizontalFlip", _registry.Reason.DIFFERS) in fast_paths.take()
+    assert ("RandomHorizontalFlip", _registry.DIFFERS) in fast_paths.take()
 
 
 def test_every_check_passes_and_draws_from_no_global_generator(unchecked):
@@ -248,7 +248,7 @@ def test_native_false_turns_fuse_off_too(monkeypatch):
 def test_nothing_is_imported_until_a_dataset_makes_an_image():
     script = """if True:
         import sys, shmloader
-        heavy = "torch", "PIL.JpegImagePlugin", "shmloader.vision"
+        heavy = "torch", "PIL.JpegImagePlugin", "shmloader._image"
         def loaded(): return [name for name in heavy if name in sys.modules]
         print(loaded())
         from PIL import Image
@@ -262,4 +262,4 @@ def test_nothing_is_imported_until_a_dataset_makes_an_image():
     lines = subprocess.check_output(
         [sys.executable, "-c", script], cwd=ROOT, text=True
     ).splitlines()
-    assert lines == ["[]", "[]", "['PIL.JpegImagePlugin', 'shmloader.vision'] 8"]
+    assert lines == ["[]", "[]", "['PIL.JpegImagePlugin', 'shmloader._image'] 8"]

@@ -30,4 +30,4 @@ def ran(batches):
 
 
 def declined(reason, batches):
-    return {"ran": 0, "declined": {reason.value: batches}}
+    return {"ran": 0, "declined": {reason: batches}}

@@ -9,9 +9,18 @@ from torch.utils.data import ConcatDataset, Subset, TensorDataset, default_colla
 
 import shmloader
 from shmloader import _core
-from shmloader._transport.plain import DTYPE_NAMES
 from shmloader._fetch import readers
-from shmloader._fetch.readers import Reason
+from shmloader._fetch.readers import (
+    FEW_ROWS,
+    MANY_MEMBERS,
+    NOT_INTEGERS,
+    OUT_OF_RANGE,
+    OVERRIDDEN,
+    UNKNOWN_MEMBER,
+    UNLIKE_MEMBERS,
+    UNUSUAL_ARRAY,
+)
+from shmloader._transport.plain import DTYPE_NAMES
 from tests.support import assert_same, unchanged
 from tests.whole.common import compare, counts, declined, epoch, ran
 
@@ -43,7 +52,7 @@ def test_a_spawned_worker_finds_the_readers():
 
 def test_small_batches_are_read_sample_by_sample(monkeypatch):
     monkeypatch.undo()
-    assert compare(table(), 5) == declined(Reason.FEW_ROWS, 2)
+    assert compare(table(), 5) == declined(FEW_ROWS, 2)
 
 
 @pytest.mark.parametrize("dtype", DTYPE_NAMES)
@@ -129,33 +138,33 @@ class Named(TensorDataset):
 @pytest.mark.parametrize("kind", [Doubled, Reversed, Noisy])
 @pytest.mark.parametrize("wrap", [unchanged, lambda inner: Subset(inner, range(10))])
 def test_an_override_is_called(kind, wrap):
-    assert compare(wrap(kind(*table().tensors)), 5) == declined(Reason.OVERRIDDEN, 2)
+    assert compare(wrap(kind(*table().tensors)), 5) == declined(OVERRIDDEN, 2)
 
 
 def test_a_patch_is_called_and_a_harmless_subclass_is_read_whole(monkeypatch):
     assert compare(Named(*table().tensors), 5) == ran(2)
     patched = table()
     patched.__getitems__ = list
-    assert compare(patched, 5) == declined(Reason.OVERRIDDEN, 2)
+    assert compare(patched, 5) == declined(OVERRIDDEN, 2)
     monkeypatch.setattr(TensorDataset, "__getitem__", lambda self, index: index)
     for dataset in table(), Named(*table().tensors):
-        assert compare(dataset, 5) == declined(Reason.OVERRIDDEN, 2)
+        assert compare(dataset, 5) == declined(OVERRIDDEN, 2)
 
 
 @pytest.mark.parametrize(
     ("dataset", "reason"),
     [
-        (torch.ones(8, 2, dtype=torch.bfloat16), Reason.UNUSUAL_ARRAY),
-        (torch.ones(8, 2, requires_grad=True), Reason.UNUSUAL_ARRAY),
-        ((torch.ones(8, 2) * 1j).conj(), Reason.UNUSUAL_ARRAY),
-        (torch.eye(8).to_sparse(), Reason.UNUSUAL_ARRAY),
-        (torch.ones(8, 0), Reason.UNUSUAL_ARRAY),
-        (np.array(list("abcdefgh")), Reason.UNUSUAL_ARRAY),
-        (ConcatDataset([torch.ones(4, 2), torch.ones(4, 2).double()]), Reason.UNLIKE_MEMBERS),
-        (ConcatDataset([table(4), list(table(4))]), Reason.UNKNOWN_MEMBER),
-        (ConcatDataset([table(1, n) for n in range(8)]), Reason.MANY_MEMBERS),
-        (Subset(torch.eye(8), [True] * 8), Reason.NOT_INTEGERS),
-        (Subset(torch.eye(8), [[0, 1]] * 8), Reason.NOT_INTEGERS),
+        (torch.ones(8, 2, dtype=torch.bfloat16), UNUSUAL_ARRAY),
+        (torch.ones(8, 2, requires_grad=True), UNUSUAL_ARRAY),
+        ((torch.ones(8, 2) * 1j).conj(), UNUSUAL_ARRAY),
+        (torch.eye(8).to_sparse(), UNUSUAL_ARRAY),
+        (torch.ones(8, 0), UNUSUAL_ARRAY),
+        (np.array(list("abcdefgh")), UNUSUAL_ARRAY),
+        (ConcatDataset([torch.ones(4, 2), torch.ones(4, 2).double()]), UNLIKE_MEMBERS),
+        (ConcatDataset([table(4), list(table(4))]), UNKNOWN_MEMBER),
+        (ConcatDataset([table(1, n) for n in range(8)]), MANY_MEMBERS),
+        (Subset(torch.eye(8), [True] * 8), NOT_INTEGERS),
+        (Subset(torch.eye(8), [[0, 1]] * 8), NOT_INTEGERS),
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
@@ -178,7 +187,7 @@ def test_a_bad_index_is_named_or_skipped(dataset, workers):
         assert_same(
             list(loader), [default_collate([dataset[i] for i in x]) for x in ([1, 2], [3, 9])]
         )
-    assert counts(loader) == {"ran": 1, "declined": {Reason.OUT_OF_RANGE: 1}}
+    assert counts(loader) == {"ran": 1, "declined": {OUT_OF_RANGE: 1}}
 
 
 def add_one_in_place(samples):

@@ -11,8 +11,8 @@ from torchvision.transforms import v2
 
 import shmloader
 from shmloader import vision
-from shmloader._fetch.readers import Reason
 from shmloader._adapters.torchvision.batches import reasons
+from shmloader._fetch.readers import FINISHED_IMAGES, UNLIKE_IMAGES, UNUSUAL_LABELS
 from tests.support import assert_same, unchanged
 from tests.whole.common import compare, counts, declined, epoch, ran
 
@@ -64,9 +64,9 @@ def test_files_larger_than_their_pixels_are_not_held(root, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"transform": lambda image: [TRAINING(image), TRAINING(image)]}, Reason.FINISHED_IMAGES),
-        ({"target_transform": lambda label: label + torch.rand(())}, Reason.UNUSUAL_LABELS),
-        ({"loader": lambda path: Image.open(path).convert("L")}, reasons.Reason.OWN_LOADER),
+        ({"transform": lambda image: [TRAINING(image), TRAINING(image)]}, FINISHED_IMAGES),
+        ({"target_transform": lambda label: label + torch.rand(())}, UNUSUAL_LABELS),
+        ({"loader": lambda path: Image.open(path).convert("L")}, reasons.OWN_LOADER),
     ],
 )
 def test_other_recipes_are_collated_as_usual(root, options, reason):
@@ -80,7 +80,7 @@ def test_a_users_step_runs_once_when_the_images_do_not_fit(root):
     loader = shmloader.DataLoader(datasets.ImageFolder(root, v1.Compose(steps)), 2)
     with pytest.raises(RuntimeError, match=r"In dataset\[1\], sample\[0\] is a torch.float32"):
         next(iter(loader))
-    assert (seen, counts(loader)) == ([30, 31], declined(Reason.UNLIKE_IMAGES, 1))
+    assert (seen, counts(loader)) == ([30, 31], declined(UNLIKE_IMAGES, 1))
 
 
 @both_folders

@@ -12,7 +12,15 @@ from torchvision.transforms import v2
 
 import shmloader
 from shmloader._accel import registry as _registry
-from shmloader._adapters.torchvision.batches.reasons import Reason
+from shmloader._adapters.torchvision.batches.reasons import (
+    DEFAULT_DTYPE,
+    NO_TENSOR,
+    OTHER_STEP,
+    RAISES,
+    STEP_ORDER,
+    TARGET_TRANSFORM,
+    UNUSUAL_DATA,
+)
 from tests.support import assert_same, unchanged
 from tests.whole.common import compare, counts, declined, epoch, ran
 
@@ -149,14 +157,14 @@ def test_sample_seeding_gives_what_it_gives_sample_by_sample(workers):
 @pytest.mark.parametrize(
     ("steps", "reason"),
     [
-        ([v1.RandomRotation(10), v1.ToTensor()], Reason.OTHER_STEP),
-        ([v1.Resize(5), v1.ToTensor()], Reason.OTHER_STEP),
-        ([v2.ToImage(), v1.RandomHorizontalFlip()], Reason.OTHER_STEP),
-        ([v1.ToTensor(), lambda image: image + torch.rand(())], Reason.OTHER_STEP),
-        ([v1.RandomCrop(5), v1.Pad(1), v1.ToTensor()], Reason.STEP_ORDER),
-        ([*usual()[2:], v1.Pad(1)], Reason.STEP_ORDER),
-        ([v1.ToTensor(), v1.RandomErasing(), v1.Normalize(1, 2)], Reason.STEP_ORDER),
-        ([v1.ToTensor(), v2.ToDtype(torch.bfloat16)], Reason.NO_TENSOR),
+        ([v1.RandomRotation(10), v1.ToTensor()], OTHER_STEP),
+        ([v1.Resize(5), v1.ToTensor()], OTHER_STEP),
+        ([v2.ToImage(), v1.RandomHorizontalFlip()], OTHER_STEP),
+        ([v1.ToTensor(), lambda image: image + torch.rand(())], OTHER_STEP),
+        ([v1.RandomCrop(5), v1.Pad(1), v1.ToTensor()], STEP_ORDER),
+        ([*usual()[2:], v1.Pad(1)], STEP_ORDER),
+        ([v1.ToTensor(), v1.RandomErasing(), v1.Normalize(1, 2)], STEP_ORDER),
+        ([v1.ToTensor(), v2.ToDtype(torch.bfloat16)], NO_TENSOR),
     ],
 )
 def test_other_pipelines_go_sample_by_sample(steps, reason):
@@ -166,13 +174,13 @@ def test_other_pipelines_go_sample_by_sample(steps, reason):
 def test_other_settings_go_sample_by_sample():
     dataset = cifar(usual())
     dataset.target_transform = lambda label: label + torch.rand(())
-    assert compare(dataset, 6) == declined(Reason.TARGET_TRANSFORM, 2)
-    assert compare(cifar(usual(), targets=["cat"] * COUNT), 6) == declined(Reason.UNUSUAL_DATA, 2)
+    assert compare(dataset, 6) == declined(TARGET_TRANSFORM, 2)
+    assert compare(cifar(usual(), targets=["cat"] * COUNT), 6) == declined(UNUSUAL_DATA, 2)
     with tv_tensors.set_return_type("TVTensor"):
-        assert compare(cifar([v2.ToImage()]), 6) == declined(Reason.NO_TENSOR, 2)
+        assert compare(cifar([v2.ToImage()]), 6) == declined(NO_TENSOR, 2)
     torch.set_default_dtype(torch.float64)
     try:
-        assert compare(cifar(usual()), 6) == declined(Reason.DEFAULT_DTYPE, 2)
+        assert compare(cifar(usual()), 6) == declined(DEFAULT_DTYPE, 2)
     finally:
         torch.set_default_dtype(torch.float32)
 
@@ -182,14 +190,14 @@ def test_a_torchvision_that_differs_turns_it_off(monkeypatch):
     dataset = cifar([v1.RandomVerticalFlip(0.987), v1.ToTensor()])
     loader = shmloader.DataLoader(dataset, 6)
     list(loader)
-    assert counts(loader) == declined(_registry.Reason.DIFFERS, 2)
+    assert counts(loader) == declined(_registry.DIFFERS, 2)
 
 
 def test_an_error_of_the_transform_is_torchvisions():
     loader = shmloader.DataLoader(cifar([v1.RandomCrop(20), v1.ToTensor()]), 6)
     with pytest.raises(ValueError, match=r"(?s)Required crop size.*loading dataset\[0\]"):
         next(iter(loader))
-    assert counts(loader) == declined(Reason.RAISES, 1)
+    assert counts(loader) == declined(RAISES, 1)
 
 
 def test_an_edit_takes_effect_at_the_next_batch():

@@ -6,7 +6,7 @@ import torch
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 import shmloader
-from shmloader._fetch.collate import STACKING, Reason
+from shmloader._fetch.collate import STACKING, UNLIKE, UNUSUAL
 from tests.whole.common import compare, declined, ran
 
 
@@ -22,10 +22,10 @@ def test_regular_fields_are_stacked_in_place(sample):
 @pytest.mark.parametrize(
     ("samples", "reason"),
     [
-        ([0.5, 1], Reason.UNLIKE),
-        ([np.ones(2), np.ones(2, "f4")], Reason.UNLIKE),
-        ([torch.ones(2), torch.ones(2, dtype=torch.half)], Reason.UNLIKE),
-        ([torch.ones(0)] * 2, Reason.UNUSUAL),
+        ([0.5, 1], UNLIKE),
+        ([np.ones(2), np.ones(2, "f4")], UNLIKE),
+        ([torch.ones(2), torch.ones(2, dtype=torch.half)], UNLIKE),
+        ([torch.ones(0)] * 2, UNUSUAL),
     ],
 )
 def test_an_irregular_field_is_left_to_torch(samples, reason):

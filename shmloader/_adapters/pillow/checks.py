@@ -7,8 +7,9 @@ from typing import Any
 
 from PIL import Image
 
+from shmloader._accel.fast_paths import Reason
+from shmloader._accel.registry import Check, Function
 from shmloader._adapters.pillow.lazy import lazy
-from shmloader._accel.registry import Check, Function, Reason
 from shmloader._image.sources import ArraySource, sample_pixels
 from shmloader._image.view import View
 

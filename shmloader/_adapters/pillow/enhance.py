@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import ImageEnhance
 
-from shmloader._image import colours as _colours
+from shmloader._accel.fast_paths import Reason
+from shmloader._accel.registry import ARGUMENTS, Function
 from shmloader._adapters.pillow.checks import same_image, sample_images
 from shmloader._adapters.pillow.lazy import any_view, lazy, noted_view
-from shmloader._accel.registry import Function, Reason
+from shmloader._image import colours as _colours
 from shmloader._image.view import View
 
 ENHANCERS: dict[Any, str] = {
@@ -58,7 +59,7 @@ def enhance(self: Any, factor: Any) -> Any:
     if prepared is None or noted_view(self.degenerate) is not prepared.degenerate:
         return NotImplemented
     if not isinstance(factor, int | float | np.floating) or not -1000 < factor < 1000:
-        return Reason.ARGUMENTS
+        return ARGUMENTS
     if not _is_unedited(self.image, prepared):
         return NotImplemented
     view = prepared.view.fork()

@@ -15,9 +15,10 @@ from typing import Any
 
 from PIL import Image, JpegImagePlugin
 
+from shmloader._accel.fast_paths import Reason
 from shmloader._accel.patches import ClassPatch
+from shmloader._accel.registry import MODE
 from shmloader._accel.thread import current
-from shmloader._accel.registry import Reason
 from shmloader._image.sources import CopySource
 from shmloader._image.view import View
 
@@ -141,10 +142,10 @@ def any_view(image: Any) -> View | Reason:
     if (view := lazy_view(image)) is not None:
         return view
     if not isinstance(image, Image.Image) or type(image)._new is not Image.Image._new:
-        return Reason.MODE
+        return MODE
     image.load()
     if image.mode not in ("RGB", "L") or not all(image.size) or "transparency" in image.info:
-        return Reason.MODE
+        return MODE
     return View(CopySource(image), partial(_copy_info, image.info))
 
 

@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageFilter, ImageOps, JpegImagePlugin
 
-from shmloader._image import _native
+from shmloader._accel.fast_paths import Reason
+from shmloader._accel.registry import ARGUMENTS, Function, Replacements
 from shmloader._adapters.pillow.checks import on_images, same_image, sample_images
 from shmloader._adapters.pillow.enhance import ENHANCERS, enhance, enhances_alike, prepare
 from shmloader._adapters.pillow.lazy import MISSING_PIXELS, any_view, lazy, lazy_view, make_lazy
-from shmloader._accel.registry import Function, Reason, Replacements
+from shmloader._image import _native
 from shmloader._image.sources import open_jpeg
 from shmloader._image.view import View
 
@@ -155,9 +156,9 @@ def resize(
 ) -> Any:
     resample = _BICUBIC if resample is None else resample
     if box is not None or reducing_gap is not None or not _is_size(size):
-        return Reason.ARGUMENTS
+        return ARGUMENTS
     if not _is_filter(resample):
-        return Reason.ARGUMENTS
+        return ARGUMENTS
     width, height = map(int, size)
     if (width, height) == self.size:
         return NotImplemented
@@ -197,7 +198,7 @@ def transform(
     """Pillow's `rotate` ends here too."""
     affine = isinstance(method, int) and method == Image.Transform.AFFINE and are_numbers(data, 6)
     if not (affine and _is_size(size) and _is_filter(resample) and _is_colour(fillcolor)):
-        return Reason.ARGUMENTS
+        return ARGUMENTS
     view = lazy_view(self) if resample == _NEAREST else any_view(self)
     if not isinstance(view, View):
         return view or NotImplemented
@@ -224,7 +225,7 @@ def _levels(mode: str, colour: Any) -> tuple[int, ...]:
 def expand(image: Any, border: Any = 0, fill: Any = 0) -> Any:
     sides = (border * 2)[:4] if type(border) is tuple and len(border) in (2, 4) else (border,) * 4
     if not are_numbers(sides, 4, int) or min(sides) < 0 or fill is None or not _is_colour(fill):
-        return Reason.ARGUMENTS
+        return ARGUMENTS
     if (view := lazy_view(image)) is None:
         return NotImplemented
     left, top, right, bottom = sides
@@ -240,7 +241,7 @@ _TABLES = [([n * 7 % 251 for n in range(768)],), (lambda level: 255 - level,)]
 def point(self: Any, lut: Any, mode: Any = None) -> Any:
     """Solarising, posterising, inverting and gamma end here."""
     if mode is not None or type(lut) not in (list, types.FunctionType):
-        return Reason.ARGUMENTS
+        return ARGUMENTS
     if (view := lazy_view(self)) is None:
         return NotImplemented
     levels = lut if type(lut) is list else [lut(level) for level in range(256)] * view.channels
@@ -250,7 +251,7 @@ def point(self: Any, lut: Any, mode: Any = None) -> Any:
         table = b""
     if len(table) != 256 * view.channels:
         # The user's function has run, and must not run again.
-        return Reason.ARGUMENTS if levels is lut else self.point(levels)
+        return ARGUMENTS if levels is lut else self.point(levels)
     view.add("table", table)
     return lazy(view)
 
@@ -273,13 +274,13 @@ def autocontrast(
     image: Any, cutoff: Any = 0, ignore: Any = None, mask: Any = None, preserve_tone: Any = False
 ) -> Any:
     if cutoff or ignore is not None or mask is not None or preserve_tone:
-        return Reason.ARGUMENTS
+        return ARGUMENTS
     return _with_step(image, "autocontrast")
 
 
 @replaces(ImageOps, "equalize", "ImageOps.equalize", _on_dull_images)
 def equalize(image: Any, mask: Any = None) -> Any:
-    return _with_step(image, "equalize") if mask is None else Reason.ARGUMENTS
+    return _with_step(image, "equalize") if mask is None else ARGUMENTS
 
 
 _FILTERS = [(ImageFilter.GaussianBlur(radius),) for radius in (0.3, 1.7, 4)]
@@ -288,10 +289,10 @@ _FILTERS = [(ImageFilter.GaussianBlur(radius),) for radius in (0.3, 1.7, 4)]
 @replaces(Image.Image, "filter", "Image.filter", on_images(*_FILTERS))
 def apply_filter(self: Any, filter: Any) -> Any:
     if type(filter) is not ImageFilter.GaussianBlur or "filter" in vars(filter):
-        return Reason.ARGUMENTS
+        return ARGUMENTS
     radius: Any = filter.radius
     if not isinstance(radius, int | float) or not 0 < radius < 1000:
-        return Reason.ARGUMENTS
+        return ARGUMENTS
     return _with_step(self, "blur", radius, radius)
 
 

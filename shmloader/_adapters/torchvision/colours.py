@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from shmloader._image import colours as _colours
 from shmloader._adapters.torchvision.draws import TorchDice
+from shmloader._image import colours as _colours
 from shmloader._image.view import View
 
 _JITTERED = ("brightness", "contrast", "saturation", "hue")

@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from shmloader._image import steps as _steps
 from shmloader._accel.registry import is_library_code
 from shmloader._adapters.torchvision import colours, erasing
 from shmloader._adapters.torchvision.draws import log_bounds
+from shmloader._image import steps as _steps
 
 V1, V2 = "torchvision.transforms", "torchvision.transforms.v2"
 _TIMM, _TIMM_ERASING = "timm.data.transforms", "timm.data.random_erasing"

@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from PIL import Image
 from torchvision import tv_tensors
 
-from shmloader._image.pending import Pending
 from shmloader._accel.registry import save, stock_libraries
 from shmloader._adapters.torchvision.describe import Description, children, describe, is_v1
 from shmloader._adapters.torchvision.erasing import Write
+from shmloader._image.pending import Pending
 from shmloader._image.values import Values
 from shmloader._image.view import View
 

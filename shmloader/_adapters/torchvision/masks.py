@@ -9,12 +9,12 @@ import torch
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode
 
-from shmloader._image import _native
+from shmloader._accel.registry import ARGUMENTS, Check, Function, save
 from shmloader._adapters.pillow.ops import are_numbers
-from shmloader._accel.registry import Check, Function, Reason, save
+from shmloader._adapters.torchvision.examples import same_result
+from shmloader._image import _native
 from shmloader._image.sources import sample_pixels
 from shmloader._image.steps import Resize
-from shmloader._adapters.torchvision.examples import same_result
 
 _DTYPES = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _PIXEL_MICROSECONDS = 0.002  # saved
@@ -28,7 +28,7 @@ def resize(
         mode not in (None, "nearest", "nearest-exact", "bilinear", "bicubic")
         or max_size is not None
     ):
-        return Reason.ARGUMENTS
+        return ARGUMENTS
     if are_numbers(size, 1, int) and mask.ndim > 1 and mask.numel():
         size = Resize(tuple(size), None, False).keeping_shape(*mask.shape[-2:])
     return _resize(mask, size, _native.TORCH_EXACT if mode == "nearest-exact" else _native.TORCH)
@@ -39,20 +39,20 @@ def resized_crop(
 ) -> Any:
     mask, box = inpt.as_subclass(torch.Tensor), (top, left, height, width)
     if not are_numbers(box, 4, int) or min(box) < 0:
-        return Reason.ARGUMENTS
+        return ARGUMENTS
     part = mask[..., top : top + height, left : left + width]
-    return _resize(part, size, _native.TORCH) if part.shape[-2:] == box[2:] else Reason.ARGUMENTS
+    return _resize(part, size, _native.TORCH) if part.shape[-2:] == box[2:] else ARGUMENTS
 
 
 def _resize(mask: torch.Tensor, size: Any, rule: int) -> Any:
     if not are_numbers(size, 2, int) or min(size) < 1:
-        return Reason.ARGUMENTS
+        return ARGUMENTS
     if mask.shape[-2:] == tuple(size) or mask.ndim not in (2, 3) or not mask.numel():
         return NotImplemented
     # torch gives some stacks of masks another layout.
     plain = mask.ndim == 2 or (min(mask.shape[1:]) > 1 and mask.stride(0) > mask.stride(1) > 1)
     if mask.dtype not in _DTYPES or not mask.is_cpu or not plain:
-        return Reason.ARGUMENTS
+        return ARGUMENTS
     source = mask.numpy()
     out = np.empty((*source.shape[:-2], *size), source.dtype)
     for index in np.ndindex(source.shape[:-2]):

@@ -15,17 +15,19 @@ from PIL import Image
 from torchvision import transforms as v1
 from torchvision.transforms import _functional_pil, _functional_tensor, _presets, functional
 
+from shmloader._accel.fast_paths import Reason
+from shmloader._accel.registry import ARGUMENTS, INEXACT, INTERCEPTED, Function, Replacements
 from shmloader._accel.thread import current
-from shmloader._image import colours as _colours, _native
 from shmloader._adapters.pillow.checks import on_images, sample_images
 from shmloader._adapters.pillow.lazy import any_view, lazy, lazy_view
 from shmloader._adapters.pillow.ops import are_numbers
-from shmloader._accel.registry import Function, Reason, Replacements
 from shmloader._adapters.torchvision import colours
 from shmloader._adapters.torchvision.describe import describe_step
 from shmloader._adapters.torchvision.examples import same_result
 from shmloader._adapters.torchvision.forms import start
 from shmloader._adapters.torchvision.pipeline import Pipeline, is_intercepted
+from shmloader._image import _native
+from shmloader._image import colours as _colours
 
 replacements = Replacements()
 replaces = replacements.of
@@ -51,7 +53,7 @@ def alike_with(make: Function) -> Any:
     counted=False,
 )
 def compose(self: Any, img: Any) -> Any:
-    return Reason.INTERCEPTED if is_intercepted() else Pipeline(img).run(self.transforms).real()
+    return INTERCEPTED if is_intercepted() else Pipeline(img).run(self.transforms).real()
 
 
 _PRESET = functools.partial(
@@ -64,7 +66,7 @@ def classify(self: Any, img: Any) -> Any:
     if not isinstance(img, Image.Image):
         return NotImplemented
     if is_intercepted():
-        return Reason.INTERCEPTED
+        return INTERCEPTED
     img = functional.resize(img, self.resize_size, self.interpolation, antialias=self.antialias)
     img = functional.center_crop(img, self.crop_size)
     return Pipeline(img).run(_normalising(tuple(self.mean), tuple(self.std))).real()
@@ -82,7 +84,7 @@ def to_tensor(pic: Any) -> Any:
     if isinstance(view := any_view(pic), Reason):
         return view
     form = start(view.channels).after(describe_step(_TO_TENSOR))
-    return Reason.ARGUMENTS if form is None else form.tensor(view)
+    return ARGUMENTS if form is None else form.tensor(view)
 
 
 def _normalizes_alike(stock: Function, fast: Function) -> bool:
@@ -98,9 +100,9 @@ def normalize(tensor: Any, mean: Any, std: Any, inplace: Any = False) -> Any:
     if inplace or tensor.requires_grad or not (tensor.is_cpu and tensor.is_contiguous()):
         return NotImplemented
     if not (are_numbers(mean, len(tensor)) and are_numbers(std, len(tensor)) and tensor.numel()):
-        return Reason.ARGUMENTS
+        return ARGUMENTS
     if min(map(abs, std)) < 1e-30 or tensor.is_neg():
-        return Reason.ARGUMENTS
+        return ARGUMENTS
     out = torch.empty_like(tensor)
     _native.normalize(tensor.numpy(), out.numpy(), *np.array([mean, std], np.float32))
     return out
@@ -109,7 +111,7 @@ def normalize(tensor: Any, mean: Any, std: Any, inplace: Any = False) -> Any:
 @replaces(_functional_pil, "adjust_hue", "adjust_hue", on_images((0.23,), (-0.41,)))
 def adjust_hue(img: Any, hue_factor: Any) -> Any:
     if not isinstance(hue_factor, int | float) or not -0.5 <= hue_factor <= 0.5:
-        return Reason.ARGUMENTS
+        return ARGUMENTS
     if getattr(img, "mode", None) == "L":
         return NotImplemented
     if isinstance(view := any_view(img), Reason):
@@ -136,21 +138,21 @@ def gaussian_blur(img: Any, kernel_size: Any, sigma: Any = None) -> Any:
     if not isinstance(img, Image.Image):
         return NotImplemented
     if current.visit is None or current.visit.native != "close":
-        return Reason.INEXACT
+        return INEXACT
     return _blur(img, kernel_size, sigma)
 
 
 def _blur(image: Any, size: Any, sigma: Any) -> Any:
     size = (size, size) if type(size) is int else size
     if not are_numbers(size, 2, int) or not all(side > 0 and side % 2 for side in size):
-        return Reason.ARGUMENTS
+        return ARGUMENTS
     sigma = [side * 0.15 + 0.35 for side in size] if sigma is None else sigma
     sigma = (sigma, sigma) if isinstance(sigma, int | float) else sigma
     if not are_numbers(sigma, 2) or min(sigma) < 1e-3:
-        return Reason.ARGUMENTS
+        return ARGUMENTS
     if isinstance(view := any_view(image), Reason):
         return view
     if not colours.can_blur(view, size):
-        return Reason.ARGUMENTS
+        return ARGUMENTS
     colours.blur(view, size, sigma)
     return lazy(view)

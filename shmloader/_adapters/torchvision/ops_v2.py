@@ -14,10 +14,10 @@ from torchvision.transforms.v2 import _transform
 from torchvision.transforms.v2.functional._utils import _KERNEL_REGISTRY
 
 from shmloader._accel.fast_paths import ran
+from shmloader._accel.registry import ARGUMENTS, INTERCEPTED, Replacements, stock_libraries
 from shmloader._adapters.pillow.checks import on_images
 from shmloader._adapters.pillow.lazy import any_view, lazy, lazy_view
 from shmloader._adapters.pillow.ops import are_numbers
-from shmloader._accel.registry import Reason, Replacements, stock_libraries
 from shmloader._adapters.torchvision import masks, ops_v1
 from shmloader._adapters.torchvision.describe import Description, describe
 from shmloader._adapters.torchvision.forms import Form, start
@@ -41,7 +41,7 @@ def compose(self: Any, *inputs: Any) -> Any:
     if not inputs or not self.transforms:
         return NotImplemented
     if is_intercepted():
-        return Reason.INTERCEPTED
+        return INTERCEPTED
     if len(inputs) == 1 and isinstance(inputs[0], Image.Image | torch.Tensor):
         return Pipeline(inputs[0]).run(self.transforms).real()
     return _run_jointly(self.transforms, inputs)
@@ -152,7 +152,7 @@ def permute_channels(image: Any, permutation: Any) -> Any:
     if image.mode != "RGB":
         return NotImplemented
     if not are_numbers(order, 3, int) or sorted(order) != [0, 1, 2]:
-        return Reason.ARGUMENTS
+        return ARGUMENTS
     if (view := lazy_view(image)) is None:
         return NotImplemented
     view.add("permute", tuple(order))

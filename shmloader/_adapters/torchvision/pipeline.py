@@ -11,17 +11,17 @@ from PIL import Image
 from torch.overrides import has_torch_function_unary
 
 from shmloader._accel.fast_paths import declined
+from shmloader._accel.registry import INEXACT, Op, save
 from shmloader._accel.thread import current
 from shmloader._adapters.pillow.lazy import any_view, lazy, lazy_view
-from shmloader._accel.registry import Op, Reason, save
-from shmloader._image.sources import ArraySource
-from shmloader._image.steps import Resize
 from shmloader._adapters.torchvision import examples
 from shmloader._adapters.torchvision.colours import can_blur
 from shmloader._adapters.torchvision.describe import Description, children, describe_step, known
 from shmloader._adapters.torchvision.draws import torch_dice
 from shmloader._adapters.torchvision.erasing import Write
 from shmloader._adapters.torchvision.forms import Form, PendingTensor, form_of_tensor, start
+from shmloader._image.sources import ArraySource
+from shmloader._image.steps import Resize
 from shmloader._image.view import View
 
 # The steps that save more than it costs to begin from real pixels.
@@ -201,7 +201,7 @@ def _fits(description: Description, view: View, form: Form) -> bool:
     if kind == "GaussianBlur":
         if current.visit is None or current.visit.native != "close":
             if form.is_tensor:  # for a Pillow image, torchvision's replaced function counts it
-                declined("GaussianBlur", Reason.INEXACT)
+                declined("GaussianBlur", INEXACT)
             return False
         return can_blur(view, options["size"])
     return True

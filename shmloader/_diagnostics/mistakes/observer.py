@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from shmloader._runtime.epoch.observer import Observer
-from shmloader._runtime.epoch.settings import Settings
-from shmloader._runtime.pool.worker import Worker
-from shmloader._warnings import DataWarning, warn
 from shmloader._diagnostics.mistakes.probe import Verdict, WorkerProbe
 from shmloader._diagnostics.mistakes.repeated_samples import Samples
 from shmloader._diagnostics.mistakes.same_draws import Draws
 from shmloader._diagnostics.mistakes.set_epoch import OrderJudge
 from shmloader._diagnostics.mistakes.stale_dataset import ChangeJudge, OwnChanges
 from shmloader._diagnostics.mistakes.stuck_worker import StuckJudge
+from shmloader._runtime.epoch.observer import Observer
+from shmloader._runtime.epoch.settings import Settings
+from shmloader._runtime.pool.worker import Worker
+from shmloader._warnings import DataWarning, warn
 
 _MOST_EPOCHS_INSPECTED = 3  # and none after one has been finished
 

@@ -6,15 +6,15 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from shmloader._random.rng import Generator
-from shmloader._warnings import DataWarning
-from shmloader._fetch.job import Job
-from shmloader._fetch.probe import Probe
-from shmloader._introspect import file_positions
 from shmloader._diagnostics.mistakes.busy_thread_pools import PoolProbe
 from shmloader._diagnostics.mistakes.repeated_samples import SampleProbe
 from shmloader._diagnostics.mistakes.same_draws import DrawProbe
 from shmloader._diagnostics.mistakes.stale_dataset import ChangeProbe
+from shmloader._fetch.job import Job
+from shmloader._fetch.probe import Probe
+from shmloader._introspect import file_positions
+from shmloader._random.rng import Generator
+from shmloader._warnings import DataWarning
 
 _TASKS_WATCHED_FOR_FILES = 16
 

@@ -6,8 +6,8 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from shmloader._transport.codec import Codec
 from shmloader._diagnostics.mistakes.allowance import Allowance
+from shmloader._transport.codec import Codec
 
 _FIRST_SAMPLES, _FIRST_SECONDS = 16, 0.2
 _MOST_SAMPLES = 100_000

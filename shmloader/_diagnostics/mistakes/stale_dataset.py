@@ -18,9 +18,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shmloader._introspect.members import CONTAINERS, ENTRY_POINTS, ClassReader, Member, assigned_in, bound_values, entries, names_in
-from shmloader._fetch.job import Job
 from shmloader._diagnostics.mistakes.allowance import Allowance
+from shmloader._fetch.job import Job
+from shmloader._introspect.members import (
+    CONTAINERS,
+    ENTRY_POINTS,
+    ClassReader,
+    Member,
+    assigned_in,
+    bound_values,
+    entries,
+    names_in,
+)
 
 _MOST_MEMBERS = 1000
 _FIRST_ENTRIES = 32  # of a container

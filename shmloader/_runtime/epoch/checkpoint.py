@@ -6,14 +6,14 @@ import logging
 from collections.abc import Sized
 from typing import Any
 
-from shmloader._random.rng import Generator, RngState, restore_all, snapshot_all
-from shmloader._runtime.state.stored import damaged
-from shmloader._runtime.state.values import EpochState, LoaderState
 from shmloader._fetch.dataset_state import state_for_a_new_pass, traits_of
 from shmloader._fetch.job import Job
+from shmloader._random.rng import Generator, RngState, restore_all, snapshot_all
 from shmloader._runtime.epoch.cursor import pickled_state
 from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.epoch.settings import Settings
+from shmloader._runtime.state.stored import damaged
+from shmloader._runtime.state.values import EpochState, LoaderState
 
 _BATCHING = ("batch_size", "drop_last")
 

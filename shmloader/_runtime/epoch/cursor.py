@@ -7,13 +7,13 @@ import pickle
 from collections.abc import Iterator
 from typing import Any
 
-from shmloader._runtime.pool.task import Draw
 from shmloader._random.rng import RngState
 from shmloader._random.snapshots import Snapshots
-from shmloader._runtime.state.values import SamplerSnapshot
 from shmloader._runtime.epoch.fingerprint import fingerprint, same_state
 from shmloader._runtime.epoch.schedule import MAX_DEEPENING
 from shmloader._runtime.epoch.settings import Settings
+from shmloader._runtime.pool.task import Draw
+from shmloader._runtime.state.values import SamplerSnapshot
 
 # A sampler's state is kept before each draw, or before every n-th if it has n of these.
 _STATE_BYTES_PER_DRAW = 1024

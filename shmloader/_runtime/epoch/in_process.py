@@ -6,17 +6,17 @@ import os
 from typing import Any
 
 from shmloader._accel import fast_paths
-from shmloader._runtime.pool.counters import Counters
-from shmloader._runtime.pool.task import Draw
-from shmloader._random.rng import restore_all
-from shmloader._random.snapshots import Snapshots
-from shmloader._transport.messages import MARKER_BYTES, Changes
 from shmloader._fetch.async_reader import EventLoop
 from shmloader._fetch.fetch import AllSkipped, Exhausted, Fetcher, IterableFetcher
 from shmloader._fetch.runner import TaskRunner
+from shmloader._random.rng import restore_all
+from shmloader._random.snapshots import Snapshots
 from shmloader._runtime.epoch.iterator import NOTHING, Notices
 from shmloader._runtime.epoch.observer import Observers
 from shmloader._runtime.epoch.progress import Progress
+from shmloader._runtime.pool.counters import Counters
+from shmloader._runtime.pool.task import Draw
+from shmloader._transport.messages import MARKER_BYTES, Changes
 
 
 class InProcess:

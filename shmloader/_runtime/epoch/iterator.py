@@ -7,11 +7,11 @@ from collections.abc import Callable, Sized
 from time import perf_counter
 from typing import Any, NoReturn, Protocol, cast
 
-from shmloader._runtime.pool.counters import Counters
-from shmloader._warnings import warn
 from shmloader._fetch.fetch import MAX_FAILURES_IN_A_ROW
 from shmloader._runtime.epoch.observer import Observers
 from shmloader._runtime.epoch.progress import Progress
+from shmloader._runtime.pool.counters import Counters
+from shmloader._warnings import warn
 
 NOTHING = object()
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from shmloader._runtime.pool.worker import Worker
-from shmloader._transport.messages import Work
 from shmloader._fetch.probe import Probe
 from shmloader._runtime.epoch.settings import Settings
+from shmloader._runtime.pool.worker import Worker
+from shmloader._transport.messages import Work
 
 
 class BatchEvent(NamedTuple):

@@ -6,12 +6,12 @@ import hashlib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from shmloader._runtime.pool.task import Task
-from shmloader._transport.messages import WorkerState
 from shmloader._runtime.epoch.cursor import SamplerCursor
 from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.epoch.schedule import AnyWorker, Pace, RoundRobin, Schedule
 from shmloader._runtime.epoch.settings import Settings
+from shmloader._runtime.pool.task import Task
+from shmloader._transport.messages import WorkerState
 
 
 class Previous(NamedTuple):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from shmloader._runtime.pool.task import Task
 from shmloader._random.rng import Generator, RngState
-from shmloader._runtime.state.values import EpochState, PendingTask, SamplerSnapshot
-from shmloader._transport.messages import WorkerState
 from shmloader._runtime.epoch.cursor import SamplerCursor, pickled_state
 from shmloader._runtime.epoch.schedule import Schedule
 from shmloader._runtime.epoch.settings import Settings
+from shmloader._runtime.pool.task import Task
+from shmloader._runtime.state.values import EpochState, PendingTask, SamplerSnapshot
+from shmloader._transport.messages import WorkerState
 
 _PLAIN = {int, str, float, bytes, bool}
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable
 
-from shmloader._runtime.pool.task import Draw, Task
 from shmloader._random.rng import restore_all
-from shmloader._runtime.state.values import EpochState, LoaderState
-from shmloader._warnings import warn
 from shmloader._runtime.epoch.cursor import MAX_RANDOM_DRAWS, pickled_state
 from shmloader._runtime.epoch.fingerprint import fingerprint, same_state
 from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.epoch.settings import Settings
+from shmloader._runtime.pool.task import Draw, Task
+from shmloader._runtime.state.values import EpochState, LoaderState
+from shmloader._warnings import warn
 
 
 def load_sampler_state(settings: Settings, state: bytes) -> None:

@@ -6,12 +6,8 @@ import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from shmloader._random.rng import Generator, RngState, restore_all, snapshot_all
-from shmloader._runtime.state import rewinding
-from shmloader._runtime.state.values import EpochState, LoaderState
-from shmloader._transport.messages import WorkerState
-from shmloader._warnings import warn
 from shmloader._fetch.dataset_state import traits_of
+from shmloader._random.rng import Generator, RngState, restore_all, snapshot_all
 from shmloader._runtime.epoch.checkpoint import dataset_state, is_cut_differently, is_own
 from shmloader._runtime.epoch.cursor import pickled_state
 from shmloader._runtime.epoch.fingerprint import same_state
@@ -20,6 +16,10 @@ from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.epoch.replay import load_sampler_state, replay_sampler
 from shmloader._runtime.epoch.schedule import Pace
 from shmloader._runtime.epoch.settings import Settings
+from shmloader._runtime.state import rewinding
+from shmloader._runtime.state.values import EpochState, LoaderState
+from shmloader._transport.messages import WorkerState
+from shmloader._warnings import warn
 
 
 def load_sampler(state: LoaderState, settings: Settings) -> None:

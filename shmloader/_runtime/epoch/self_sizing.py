@@ -8,13 +8,13 @@ from typing import Any
 
 import psutil
 
-from shmloader._transport.memory.limits import available_memory
-from shmloader._transport.memory.machine import spare_descriptors
-from shmloader._runtime.pool.counters import Counters
 from shmloader._runtime.epoch.in_process import InProcess
 from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.epoch.sizing import Totals, WorkerCount
 from shmloader._runtime.epoch.with_workers import WithWorkers
+from shmloader._runtime.pool.counters import Counters
+from shmloader._transport.memory.limits import available_memory
+from shmloader._transport.memory.machine import spare_descriptors
 
 _CHECK_SECONDS = 0.05
 _DESCRIPTORS_PER_WORKER = 5

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from shmloader._transport.memory.ring import Slot
-from shmloader._random.rng import Generator
 from shmloader._fetch.job import Job
+from shmloader._random.rng import Generator
 from shmloader._runtime.epoch.sampler import SamplerAdapter
+from shmloader._transport.memory.ring import Slot
 
 
 class Opening(NamedTuple):
@@ -54,6 +54,4 @@ class Settings:
     persistent: bool
     in_order: bool
     timeout: float
-    max_restarts: int
-    profile: bool
     stage: Stage | None = None

@@ -7,11 +7,11 @@ import queue
 import threading
 from typing import Any
 
+from shmloader._runtime.epoch.settings import Stage
 from shmloader._runtime.pool.pool import Poller, WorkerPool
 from shmloader._runtime.pool.task import Result
 from shmloader._transport.failure import Failure
 from shmloader._transport.messages import BATCH
-from shmloader._runtime.epoch.settings import Stage
 
 _IDLE_SECONDS = 0.05  # how often an idle stage may let go of slots that it has finished with
 

@@ -10,15 +10,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from shmloader import _core
-from shmloader._runtime.pool.pool import Poller, WorkerPool
-from shmloader._runtime.pool.task import Draw, Result, Task
-from shmloader._transport.failure import Failure
-from shmloader._transport.messages import BATCH, EXHAUSTED, FAILED
 from shmloader._runtime.epoch.iterator import NOTHING, Notices
 from shmloader._runtime.epoch.observer import Observers
 from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.epoch.schedule import AnyWorker, RoundRobin
 from shmloader._runtime.epoch.staging import StagingThread
+from shmloader._runtime.pool.pool import Poller, WorkerPool
+from shmloader._runtime.pool.task import Draw, Result, Task
+from shmloader._transport.failure import Failure
+from shmloader._transport.messages import BATCH, EXHAUSTED, FAILED
 
 T = TypeVar("T")
 _LONG_WAIT_SECONDS = 1.0

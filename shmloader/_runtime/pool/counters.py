@@ -51,10 +51,10 @@ class Counters:
         with self._summing:
             noted, self._noted = self._noted, []
             if noted:
-                *numbers, seconds, indices, fast_paths = zip(*noted, strict=True)
+                *numbers, seconds, indices, paths = zip(*noted, strict=True)
                 sums = (sum(new) + self._total[field] for field, new in enumerate(numbers))  # type: ignore[operator]
                 self._total = Work._make((*sums, 0.0, None, None))
-                for counts in filter(None, fast_paths):
+                for counts in filter(None, paths):
                     fast_paths.add(self._fast_paths, counts)
                 self._note_slowest(zip(indices, seconds, strict=True))
             return self._total

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
-from shmloader._transport.messages import PART, UNSENDABLE, WHOLE
 from shmloader._runtime.pool.task import Result, Task
 from shmloader._runtime.pool.worker import Worker
+from shmloader._transport.messages import PART, UNSENDABLE, WHOLE
 
 
 class Dispatcher:

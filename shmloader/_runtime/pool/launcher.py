@@ -14,14 +14,14 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 from shmloader import _core
-from shmloader._transport.memory.limits import name_the_limit
-from shmloader._transport import messages
 from shmloader._fetch.frozen_job import FrozenJob
 from shmloader._fetch.job import Job, Start
 from shmloader._fetch.main import HELD_AT_START, run_worker
 from shmloader._runtime.pool.child import Child
 from shmloader._runtime.pool.process import WorkerProcess
 from shmloader._runtime.pool.template import Template, TemplateGone, run_template
+from shmloader._transport import messages
+from shmloader._transport.memory.limits import name_the_limit
 
 _TERMINATE_SECONDS = 0.5
 _DESCRIPTORS_TO_START = 6  # two pipes, and what the worker opens first

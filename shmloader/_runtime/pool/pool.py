@@ -14,12 +14,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from shmloader._transport.memory.limits import note_address_limit
-from shmloader._transport.memory.segment import remove_stray_names
-from shmloader._transport.memory.slot_pool import NO_MEMORY, Grant, SlotPool, limit_idle_memory
-from shmloader._transport import messages
-from shmloader._transport.failure import Failure
-from shmloader._transport.messages import BATCH, PART, WorkerState
 from shmloader._fetch.job import Start
 from shmloader._runtime.pool.child import GRACE_SECONDS
 from shmloader._runtime.pool.counters import Counters
@@ -28,6 +22,12 @@ from shmloader._runtime.pool.launcher import Launcher
 from shmloader._runtime.pool.restart import RestartPolicy
 from shmloader._runtime.pool.task import Result, Task
 from shmloader._runtime.pool.worker import Worker
+from shmloader._transport import messages
+from shmloader._transport.failure import Failure
+from shmloader._transport.memory.limits import note_address_limit
+from shmloader._transport.memory.segment import remove_stray_names
+from shmloader._transport.memory.slot_pool import NO_MEMORY, Grant, SlotPool, limit_idle_memory
+from shmloader._transport.messages import BATCH, PART, WorkerState
 
 # A wait is cut into slices, after which deaths are looked for where there is no pidfd. They are
 # short when another thread may take a reply just before this one goes to sleep.

@@ -6,10 +6,10 @@ import contextlib
 import socket
 from typing import Any
 
-from shmloader._transport import messages
-from shmloader._transport.channel import Channel
 from shmloader._fetch.main import STACK_SIGNAL
 from shmloader._runtime.pool.child import Child, is_ready
+from shmloader._transport import messages
+from shmloader._transport.channel import Channel
 
 _STACK_SECONDS = 1.0
 

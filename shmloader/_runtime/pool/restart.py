@@ -5,10 +5,10 @@ from __future__ import annotations
 import signal
 from collections import Counter
 
-from shmloader._transport.messages import NO_SAMPLE
 from shmloader._fetch.dataset_state import traits_of
 from shmloader._fetch.job import Job
 from shmloader._runtime.pool.worker import Worker
+from shmloader._transport.messages import NO_SAMPLE
 
 
 class RestartPolicy:

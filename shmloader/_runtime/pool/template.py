@@ -15,10 +15,10 @@ import struct
 from typing import Any
 
 from shmloader import _core
-from shmloader._transport.channel import Channel
 from shmloader._fetch.job import Job, Start
 from shmloader._fetch.main import detach_from_trainer, run_worker
 from shmloader._runtime.pool.child import Child, is_ready
+from shmloader._transport.channel import Channel
 
 NAME = b"shmloader-fork"  # as `top` shows it
 _ANSWER_SECONDS = 60

@@ -7,17 +7,24 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from shmloader import _core
-from shmloader._transport.memory.limits import format_size, name_the_limit
-from shmloader._transport.memory.ring import Slot
-from shmloader._transport.memory.slot_pool import Grant, SlotPool
-from shmloader._random.rng import merge
-from shmloader._transport import messages
-from shmloader._transport.messages import MARK_POSITION, MARK_TASK, MARKER_BYTES, NO_SAMPLE, Changes, WorkerState
 from shmloader._fetch.fetch import name_sample
 from shmloader._fetch.job import Job, Start
+from shmloader._random.rng import merge
 from shmloader._runtime.pool.launcher import Launcher
 from shmloader._runtime.pool.process import WorkerProcess
 from shmloader._runtime.pool.task import Result, Task
+from shmloader._transport import messages
+from shmloader._transport.memory.limits import format_size, name_the_limit
+from shmloader._transport.memory.ring import Slot
+from shmloader._transport.memory.slot_pool import Grant, SlotPool
+from shmloader._transport.messages import (
+    MARK_POSITION,
+    MARK_TASK,
+    MARKER_BYTES,
+    NO_SAMPLE,
+    Changes,
+    WorkerState,
+)
 
 
 class Pass(NamedTuple):

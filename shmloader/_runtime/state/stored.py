@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from shmloader._random.rng import RngState
-from shmloader._transport.messages import WorkerState
 from shmloader._runtime.state.values import EpochState, LoaderState, PendingTask, SamplerSnapshot
+from shmloader._transport.messages import WorkerState
 
 FORMAT = "shmloader"
 VERSION = 2

@@ -14,10 +14,10 @@ from multiprocessing.synchronize import Barrier
 from threading import BrokenBarrierError
 from typing import Any
 
-from shmloader._transport.memory.arena import ALIGNMENT
-from shmloader._transport.arrays import Pending
 from shmloader._fetch import readers
 from shmloader._fetch.collate import Collator, default_collate
+from shmloader._transport.arrays import Pending
+from shmloader._transport.memory.arena import ALIGNMENT
 from shmloader.cli._measuring.isolate import Child
 from shmloader.cli._measuring.measure import time_epoch, warm_up
 from shmloader.cli._measuring.workload import Epochs, Workload, seed_everything

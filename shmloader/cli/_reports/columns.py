@@ -7,7 +7,16 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from shmloader._diagnostics.explain.text import duration, number, percent, plural, size, times
-from shmloader.cli._results import LIMITS, VARIANTS, Results, Row, WorkloadResult, baseline, measured, rate
+from shmloader.cli._results import (
+    LIMITS,
+    VARIANTS,
+    Results,
+    Row,
+    WorkloadResult,
+    baseline,
+    measured,
+    rate,
+)
 
 
 class Column(NamedTuple):

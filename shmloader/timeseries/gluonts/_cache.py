@@ -15,12 +15,12 @@ import pickle
 import struct
 import weakref
 from collections.abc import Callable, Iterator
-from enum import StrEnum
 from multiprocessing.reduction import DupFd
 from typing import Any
 
 from shmloader import _core
 from shmloader._accel import fast_paths
+from shmloader._accel.fast_paths import Reason
 from shmloader._transport.memory.segment import create_growing_segment
 
 _WORD = struct.Struct("q")
@@ -32,10 +32,9 @@ _STEP = "caching series"
 _log = logging.getLogger("shmloader")
 
 
-class _Reason(StrEnum):
-    FULL = "cache_limit is reached"
-    UNPICKLABLE = "a series holds a value that does not pickle"
-    NO_MEMORY = "shared memory has run out"
+FULL = Reason("cache_limit is reached")
+UNPICKLABLE = Reason("a series holds a value that does not pickle")
+NO_MEMORY = Reason("shared memory has run out")
 
 
 class SharedCache:
@@ -50,7 +49,7 @@ class SharedCache:
         os.ftruncate(self._fd, self._size)  # sparse: pages are taken as records are written
         self._view: memoryview | None = None
         self._kept: dict[int, Any] = {}
-        self._logged: set[_Reason] = set()
+        self._logged: set[Reason] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SharedCache, (self._count, self._capacity, DupFd(self._fd))
@@ -87,28 +86,28 @@ class SharedCache:
         try:
             pickled = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
         except Exception as error:  # a field such as a lambda or an open file
-            return self._decline(_Reason.UNPICKLABLE, error)
+            return self._decline(UNPICKLABLE, error)
         parts = [memoryview(pickled), *(buffer.raw() for buffer in buffers)]
         sizes = struct.pack(f"{len(parts) + 1}q", len(parts), *map(len, parts))
         parts.insert(0, memoryview(sizes))
         size = sum(_aligned(len(part)) for part in parts)
         with self._locked(0) as used:
             if used + size > self._capacity:
-                return self._decline(_Reason.FULL)
+                return self._decline(FULL)
             self._set_word(0, used + size)
         offset = place = self._first_record + used
         try:
             for part in parts:
                 # Unlike a store to a mapping, a write reports that memory has run out.
                 if os.pwrite(self._fd, part, offset) < len(part):
-                    return self._decline(_Reason.NO_MEMORY)
+                    return self._decline(NO_MEMORY)
                 offset += _aligned(len(part))
         except OSError as error:
-            return self._decline(_Reason.NO_MEMORY, error)
+            return self._decline(NO_MEMORY, error)
         fast_paths.ran(_STEP)
         return place
 
-    def _decline(self, reason: _Reason, error: Exception | None = None) -> int:
+    def _decline(self, reason: Reason, error: Exception | None = None) -> int:
         fast_paths.declined(_STEP, reason)
         if error is not None and reason not in self._logged:
             self._logged.add(reason)

@@ -12,11 +12,16 @@ from typing import Any, TypeVar
 
 from gluonts.itertools import IterableSlice
 
-from shmloader._transport.memory.limits import memory_ceiling, parse_size
 from shmloader._runtime.pool.launcher import forks
+from shmloader._transport.memory.limits import memory_ceiling, parse_size
 from shmloader.stream import Stream
 from shmloader.timeseries._checks import whole_number
-from shmloader.timeseries.gluonts._batches import Batches, StockLoader, is_mxnet, leaves_series_alone
+from shmloader.timeseries.gluonts._batches import (
+    Batches,
+    StockLoader,
+    is_mxnet,
+    leaves_series_alone,
+)
 from shmloader.timeseries.gluonts._prepared import Prepared
 
 Estimator = TypeVar("Estimator")

@@ -12,8 +12,8 @@ from typing import Any
 from gluonts.itertools import Cached
 from gluonts.transform import Chain, FlatMapTransformation, MapTransformation, TransformedDataset
 
-from shmloader._random.rng import snapshot_all
 from shmloader._fetch.framework import Framework
+from shmloader._random.rng import snapshot_all
 from shmloader.timeseries.gluonts._cache import SharedCache
 from shmloader.timeseries.gluonts._reader import Reader
 

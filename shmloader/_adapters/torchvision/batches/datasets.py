@@ -12,15 +12,20 @@ from PIL import Image
 from torchvision import datasets
 from torchvision.datasets import folder
 
-from shmloader._transport.deferred import Deferred
+from shmloader._accel.registry import is_library_code
+from shmloader._adapters.torchvision.batches.reasons import (
+    OWN_LOADER,
+    PATCHED_PILLOW,
+    TARGET_TRANSFORM,
+    UNUSUAL_DATA,
+)
+from shmloader._adapters.torchvision.batches.small_images import image_column
 from shmloader._fetch.array_readers import array_column
 from shmloader._fetch.readers import Declined, Indices, Planner, Rows, in_range, register
+from shmloader._image.pending import Pending
+from shmloader._transport.deferred import Deferred
 from shmloader.torch._readers import is_plain, pick_integers, tensor_column
 from shmloader.vision._deferred import plan_file
-from shmloader._image.pending import Pending
-from shmloader._accel.registry import is_library_code
-from shmloader._adapters.torchvision.batches.reasons import Reason
-from shmloader._adapters.torchvision.batches.small_images import image_column
 
 
 def _prepare_folder(dataset: Any) -> Callable[[int], tuple[Any, Any]]:
@@ -28,9 +33,9 @@ def _prepare_folder(dataset: Any) -> Callable[[int], tuple[Any, Any]]:
     if loader is folder.default_loader and _is_stock(loader):
         loader = folder.pil_loader if torchvision.get_image_backend() == "PIL" else None
     if loader is not folder.pil_loader or not _is_stock(loader):
-        raise Declined(Reason.OWN_LOADER)
+        raise Declined(OWN_LOADER)
     if not (is_library_code(Image.open) and is_library_code(Image.Image.convert)):
-        raise Declined(Reason.PATCHED_PILLOW)  # planning a JPEG calls neither
+        raise Declined(PATCHED_PILLOW)  # planning a JPEG calls neither
 
     def plan(index: int) -> tuple[Any, Any]:
         path, target = dataset.samples[index]
@@ -54,7 +59,7 @@ def _read_mnist(dataset: Any, indices: Indices) -> Rows:
 def _read_qmnist(dataset: Any, indices: Indices) -> Rows:
     targets = dataset.targets
     if not is_plain(targets) or targets.ndim != 2:
-        raise Declined(Reason.UNUSUAL_DATA)
+        raise Declined(UNUSUAL_DATA)
     labels = _as_ints(targets[:, 0], indices) if dataset.compat else _as_stored(targets, indices)
     return _rows(dataset, _grey_tensor(dataset.data), labels, indices)
 
@@ -74,9 +79,9 @@ def _read_planes(dataset: Any, indices: Indices) -> Rows:
 
 def _rows(dataset: Any, images: Any, labels: Deferred, indices: Indices) -> Rows:
     if dataset.target_transform is not None:
-        raise Declined(Reason.TARGET_TRANSFORM)
+        raise Declined(TARGET_TRANSFORM)
     if images.dtype != np.uint8 or images.shape[3:] not in ((), (3,)) or not images.size:
-        raise Declined(Reason.UNUSUAL_DATA)
+        raise Declined(UNUSUAL_DATA)
     column, draw = image_column(dataset.transform, images, in_range(indices, len(images)))
     return Rows((column, labels), draw)
 
@@ -87,13 +92,13 @@ def _grey_tensor(data: Any) -> Any:
 
 def _array(data: Any, dimensions: int) -> Any:
     if type(data) not in (np.ndarray, np.memmap) or data.ndim != dimensions:
-        raise Declined(Reason.UNUSUAL_DATA)
+        raise Declined(UNUSUAL_DATA)
     return data
 
 
 def _as_ints(labels: Any, indices: Indices) -> Deferred:
     """`int(labels[i])` for each index."""
-    return Deferred.of(pick_integers(labels, indices, Reason.UNUSUAL_DATA), np.ndarray.tolist)
+    return Deferred.of(pick_integers(labels, indices, UNUSUAL_DATA), np.ndarray.tolist)
 
 
 def _as_stored(labels: Any, indices: Indices) -> Deferred:
@@ -103,13 +108,13 @@ def _as_stored(labels: Any, indices: Indices) -> Deferred:
     if type(labels) is torch.Tensor and labels.ndim:
         return tensor_column(labels, in_range(indices, len(labels)))
     if type(labels) is not list:
-        raise Declined(Reason.UNUSUAL_DATA)
+        raise Declined(UNUSUAL_DATA)
     picked = [labels[index] for index in in_range(indices, len(labels)).tolist()]
     kinds = set(map(type, picked))
     if kinds == {np.int64}:
         return Deferred.of(np.array(picked))
     if kinds != {int} or (column := np.array(picked)).dtype != np.int64:
-        raise Declined(Reason.UNUSUAL_DATA)
+        raise Declined(UNUSUAL_DATA)
     return Deferred.of(column, np.ndarray.tolist)
 
 

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from shmloader._fetch.readers import Declined
 from shmloader._adapters.torchvision import erasing
-from shmloader._adapters.torchvision.batches.reasons import Reason
+from shmloader._adapters.torchvision.batches.reasons import OTHER_STEP
 from shmloader._adapters.torchvision.describe import Description
 from shmloader._adapters.torchvision.draws import TorchDice, log_bounds
+from shmloader._fetch.readers import Declined
 
 _ATTEMPTS = 10
 
@@ -30,18 +30,18 @@ class Erasing(NamedTuple):
     def of(cls, description: Description) -> Erasing:
         step, options = description.step, description.options
         if options["draw"] not in (erasing.draw_v1, erasing.draw_v2):
-            raise Declined(Reason.OTHER_STEP)
+            raise Declined(OTHER_STEP)
         scale, ratio = tuple(step.scale), tuple(step.ratio)
         if not {int, float}.issuperset(map(type, scale + ratio)):
-            raise Declined(Reason.OTHER_STEP)
+            raise Declined(OTHER_STEP)
         if not (len(scale) == len(ratio) == 2 and 0 <= scale[0] <= scale[1] <= 1):
-            raise Declined(Reason.OTHER_STEP)
+            raise Declined(OTHER_STEP)
         if not 0 < ratio[0] <= ratio[1]:
-            raise Declined(Reason.OTHER_STEP)
+            raise Declined(OTHER_STEP)
         # v2 goes on drawing from the ratio that it was made with.
         is_v2 = options["draw"] is erasing.draw_v2
         if is_v2 and tuple(step._log_ratio.tolist()) != log_bounds(*ratio, torch.float32):
-            raise Declined(Reason.OTHER_STEP)
+            raise Declined(OTHER_STEP)
         return cls(options["probability"], scale, ratio, options["value"])
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from enum import StrEnum
 from typing import Any
 
 import numpy as np
@@ -12,18 +11,30 @@ from numpy.typing import NDArray
 from PIL import Image
 from torchvision import tv_tensors
 
-from shmloader._transport.deferred import Deferred
-from shmloader._fetch.readers import Declined, Indices
-from shmloader.torch._readers import separate_tensors
-from shmloader._image import _native
 from shmloader._accel import registry as _registry
+from shmloader._accel.fast_paths import Reason
 from shmloader._adapters.torchvision.batches.erasing import Boxes, Erasing
-from shmloader._adapters.torchvision.batches.reasons import Reason
-from shmloader._adapters.torchvision.batches.windows import NotingDice, ThrownDice, Windows, throw_rows
+from shmloader._adapters.torchvision.batches.reasons import (
+    DEFAULT_DTYPE,
+    NO_TENSOR,
+    OTHER_STEP,
+    RAISES,
+    STEP_ORDER,
+)
+from shmloader._adapters.torchvision.batches.windows import (
+    NotingDice,
+    ThrownDice,
+    Windows,
+    throw_rows,
+)
 from shmloader._adapters.torchvision.describe import Description, describe
 from shmloader._adapters.torchvision.draws import private_generator, torch_dice
 from shmloader._adapters.torchvision.forms import Form, start
 from shmloader._adapters.torchvision.pipeline import is_intercepted
+from shmloader._fetch.readers import Declined, Indices
+from shmloader._image import _native
+from shmloader._transport.deferred import Deferred
+from shmloader.torch._readers import separate_tensors
 
 _GEOMETRY = frozenset({"Pad", "RandomCrop", "CenterCrop", "Flip", "Resize"})
 _MODES = {
@@ -34,7 +45,7 @@ _MODES = {
 }
 _CHECKED_IMAGES = 5  # odd, so that both ways of throwing dice are used
 _MOST_PROGRAMS = 64
-_programs: dict[object, _Program | StrEnum] = {}
+_programs: dict[object, _Program | Reason] = {}
 
 
 def image_column(
@@ -42,9 +53,9 @@ def image_column(
 ) -> tuple[Deferred, Callable[[int], None] | None]:
     """`transform(Image.fromarray(images[i]))` for each index, and what makes its random draws."""
     if transform is None:
-        raise Declined(Reason.NO_TENSOR)
+        raise Declined(NO_TENSOR)
     if is_intercepted():
-        raise Declined(_registry.Reason.INTERCEPTED)
+        raise Declined(_registry.INTERCEPTED)
     descriptions = describe(transform)
     erasing = None
     if descriptions and descriptions[-1].kind == "Erase":
@@ -58,7 +69,7 @@ def image_column(
         raise Declined(program)
     form = program.form
     if not form.is_plain_tensor and type(form.ramp[0]) is not torch.Tensor:
-        raise Declined(Reason.NO_TENSOR)  # tv_tensors.set_return_type() keeps the subclass
+        raise Declined(NO_TENSOR)  # tv_tensors.set_return_type() keeps the subclass
     batch = _Batch(program, images, indices)
     split = separate_tensors if form.is_plain_tensor else _separate_images
     column = Deferred(batch.shape, form.values.dtype, batch.fill, split)
@@ -76,7 +87,7 @@ class _Program:
         self, descriptions: list[Description], erasing: Erasing | None, shape: tuple[int, ...]
     ) -> None:
         if torch.get_default_dtype() is not torch.float32:
-            raise Declined(Reason.DEFAULT_DTYPE)  # random numbers would be drawn otherwise
+            raise Declined(DEFAULT_DTYPE)  # random numbers would be drawn otherwise
         self.erasing, self.steps = erasing, []
         form, dice = start(shape[2] if len(shape) == 3 else 1), NotingDice()
         channels, windows = form.channels, Windows(*shape[:2])
@@ -85,18 +96,18 @@ class _Program:
                 padded_before = windows.is_padded
                 windows.run([description.action], dice)
                 if windows.is_padded and not padded_before and not _can_pad(form, windows):
-                    raise Declined(Reason.STEP_ORDER)
+                    raise Declined(STEP_ORDER)
                 self.steps.append(description.action)
             elif description.kind == "Erase" and description is not descriptions[-1]:
-                raise Declined(Reason.STEP_ORDER)
+                raise Declined(STEP_ORDER)
             elif description.kind in ("values", "Erase") and (after := form.after(description)):
                 form = after
             else:
-                raise Declined(Reason.OTHER_STEP)
+                raise Declined(OTHER_STEP)
         if not form.numpy_has_dtype:
-            raise Declined(Reason.NO_TENSOR)
+            raise Declined(NO_TENSOR)
         if form.channels != channels:
-            raise Declined(Reason.OTHER_STEP)
+            raise Declined(OTHER_STEP)
         self.form, self.bounds = form, dice.bounds
         self.shape = (channels, *windows.size)
         self.padding = _MODES[windows.mode], (windows.fill * 3)[:3]
@@ -148,7 +159,7 @@ class _Batch:
 
 def _compile(
     transform: Any, descriptions: list[Description], erasing: Erasing | None, shape: tuple[int, ...]
-) -> _Program | StrEnum:
+) -> _Program | Reason:
     """The program, once it has given the transform's own results on a few images; or why not."""
     images = np.random.default_rng(0).integers(0, 256, (_CHECKED_IMAGES, *shape), np.uint8)
     try:
@@ -158,7 +169,7 @@ def _compile(
     except Declined as refusal:
         return refusal.reason
     except (TypeError, ValueError, RuntimeError):
-        return Reason.RAISES  # it does so again on the first sample, for the user to see
+        return RAISES  # it does so again on the first sample, for the user to see
     batch = _Batch(program, images, np.arange(len(images)))
     with private_generator(0) as ours:
         if program.bounds or erasing:
@@ -166,5 +177,5 @@ def _compile(
     found = Deferred(batch.shape, program.form.values.dtype, batch.fill).array()
     same = found.shape == expected.shape and found.tobytes() == expected.numpy().tobytes()
     if not same or not torch.equal(ours.get_state(), theirs.get_state()):
-        return _registry.Reason.DIFFERS
+        return _registry.DIFFERS
     return program

@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from shmloader._adapters.torchvision.batches.reasons import OTHER_STEP, STEP_ORDER
 from shmloader._fetch.readers import Declined
 from shmloader._image.steps import Flip
-from shmloader._adapters.torchvision.batches.reasons import Reason
 
 # torch.rand(1) is one 32-bit word of the generator, modulo this, divided by this.
 _FLOAT_STEPS = 1 << 24
@@ -55,10 +55,10 @@ class Windows:
         if not (left or top or right or bottom):
             return
         if self._moved:
-            raise Declined(Reason.STEP_ORDER)
+            raise Declined(STEP_ORDER)
         height, width = self._whole
         if mode != "constant" and (max(top, bottom) >= height or max(left, right) >= width):
-            raise Declined(Reason.OTHER_STEP)  # Pillow's and torch's reflections differ there
+            raise Declined(OTHER_STEP)  # Pillow's and torch's reflections differ there
         self.is_padded, self.mode, self.fill = True, mode, fill
         self.crop(-top, -left, top + height + bottom, left + width + right)
 
@@ -72,7 +72,7 @@ class Windows:
 
     def resize(self, height: int, width: int, *_: object) -> None:
         if (height, width) != self.size:
-            raise Declined(Reason.OTHER_STEP)
+            raise Declined(OTHER_STEP)
 
     def _flip(self, axis: int, flips: Any) -> None:
         before = self._flipped[axis]
