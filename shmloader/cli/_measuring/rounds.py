@@ -14,6 +14,7 @@ from shmloader.cli._measuring.isolate import MeasurementError, isolated
 from shmloader.cli._measuring.limit import measure_limit
 from shmloader.cli._measuring.measure import explain_row, measure, measure_short_epoch
 from shmloader.cli._measuring.recommend import recommend
+from shmloader.cli._measuring.turns import turns
 from shmloader.cli._measuring.workload import Workload
 from shmloader.cli._results import Figures, Kind, Row, Settings, WorkloadResult, measured, rate
 
@@ -32,11 +33,11 @@ def run_workload(
     contenders = _contenders(workload, counts, variants)
     rounds: dict[tuple[Kind, int], list[Figures]] = {contender: [] for contender in contenders}
     errors = {}
-    turns = [(index, each) for index in range(settings["rounds"]) for each in contenders]
-    for turn, (index, (kind, workers)) in enumerate(turns, start=1):
+    order = list(turns(contenders, settings["rounds"]))
+    for turn, (index, (kind, workers)) in enumerate(order, start=1):
         if (kind, workers) in errors:
             continue
-        on_progress(f"{kind}, {plural(workers, 'worker')}", turn / (len(turns) + 1))
+        on_progress(f"{kind}, {plural(workers, 'worker')}", turn / (len(order) + 1))
         try:
             if kind == '"auto"' and index == 0:
                 first_batches.check_auto()
