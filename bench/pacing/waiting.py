@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bench.pacing_contenders import (
+from bench.pacing.contenders import (
     Awaiting,
     Epochs,
     Sleeping,

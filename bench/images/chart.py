@@ -1,4 +1,4 @@
-"""Draws the results of bench/images.py: python -m bench.images_chart results.json chart.svg"""
+"""Draws the results of bench.images: python -m bench.images.chart results.json chart.svg"""
 
 import json
 import sys
@@ -8,7 +8,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from bench.images_report import NATIVE_OFF, OURS, STOCK, Result, peers, ratio
+from bench.images.report import NATIVE_OFF, OURS, STOCK, Result, peers, ratio
 
 BLUE, GREY, TEXT = "#1a6fc4", "#b4bac2", "#555555"
 BAR = 0.4  # of a recipe's row

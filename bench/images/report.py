@@ -1,4 +1,4 @@
-"""The results of bench/images.py as lines and as Markdown tables."""
+"""The results of bench.images as lines and as Markdown tables."""
 
 import statistics
 from typing import Any

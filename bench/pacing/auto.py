@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench.images_recipes import RECIPES
+from bench.images.recipes import RECIPES
 from shmloader._transport.memory.machine import usable_cores
 from shmloader.cli._measuring.built_in import built_in_workload
 from shmloader.cli._measuring.images import generate_images

@@ -9,7 +9,7 @@ import argparse
 
 import torch
 
-from bench import pacing_auto, pacing_seeding, pacing_waiting
+from bench.pacing import auto, seeding, waiting
 
 PARTS = "waiting", "auto", "seeding"
 
@@ -18,13 +18,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="part", help=f"of {PARTS}; by default all")
     parser.add_argument("--rounds", type=int, default=3)
-    cases = list(pacing_waiting.CASES)
+    cases = list(waiting.CASES)
     parser.add_argument("--cases", nargs="+", choices=cases, default=cases, help='of "waiting"')
     parser.add_argument(
         "--workloads",
         nargs="+",
-        choices=[*pacing_auto.WORKLOADS, "all"],
-        default=pacing_auto.USUAL_WORKLOADS,
+        choices=[*auto.WORKLOADS, "all"],
+        default=auto.USUAL_WORKLOADS,
         help='of "auto"',
     )
     options = parser.parse_args()
@@ -33,12 +33,12 @@ def main() -> None:
     parts = options.parts or PARTS
     torch.set_num_threads(1)
     if "waiting" in parts:
-        pacing_waiting.report(options.cases, options.rounds)
+        waiting.report(options.cases, options.rounds)
     if "auto" in parts:
-        names = pacing_auto.WORKLOADS if "all" in options.workloads else options.workloads
-        pacing_auto.report(names, options.rounds)
+        names = auto.WORKLOADS if "all" in options.workloads else options.workloads
+        auto.report(names, options.rounds)
     if "seeding" in parts:
-        pacing_seeding.report(options.rounds)
+        seeding.report(options.rounds)
 
 
 if __name__ == "__main__":

@@ -19,9 +19,9 @@ import torch
 import torchvision
 from torchvision.transforms import v2
 
-from bench import images_recipes as recipes
-from bench.images_recipes import DINO_CROPS, JITTER, MEAN, MOCO_CROPS, STD, Crop, files
-from bench.images_report import LIBRARY_FLOOR, OWN_FLOOR
+from bench.images import recipes
+from bench.images.recipes import DINO_CROPS, JITTER, MEAN, MOCO_CROPS, STD, Crop, files
+from bench.images.report import LIBRARY_FLOOR, OWN_FLOOR
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks the network
 
@@ -113,7 +113,7 @@ def decode_image(recipe: str, root: Path, batch_size: int, workers: int) -> Epoc
 def dali(recipe: str, root: Path, batch_size: int, workers: int) -> Epoch:
     from nvidia.dali import pipeline_def
 
-    from bench.images_dali import outputs
+    from bench.images.dali import outputs
 
     with warnings.catch_warnings(record=True):  # its augmentations use its own deprecated names
         pipe = pipeline_def(enable_conditionals=True)(outputs)(

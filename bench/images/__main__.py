@@ -25,9 +25,9 @@ import numpy as np
 import torch
 
 import shmloader
-from bench.images_peers import PEERS, Epoch, make_loader, rate
-from bench.images_recipes import RECIPES
-from bench.images_report import NATIVE_OFF, OURS, STOCK, summary, tables
+from bench.images.peers import PEERS, Epoch, make_loader, rate
+from bench.images.recipes import RECIPES
+from bench.images.report import NATIVE_OFF, OURS, STOCK, summary, tables
 from shmloader import _tree
 from shmloader.cli._measuring.images import generate_images
 

@@ -215,7 +215,7 @@ def opencv(root: Path) -> Any:
 
 
 def albumentations(root: Path) -> Any:
-    from bench.images_peers import albumentations_dataset
+    from bench.images.peers import albumentations_dataset
 
     return albumentations_dataset("own_dataset", root)
 

@@ -1,0 +1,1 @@
+"""Training recipes under torch's loader, shmloader and other libraries."""

@@ -1,0 +1,1 @@
+"""Stragglers, slow storage, "auto" and sample seeding."""
