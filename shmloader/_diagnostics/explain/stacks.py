@@ -7,12 +7,13 @@ import site
 import sysconfig
 from enum import Enum, auto
 from functools import lru_cache
+from pathlib import Path
 from types import FrameType
 from typing import NamedTuple
 
 # A transform does its work in one of these methods.
 _CALL_METHODS = ("__call__", "forward")
-_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OURS = os.path.join(Path(__file__).parents[2], "")
 _BUILT_IN_DATASETS = os.path.join(_OURS, "cli", "")
 _INSTALLED = tuple(
     os.path.join(folder, "") for folder in (*site.getsitepackages(), site.getusersitepackages())
