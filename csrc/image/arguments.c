@@ -98,8 +98,8 @@ static int parse_axis(PyObject *tuple, void *address) {
 }
 
 PARSER(parse_resize) {
-    return PARSE("O&O&ppp", parse_axis, &to->resize.rows, parse_axis, &to->resize.columns,
-                 &to->resize.bicubic, &to->resize.like_torch, &to->resize.vertical_first);
+    return PARSE("O&O&ipp", parse_axis, &to->resize.rows, parse_axis, &to->resize.columns,
+                 &to->resize.filter, &to->resize.like_torch, &to->resize.vertical_first);
 }
 
 PARSER(parse_nearest) {

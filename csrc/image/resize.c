@@ -88,7 +88,9 @@ static Fault resize(Pass *pass, Canvas *canvas, const Arguments *arguments) {
     static const char outside[] = "the crop leaves the pixels";
     const Axis *down = &arguments->resize.rows, *across = &arguments->resize.columns;
     Weights *rows = &pass->rows, *columns = &pass->columns;
-    Filter filter = arguments->resize.bicubic ? FILTER_BICUBIC : FILTER_BILINEAR;
+    Filter filter = arguments->resize.filter;
+    if ((unsigned)filter >= FILTERS)
+        return "unknown resampling filter";
     if (!axis_is_sound(down) || !axis_is_sound(across))
         return outside;
     Planes result;

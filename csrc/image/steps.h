@@ -22,7 +22,8 @@ typedef struct {
 typedef union {
     struct {
         Axis rows, columns;
-        int bicubic, like_torch;
+        int filter; /* a Filter */
+        int like_torch;
         int vertical_first; /* each direction rounds to bytes, so their order shows */
     } resize;
     struct {

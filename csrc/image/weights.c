@@ -5,16 +5,33 @@
 #include <math.h>
 #include <stdlib.h>
 
+#define PI 3.14159265358979323846
+
 static double filter_radius(Filter filter) {
-    return filter == FILTER_BICUBIC ? 2.0 : 1.0;
+    static const double radii[FILTERS] = {[FILTER_BILINEAR] = 1,
+                                          [FILTER_BICUBIC] = 2,
+                                          [FILTER_LANCZOS] = 3,
+                                          [FILTER_BOX] = 0.5,
+                                          [FILTER_HAMMING] = 1};
+    return radii[filter];
+}
+
+static double sinc(double x) {
+    return x == 0.0 ? 1.0 : sin(x * PI) / (x * PI);
 }
 
 static double filter_at(Filter filter, double distance) {
     double x = fabs(distance);
+    if (filter == FILTER_BOX) /* a pixel on the border of two boxes belongs to the earlier one */
+        return x < 0.5 || distance == 0.5;
     if (x >= filter_radius(filter))
         return 0.0;
     if (filter == FILTER_BILINEAR)
         return 1.0 - x;
+    if (filter == FILTER_LANCZOS)
+        return sinc(x) * sinc(x / 3);
+    if (filter == FILTER_HAMMING) /* Pillow's two constants are floats, whose sum is not quite 1 */
+        return x == 0.0 ? 1.0 : sinc(x) * (0.46f * cos(x * PI) + 0.54f);
     /* Keys' cubic with a = -1/2. */
     return x < 1.0 ? (1.5 * x - 2.5) * x * x + 1.0 : (((x - 5.0) * x + 8.0) * x - 4.0) * -0.5;
 }

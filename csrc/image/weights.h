@@ -12,7 +12,14 @@
 /* Outputs are padded with zero weights to a multiple of this, so vector loops have no tail. */
 #define OUTPUT_GROUP 16
 
-typedef enum { FILTER_BILINEAR, FILTER_BICUBIC } Filter;
+typedef enum {
+    FILTER_BILINEAR,
+    FILTER_BICUBIC,
+    FILTER_LANCZOS,
+    FILTER_BOX,
+    FILTER_HAMMING,
+    FILTERS
+} Filter;
 
 /* A run of source pixels is mirrored, resized, cropped and mirrored again, in that order. */
 typedef struct {

@@ -5,7 +5,7 @@ Pixels are uint8, height x width or height x width x (1 or 3), with any strides.
 
 A step is a tuple. Each takes colour and grey, and gives the bytes of the call beside it:
 
-    ("resize", rows, columns, bicubic, like_torch, vertical_first)  crop, resize and flip; `rows`
+    ("resize", rows, columns, filter, like_torch, vertical_first)  crop, resize and flip; `rows`
         and `columns` hold the fields of Axis in csrc/image/weights.h
     ("nearest", height, width)                          resize(..., NEAREST)
     ("window", top, left, height, width, mode, rgb)     crop, with np.pad's `mode` outside the image
@@ -40,6 +40,12 @@ CONSTANT: int
 EDGE: int
 REFLECT: int
 SYMMETRIC: int
+# Filters. They reach 1, 2, 3, 1/2 and 1 pixels to each side, times the reduction.
+BILINEAR: int
+BICUBIC: int
+LANCZOS: int
+BOX: int
+HAMMING: int
 # Rules for the nearest pixel: Pillow's, and torch's "nearest" and "nearest-exact".
 PILLOW: int
 TORCH: int

@@ -20,6 +20,10 @@ MODES = {
     "reflect": _native.REFLECT,
     "symmetric": _native.SYMMETRIC,
 }
+FILTERS = {
+    getattr(_native, name): Image.Resampling[name]
+    for name in ("BILINEAR", "BICUBIC", "LANCZOS", "BOX", "HAMMING")
+}
 STRIDES = [
     lambda pixels: pixels,
     lambda pixels: pixels.transpose(2, 0, 1).copy().transpose(1, 2, 0),
@@ -62,11 +66,10 @@ def whole_axis(length, resized):
     return (0, length, False, 0.0, length / resized, resized, 0, resized, False)
 
 
-def resize_in_order(image, size, bicubic, vertical_first):
+def resize_in_order(image, size, kernel, vertical_first):
     """One axis at a time, since Pillow's own order depends on its version."""
     halfway = (image.width, size[1]) if vertical_first else (size[0], image.height)
-    resample = Image.BICUBIC if bicubic else Image.BILINEAR
-    return image.resize(halfway, resample).resize(size, resample)
+    return image.resize(halfway, FILTERS[kernel]).resize(size, FILTERS[kernel])
 
 
 def resize(draw, image):
@@ -85,10 +88,10 @@ def resize(draw, image):
             pixels = pixels.take(np.arange(start, start + count)[:: -1 if mirror else 1], axis)
         return image_of(pixels)
 
-    bicubic, vertical_first = draw(st.booleans()), draw(st.booleans())
+    kernel, vertical_first = draw(st.sampled_from(list(FILTERS))), draw(st.booleans())
     image = cut(pixels, [axis[:3] for axis in axes])
-    image = resize_in_order(image, (axes[1][5], axes[0][5]), bicubic, vertical_first)
-    step = ("resize", *axes, bicubic, False, vertical_first)
+    image = resize_in_order(image, (axes[1][5], axes[0][5]), kernel, vertical_first)
+    step = ("resize", *axes, kernel, False, vertical_first)
     return step, cut(pixels_of(image), [axis[6:] for axis in axes])
 
 

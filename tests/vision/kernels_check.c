@@ -64,7 +64,7 @@ static Step *random_step(const Canvas *canvas, Arguments *to) {
     case 1:
         to->resize.rows = random_axis(canvas->image.height);
         to->resize.columns = random_axis(canvas->image.width);
-        to->resize.bicubic = below(2);
+        to->resize.filter = below(FILTERS);
         to->resize.like_torch = below(2);
         to->resize.vertical_first = below(2);
         return step_resize;

@@ -65,7 +65,7 @@ def test_any_chain_and_its_histogram_equal_pillow(data, names):
     np.testing.assert_array_equal(pixels, before)
 
 
-@pytest.mark.parametrize("bicubic", [False, True])
+@pytest.mark.parametrize("kernel", chains.FILTERS)
 @pytest.mark.parametrize(
     ("before", "after"),
     [
@@ -73,11 +73,22 @@ def test_any_chain_and_its_histogram_equal_pillow(data, names):
         *(((3000, 7), (5, 5)), ((3, 5000), (9, 2)), ((1, 1), (300, 200))),
     ],
 )
-def test_scales_at_the_limits_of_each_loop_equal_pillow(before, after, bicubic):
+def test_scales_at_the_limits_of_each_loop_equal_pillow(before, after, kernel):
     pixels = noise(*before)
-    step = ("resize", *map(whole_axis, before, after), bicubic, False, False)
-    image = chains.resize_in_order(Image.fromarray(pixels), after[::-1], bicubic, False)
+    step = ("resize", *map(whole_axis, before, after), kernel, False, False)
+    image = chains.resize_in_order(Image.fromarray(pixels), after[::-1], kernel, False)
     assert_like_pillow(pixels, [step], image)
+
+
+@pytest.mark.parametrize("kernel", chains.FILTERS)
+def test_every_small_ratio_equals_pillow(kernel):
+    """A source pixel often lies exactly on a filter's border here, where the last bit decides."""
+    for length in range(1, 40):
+        pixels = noise(length, length, length)
+        for resized in range(1, 40):
+            step = ("resize", *[whole_axis(length, resized)] * 2, kernel, False, False)
+            image = chains.resize_in_order(Image.fromarray(pixels), (resized,) * 2, kernel, False)
+            assert run(pixels, [step], (resized, resized, 3)).tobytes() == image.tobytes()
 
 
 @pytest.mark.parametrize("resample", [Image.NEAREST, Image.BILINEAR, Image.BICUBIC])
@@ -224,6 +235,7 @@ def resizing(rows):
         (resizing((-1, *WHOLE[1:])), "leaves the pixels"),
         (resizing((0, 8, False, 0.0, NAN, 8, 0, 8, False)), "leaves the pixels"),
         (resizing((0, 8, False, 0.0, 1.0, 8, 1, 8, False)), "leaves the pixels"),
+        ({"steps": [("resize", WHOLE, WHOLE, 5, False, False)]}, "resampling filter"),
         ({"steps": [("sepia",)]}, "unknown step 'sepia'"),
         ({"steps": ["grey"]}, "starts with its name"),
         ({"steps": [("contrast", NAN)]}, "finite"),
