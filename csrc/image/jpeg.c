@@ -5,10 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "jpeg_version.h"
 #include "scan.h"
-
-#define QUOTE(text) #text
-#define QUOTED(macro) QUOTE(macro)
 
 /* Chroma upsampling reads a neighbour on each side, and takes another formula for a strip of one
  * or two samples. With this much context the region equals that of a full decode. */
@@ -139,6 +137,20 @@ static bool read_uncropped(j_decompress_ptr info, Region region, uint8_t *out, s
     return true;
 }
 
+static bool read_rows(j_decompress_ptr info, uint8_t *out, int height, size_t stride) {
+    for (int y = 0; y < height;) {
+        JSAMPROW rows[16];
+        int wanted = height - y < 16 ? height - y : 16;
+        for (int row = 0; row < wanted; row++)
+            rows[row] = out + (y + row) * stride;
+        JDIMENSION read = jpeg_read_scanlines(info, rows, wanted);
+        if (read == 0)
+            return false;
+        y += read;
+    }
+    return true;
+}
+
 static bool read_region(j_decompress_ptr info, Region region, uint8_t *out, int *skip) {
     if (!lies_inside(region.top, region.height, info->output_height) ||
         !lies_inside(region.left, region.width, info->output_width))
@@ -158,17 +170,7 @@ static bool read_region(j_decompress_ptr info, Region region, uint8_t *out, int 
     if (!region.library_only)
         take_over_scan(info, left, left + width);
     jpeg_skip_scanlines(info, region.top);
-    for (int y = 0; y < region.height;) {
-        JSAMPROW rows[16];
-        int wanted = region.height - y < 16 ? region.height - y : 16;
-        for (int row = 0; row < wanted; row++)
-            rows[row] = out + (y + row) * stride;
-        JDIMENSION read = jpeg_read_scanlines(info, rows, wanted);
-        if (read == 0)
-            return false;
-        y += read;
-    }
-    return true;
+    return read_rows(info, out, region.height, stride);
 }
 
 static bool decode(Decoder *decoder, const uint8_t *data, size_t size, const Region *region,
@@ -185,12 +187,30 @@ static bool decode(Decoder *decoder, const uint8_t *data, size_t size, const Reg
     return !lacks_coefficients(info) && read_region(info, *region, out, skip);
 }
 
-const char *turbo_version(void) {
-    return QUOTED(LIBJPEG_TURBO_VERSION);
+static bool decode_whole(Decoder *decoder, const uint8_t *data, size_t size, const Whole *whole) {
+    j_decompress_ptr info = &decoder->info;
+    if (setjmp(decoder->escape))
+        return false;
+    if (!read_header(decoder, data, size, true))
+        return false;
+    info->scale_num = 1;
+    info->scale_denom = whole->shrink;
+    jpeg_calc_output_dimensions(info);
+    size_t area = (size_t)info->output_height * info->output_width;
+    bool grey = whole->size == area;
+    if (grey ? info->jpeg_color_space == JCS_RGB : whole->size != 3 * area)
+        return false;
+    info->out_color_space = grey ? JCS_GRAYSCALE : whole->bgr ? JCS_EXT_BGR : JCS_EXT_RGB;
+    jpeg_start_decompress(info);
+    if (lacks_coefficients(info))
+        return false;
+    take_over_scan(info, 0, info->output_width);
+    return read_rows(info, whole->out, info->output_height, whole->size / info->output_height);
 }
 
 bool turbo_inspect(const uint8_t *data, size_t size, Frame *frame) {
-    uint8_t *skeleton = size > 2 && data[0] == 0xFF && data[1] == 0xD8 ? malloc(size) : NULL;
+    bool readable = turbo_version() && size > 2 && data[0] == 0xFF && data[1] == 0xD8;
+    uint8_t *skeleton = readable ? malloc(size) : NULL;
     if (!skeleton)
         return false;
     *frame = (Frame){0};
@@ -206,15 +226,23 @@ bool turbo_inspect(const uint8_t *data, size_t size, Frame *frame) {
 
 bool turbo_decode(const uint8_t *data, size_t size, Region region, uint8_t *out, int *skip) {
     Decoder decoder = {0};
-    bool done = decode(&decoder, data, size, &region, out, skip);
+    bool done = turbo_version() && decode(&decoder, data, size, &region, out, skip);
+    jpeg_destroy_decompress(&decoder.info);
+    return done;
+}
+
+bool turbo_decode_whole(const uint8_t *data, size_t size, const Whole *whole) {
+    Decoder decoder = {0};
+    bool done = turbo_version() && decode_whole(&decoder, data, size, whole);
     jpeg_destroy_decompress(&decoder.info);
     return done;
 }
 
 #else
 
-const char *turbo_version(void) {
-    return NULL;
+bool turbo_decode_whole(const uint8_t *data, size_t size, const Whole *whole) {
+    (void)data, (void)size, (void)whole;
+    return false;
 }
 
 bool turbo_inspect(const uint8_t *data, size_t size, Frame *frame) {

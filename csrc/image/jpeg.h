@@ -23,8 +23,12 @@ typedef struct {
     int height, width, channels;
 } Frame;
 
-/* "2.1.5", or NULL if built without the library. */
-const char *turbo_version(void);
+typedef struct {
+    uint8_t *out; /* rows without gaps */
+    size_t size;  /* of exactly one or three channels; one channel of a colour file is its luma */
+    int shrink, bgr;
+} Whole;
+
 /* Is this a grey or RGB file that Pillow decodes without an exception? Decodes no pixels.
  * Damage inside a scan goes unseen here. It is no error to Pillow, short of a progressive file
  * that is built to overflow an int with its DC coefficients. */
@@ -32,5 +36,6 @@ bool turbo_inspect(const uint8_t *data, size_t size, Frame *frame);
 /* `out` has region.height rows of region.width + REGION_MARGIN pixels.
  * The region begins at pixel `*skip` of each. */
 bool turbo_decode(const uint8_t *data, size_t size, Region region, uint8_t *out, int *skip);
+bool turbo_decode_whole(const uint8_t *data, size_t size, const Whole *whole);
 
 #endif

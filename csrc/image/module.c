@@ -2,8 +2,11 @@
  * shmloader/_image/_native.pyi describes the functions. */
 #include "arguments.h"
 
+#include <stdio.h>
+
 #include "batch.h"
 #include "jpeg.h"
+#include "jpeg_version.h"
 #include "nearest.h"
 
 /* Working in the same warm pages saves their faults. A rare huge image is not worth keeping. */
@@ -264,6 +267,21 @@ static PyObject *py_decode(PyObject *Py_UNUSED(module), PyObject *args) {
     return result;
 }
 
+static PyObject *py_decode_whole(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer data, out;
+    Whole whole;
+    if (!PyArg_ParseTuple(args, "y*iw*p", &data, &whole.shrink, &out, &whole.bgr))
+        return NULL;
+    whole.out = out.buf;
+    whole.size = out.len;
+    PyThreadState *thread = PyEval_SaveThread();
+    bool done = whole.shrink > 0 && turbo_decode_whole(data.buf, data.len, &whole);
+    PyEval_RestoreThread(thread);
+    PyBuffer_Release(&data);
+    PyBuffer_Release(&out);
+    return PyBool_FromLong(done);
+}
+
 static PyObject *py_use_kernels(PyObject *Py_UNUSED(module), PyObject *args) {
     int rank;
     if (!PyArg_ParseTuple(args, "i", &rank))
@@ -282,6 +300,7 @@ static PyMethodDef methods[] = {
     {"normalize", py_normalize, METH_VARARGS, "Subtract means and divide by deviations."},
     {"inspect", py_inspect, METH_VARARGS, "The height, width and channels of a sound JPEG."},
     {"decode", py_decode, METH_VARARGS, "Decode a region of a JPEG."},
+    {"decode_whole", py_decode_whole, METH_VARARGS, "Decode all of a JPEG."},
     {"use_kernels", py_use_kernels, METH_VARARGS, "Choose an instruction set; 0 is the fastest."},
     {NULL, NULL, 0, NULL},
 };
@@ -317,10 +336,14 @@ static struct PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__native(void) {
     kernels = ranked_kernels(0);
-    const char *version = turbo_version();
+    char version[40] = "";
+    int number = turbo_version();
+    if (number)
+        snprintf(version, sizeof version, "%d.%d.%d", number / 1000000, number / 1000 % 1000,
+                 number % 1000);
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddStringConstant(module, "VECTOR", kernels->name) < 0 ||
-                   PyModule_AddStringConstant(module, "LIBJPEG_TURBO", version ? version : "") < 0))
+                   PyModule_AddStringConstant(module, "LIBJPEG_TURBO", version) < 0))
         Py_CLEAR(module);
     for (size_t index = 0; module && index < sizeof constants / sizeof *constants; index++)
         if (PyModule_AddIntConstant(module, constants[index].name, constants[index].value) < 0)

@@ -1,6 +1,7 @@
 #include "huffman.h"
 
 #ifdef HAVE_LIBJPEG_TURBO
+#include "jpeg_version.h"
 #include "scan.h"
 
 /* How libjpeg's private structure has begun since 1998. Not every system installs its header. */
@@ -66,7 +67,7 @@ static const HuffmanTable *table_of(j_decompress_ptr info, Scan *scan, int numbe
 }
 
 void take_over_scan(j_decompress_ptr info, JDIMENSION left, JDIMENSION right) {
-    if (LIBJPEG_TURBO_VERSION_NUMBER / 1000000 > NEWEST_KNOWN_MAJOR_VERSION || info->arith_code ||
+    if (turbo_version() / 1000000 > NEWEST_KNOWN_MAJOR_VERSION || info->arith_code ||
         jpeg_has_multiple_scans(info))
         return;
     JDIMENSION blocks_across = info->comps_in_scan == 1 ? 1 : info->max_h_samp_factor;

@@ -28,7 +28,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 VECTOR: str
-LIBJPEG_TURBO: str  # the version; empty when built without it
+LIBJPEG_TURBO: str  # the version that is loaded; empty without one that is new enough
 REGION_MARGIN: int
 
 # Layouts. The last is Pillow's memory: four bytes for a colour pixel, one for a grey one.
@@ -119,6 +119,14 @@ def decode(
 
     Returns the column where the region starts, or None for a file that Pillow must decode.
     `library_only` leaves the Huffman codes to libjpeg-turbo too, for comparison.
+    """
+
+def decode_whole(
+    data: bytes | NDArray[np.uint8], shrink: int, out: NDArray[np.uint8], bgr: bool, /
+) -> bool:
+    """Decode into the C-contiguous `out`, of one or three channels. One gives a colour file's luma.
+
+    False if `out` has another size, or libjpeg warns. What follows the last row's data is not read.
     """
 
 def use_kernels(rank: int, /) -> str | None:

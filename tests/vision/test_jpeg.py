@@ -2,8 +2,12 @@
 
 import functools
 import io
+import os
 import re
 import struct
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -178,3 +182,42 @@ def test_only_whole_grey_and_rgb_jpegs_pass_inspection():
     assert _native.inspect(small + b"\xff\xd8 a trailer") == (8, 8, 3)
     assert _native.inspect(encode(noise(8, 8), mode="CMYK")) is None
     assert _native.inspect(encode(noise(8, 8), "PNG")) is None
+
+
+@pytest.mark.parametrize("shrink", [1, 2, 8])
+@pytest.mark.parametrize("kind", OPTIONS)
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_whole_file_fills_exactly_its_buffer(kind, shrink, progressive):
+    data = encode(noise(50, 67), progressive=progressive, **OPTIONS[kind])
+    for mode, bgr in ("RGB", False), ("RGB", True), ("L", False):
+        image = Image.open(io.BytesIO(data))
+        image.draft(mode, (67 // shrink, 50 // shrink))
+        expected = pixels_of(image.convert(mode))[..., :: -1 if bgr else 1]
+        buffer = np.full(expected.size + 64, 7, np.uint8)
+        assert not _native.decode_whole(data, shrink, buffer, bgr)
+        done = _native.decode_whole(data, shrink, buffer[:-64], bgr)
+        assert done == ((kind, mode) != ("rgb", "L"))
+        assert not done or buffer.tobytes() == expected.tobytes() + bytes([7] * 64)
+        assert not _native.decode_whole(data[:-200], shrink, buffer[:-64], bgr)
+
+
+@pytest.mark.parametrize(("label", "expected"), [(b"2.0.5", " False"), (b"9.1.2", "9.1.2 True")])
+def test_the_version_is_that_of_the_loaded_library(label, expected, tmp_path):
+    """A copy of the library is relabelled, and put first on the loader's path."""
+    linked = subprocess.check_output(["ldd", _native.__file__], text=True)
+    if not (found := re.search(r"(libjpeg\.so\S+) => (\S+)", linked)):
+        pytest.skip("libjpeg-turbo is bundled")
+    library = Path(found[2]).read_bytes()
+    old = b"libjpeg-turbo version " + _native.LIBJPEG_TURBO.encode()
+    new = (b"libjpeg-turbo version " + label).ljust(len(old))
+    assert old in library
+    (tmp_path / found[1]).write_bytes(library.replace(old, new))
+    script = (
+        "import sys, _native as n; data = sys.stdin.buffer.read();"
+        "print(n.LIBJPEG_TURBO, n.decode_whole(data, 1, bytearray(8 * 9 * 3), False), end='')"
+    )
+    (tmp_path / "_native.so").symlink_to(_native.__file__)
+    paths = {"LD_LIBRARY_PATH": str(tmp_path), "PYTHONPATH": str(tmp_path)}
+    command = [sys.executable, "-c", script]
+    said = subprocess.check_output(command, input=encode(noise(8, 9)), env=os.environ | paths)
+    assert said.decode() == expected
