@@ -1,7 +1,7 @@
-.PHONY: test-kernels-exhaustive test-neon test-images-sanitized test-without-libjpeg
+.PHONY: test-kernels-exhaustive test-neon test-aarch64 test-images-sanitized test-without-libjpeg
 
 KERNELS_BUILD := build/kernels
-IMAGE_KERNELS := $(filter-out %/module.c %/arguments.c %/jpeg.c %/scan.c,$(wildcard csrc/image/*.c))
+IMAGE_KERNELS := $(filter-out %/module.c %/arguments.c %/jpeg.c %/jpeg_version.c %/scan.c,$(wildcard csrc/image/*.c))
 IMAGE_CFLAGS := -std=c11 -O3 -Wall -Wextra -Werror -ffp-contract=off -Icsrc/image
 IMAGE_SANITIZERS := -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 KERNELS_CHECK := tests/vision/kernels_check.c $(IMAGE_KERNELS) -lm
@@ -13,15 +13,34 @@ test-kernels-exhaustive: install-test  ## every colour through the colour kernel
 # Needs Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
 test-neon:  ## check that the NEON image kernels give this machine's bytes
 	mkdir -p $(KERNELS_BUILD)
-	$(CC) $(IMAGE_CFLAGS) $(KERNELS_CHECK) -o $(KERNELS_BUILD)/check-host
+	$(CC) $(IMAGE_CFLAGS) -DPILLOW_FUSES=1 $(KERNELS_CHECK) -o $(KERNELS_BUILD)/check-host
 	aarch64-linux-gnu-gcc $(IMAGE_CFLAGS) -static $(KERNELS_CHECK) -o $(KERNELS_BUILD)/check-arm
 	host=$$($(KERNELS_BUILD)/check-host) && arm=$$(qemu-aarch64 $(KERNELS_BUILD)/check-arm) && \
 		echo "$$host, $$arm" && test "$$arm" = "neon $${host##* }"
 
+# Needs the same packages, and micromamba for a Python built for Arm.
+ARM_ENV ?= .venv-aarch64
+ARM_PYTHON = qemu-aarch64 -L /usr/aarch64-linux-gnu $(abspath $(ARM_ENV))/bin/python3.11
+ARM_BUILD := CC=aarch64-linux-gnu-gcc LDSHARED="aarch64-linux-gnu-gcc -shared" SHMLOADER_NO_LIBJPEG=1
+
+$(ARM_ENV)/installed: | install-test
+	test -e $(@D)/bin/python3.11 || \
+		micromamba create -q -y -p $(abspath $(@D)) --platform linux-aarch64 -c conda-forge python=3.11 --no-pyc
+	$(PYTHON) -m pip install -q --no-compile --upgrade --target $(@D)/lib/python3.11/site-packages \
+		--python-version 3.11 --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
+		--only-binary :all: pillow numpy psutil threadpoolctl wrapt pytest pytest-timeout hypothesis
+	touch $@
+
+test-aarch64: $(ARM_ENV)/installed  ## test the image kernels against Pillow's wheel for Arm, under qemu
+	$(call image-variant,$(KERNELS_BUILD)/aarch64,$(ARM_BUILD),$(ARM_PYTHON))
+	cd $(KERNELS_BUILD)/aarch64 && PYTHONPATH=. $(ARM_PYTHON) -m pytest -q -k "round or each_step or limits" \
+		$(addprefix tests/vision/,test_kernels_rounding.py test_kernels.py)
+
 # Builds a copy of the package in the folder $(1), with the settings $(2), beside the image tests.
+# $(3) is another Python to build with.
 define image-variant
 	rm -rf $(1) && mkdir -p $(1)/tests
-	$(2) $(PYTHON) setup.py -q build --build-base $(1)/build --build-lib $(1)
+	$(2) $(or $(3),$(PYTHON)) setup.py -q build --build-base $(1)/build --build-lib $(1)
 	cp -r tests/__init__.py tests/support.py tests/vision $(1)/tests/ && cp pyproject.toml $(1)/
 	ln -sfn $(abspath ../shared) $(dir $(1))shared
 endef

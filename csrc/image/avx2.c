@@ -9,7 +9,7 @@
 #define NAME "avx2"
 #define VECTOR 32
 #define NARROWER (&scalar_kernels)
-#define KERNEL static __attribute__((target("avx2,f16c")))
+#define KERNEL static __attribute__((target("avx2,f16c,fma")))
 #include "vector_types.h"
 #include "x86_sums.h"
 
@@ -117,6 +117,15 @@ INLINE Doubles to_doubles(Ints ints, int half) {
 
 INLINE Ints from_doubles(Doubles low, Doubles high) {
     return (Ints)_mm256_setr_m128i(_mm256_cvttpd_epi32(low), _mm256_cvttpd_epi32(high));
+}
+
+/* a * b + c, rounded once. */
+INLINE Floats fused(Floats a, Floats b, Floats c) {
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+INLINE Doubles fused_doubles(Doubles a, Doubles b, Doubles c) {
+    return _mm256_fmadd_pd(a, b, c);
 }
 
 INLINE Doubles rounded_down(Doubles values) {
@@ -228,7 +237,8 @@ KERNEL size_t normalize(void *out, int size, const uint8_t *bytes, size_t count,
 const Kernels *avx2_kernels(void) {
     unsigned eax, ebx, ecx, edx;
     bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
-    return f16c && __builtin_cpu_supports("avx2") ? &vector_kernels : NULL;
+    bool usable = f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    return usable ? &vector_kernels : NULL;
 }
 
 #else

@@ -101,6 +101,14 @@ INLINE Ints from_doubles(Doubles low, Doubles high) {
                                     _mm512_cvttpd_epi32(high), 1);
 }
 
+INLINE Floats fused(Floats a, Floats b, Floats c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+INLINE Doubles fused_doubles(Doubles a, Doubles b, Doubles c) {
+    return _mm512_fmadd_pd(a, b, c);
+}
+
 INLINE Doubles rounded_down(Doubles values) {
     return _mm512_floor_pd(values);
 }

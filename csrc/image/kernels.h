@@ -3,6 +3,7 @@
 #ifndef SHMLOADER_KERNELS_H
 #define SHMLOADER_KERNELS_H
 
+#include "rounding.h"
 #include "weights.h"
 
 #define SLACK 64
@@ -96,7 +97,7 @@ static inline uint8_t truncate_to_byte(double value) {
 }
 
 static inline uint8_t blend_byte(int byte, int base, float factor) {
-    return truncate_to_byte(base + factor * (byte - base));
+    return truncate_to_byte(mul_add_float(factor, byte - base, base));
 }
 
 static inline uint8_t box_mean(const Box *box, uint32_t inner, uint32_t outer) {
@@ -108,10 +109,10 @@ static inline uint8_t box_mean(const Box *box, uint32_t inner, uint32_t outer) {
 #define LUMA(red, green, blue) (((red) * 19595 + (green) * 38470 + (blue) * 7471 + 32768) >> 16)
 
 /* The value at `t` in [0, 1) between the middle samples. Pillow's order of operations decides on
- * which side of a whole number the result falls. They take doubles or vectors of them. */
-#define LINEAR(a, b, t) ((a) + ((b) - (a)) * (t))
-#define CUBIC(a, b, c, d, t)                                                                       \
-    ((b) +                                                                                         \
-     (t) * (((c) - (a)) + (t) * ((2 * ((a) - (b)) + (c) - (d)) + (t) * ((b) - (a) - (c) + (d)))))
+ * which side of a whole number the result falls. They take doubles or vectors of them, and the
+ * function that multiplies and adds those. */
+#define LINEAR(step, a, b, t) step((b) - (a), t, a)
+#define CUBIC(step, a, b, c, d, t)                                                                 \
+    step(step(step((b) - (a) - (c) + (d), t, 2 * ((a) - (b)) + (c) - (d)), t, (c) - (a)), t, b)
 
 #endif

@@ -84,6 +84,14 @@ INLINE Ints from_doubles(Doubles low, Doubles high) {
     return vmovn_high_s64(vmovn_s64(vcvtq_s64_f64(low)), vcvtq_s64_f64(high));
 }
 
+INLINE Floats fused(Floats a, Floats b, Floats c) {
+    return vfmaq_f32(c, a, b);
+}
+
+INLINE Doubles fused_doubles(Doubles a, Doubles b, Doubles c) {
+    return vfmaq_f64(c, a, b);
+}
+
 INLINE Doubles rounded_down(Doubles values) {
     return vrndmq_f64(values);
 }

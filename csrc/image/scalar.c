@@ -125,17 +125,17 @@ static uint8_t interpolate(const Warp *warp, int channel, double x, double y) {
     const uint8_t *at = warp->planes[channel] + (top - 1) * stride + left;
     double across = x - left, down = y - top, rows[4];
     for (int row = 0; row < 4; row++, at += stride)
-        rows[row] = warp->bicubic ? CUBIC(at[-1], at[0], at[1], at[2], across)
-                                  : LINEAR(at[0], at[1], across);
-    return truncate_to_byte(warp->bicubic ? CUBIC(rows[0], rows[1], rows[2], rows[3], down)
-                                          : LINEAR(rows[1], rows[2], down));
+        rows[row] = warp->bicubic ? CUBIC(mul_add, at[-1], at[0], at[1], at[2], across)
+                                  : LINEAR(mul_add, at[0], at[1], across);
+    return truncate_to_byte(warp->bicubic ? CUBIC(mul_add, rows[0], rows[1], rows[2], rows[3], down)
+                                          : LINEAR(mul_add, rows[1], rows[2], down));
 }
 
 static void warp(uint8_t *const out[3], int count, int y, const Warp *warp) {
     const double *matrix = warp->matrix;
     for (int x = 0; x < count; x++) {
-        double u = matrix[0] * (x + 0.5) + matrix[1] * (y + 0.5) + matrix[2];
-        double v = matrix[3] * (x + 0.5) + matrix[4] * (y + 0.5) + matrix[5];
+        double u = mul_add(matrix[0], x + 0.5, matrix[1] * (y + 0.5)) + matrix[2];
+        double v = mul_add(matrix[3], x + 0.5, matrix[4] * (y + 0.5)) + matrix[5];
         bool inside = u >= 0 && u < warp->width && v >= 0 && v < warp->height;
         for (int channel = 0; channel < warp->channels; channel++)
             out[channel][x] =

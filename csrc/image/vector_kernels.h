@@ -1,6 +1,14 @@
 /* The vector kernels, written once. Each instruction set's file includes this after its own
  * primitives. scalar.c says more plainly what each computes. */
 
+INLINE Floats mul_add_floats(Floats a, Floats b, Floats c) {
+    return PILLOW_FUSES ? fused(a, b, c) : a * b + c;
+}
+
+INLINE Doubles mul_add_doubles(Doubles a, Doubles b, Doubles c) {
+    return PILLOW_FUSES ? fused_doubles(a, b, c) : a * b + c;
+}
+
 /* Widening may reorder the lanes; narrowing puts them back. */
 INLINE ShortsPair to_shorts(Bytes bytes) {
     return zip_bytes(bytes, (Bytes){0});
@@ -160,7 +168,8 @@ KERNEL void blend(uint8_t *bytes, const uint8_t *base, size_t count, float facto
         to_ints(from, load(base + x));
         to_ints(to, load(bytes + x));
         UNROLLED for (int part = 0; part < 4; part++) {
-            to[part] = truncated(to_floats(from[part]) + factor * to_floats(to[part] - from[part]));
+            Floats difference = to_floats(to[part] - from[part]);
+            to[part] = truncated(mul_add_floats(all(factor), difference, to_floats(from[part])));
         }
         store(bytes + x, narrow(to));
     }
@@ -298,8 +307,9 @@ INLINE Reals along_row(const uint8_t *row, const int *offsets, Reals across, boo
     UNROLLED for (int half = 0; half < 2; half++) {
         Doubles t = across.half[half], slope = first.half[half];
         if (bicubic)
-            slope += t * (second.half[half] + t * third.half[half]);
-        result.half[half] += t * slope;
+            slope =
+                mul_add_doubles(mul_add_doubles(third.half[half], t, second.half[half]), t, slope);
+        result.half[half] = mul_add_doubles(slope, t, result.half[half]);
     }
     return result;
 }
@@ -311,12 +321,13 @@ INLINE Ints interpolate(const uint8_t *plane, ptrdiff_t stride, const int *offse
         return from_doubles(b.half[0], b.half[1]);
     Reals c = along_row(plane + stride, offsets, across, bicubic, landing);
     if (!bicubic)
-        return from_doubles(LINEAR(b.half[0], c.half[0], down.half[0]),
-                            LINEAR(b.half[1], c.half[1], down.half[1]));
+        return from_doubles(LINEAR(mul_add_doubles, b.half[0], c.half[0], down.half[0]),
+                            LINEAR(mul_add_doubles, b.half[1], c.half[1], down.half[1]));
     Reals a = along_row(plane - stride, offsets, across, true, landing);
     Reals d = along_row(plane + 2 * stride, offsets, across, true, landing);
-    return from_doubles(CUBIC(a.half[0], b.half[0], c.half[0], d.half[0], down.half[0]),
-                        CUBIC(a.half[1], b.half[1], c.half[1], d.half[1], down.half[1]));
+    return from_doubles(
+        CUBIC(mul_add_doubles, a.half[0], b.half[0], c.half[0], d.half[0], down.half[0]),
+        CUBIC(mul_add_doubles, a.half[1], b.half[1], c.half[1], d.half[1], down.half[1]));
 }
 
 /* Maps output columns to one source coordinate: its pixel, and the fraction beyond that.
@@ -325,7 +336,8 @@ INLINE Ints locate(Reals columns, const double *matrix, int y, int length, Reals
                    Ints *inside) {
     Doubles floors[2], flags[2];
     UNROLLED for (int half = 0; half < 2; half++) {
-        Doubles at = matrix[0] * (columns.half[half] + 0.5) + matrix[1] * (y + 0.5) + matrix[2];
+        Doubles slope = matrix[0] - (Doubles){0}, start = matrix[1] * (y + 0.5) - (Doubles){0};
+        Doubles at = mul_add_doubles(slope, columns.half[half] + 0.5, start) + matrix[2];
         Bytes within = (Bytes)(at >= 0) & (Bytes)(at < (double)length);
         at = (Doubles)((Bytes)(at - 0.5) & within);
         floors[half] = rounded_down(at);

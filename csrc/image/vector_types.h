@@ -48,6 +48,10 @@ INLINE Bytes choose(Bytes mask, Bytes yes, Bytes no) {
     return (mask & yes) | (~mask & no);
 }
 
+INLINE Floats all(float value) {
+    return value - (Floats){0};
+}
+
 INLINE Floats to_floats(Ints ints) {
     return __builtin_convertvector(ints, Floats);
 }

@@ -2,8 +2,9 @@
  * whether the pixels equal Pillow's. */
 #include "weights.h"
 
-#include <math.h>
 #include <stdlib.h>
+
+#include "rounding.h"
 
 #define PI 3.14159265358979323846
 
@@ -31,9 +32,10 @@ static double filter_at(Filter filter, double distance) {
     if (filter == FILTER_LANCZOS)
         return sinc(x) * sinc(x / 3);
     if (filter == FILTER_HAMMING) /* Pillow's two constants are floats, whose sum is not quite 1 */
-        return x == 0.0 ? 1.0 : sinc(x) * (0.46f * cos(x * PI) + 0.54f);
+        return x == 0.0 ? 1.0 : sinc(x) * mul_add(0.46f, cos(x * PI), 0.54f);
     /* Keys' cubic with a = -1/2. */
-    return x < 1.0 ? (1.5 * x - 2.5) * x * x + 1.0 : (((x - 5.0) * x + 8.0) * x - 4.0) * -0.5;
+    return x < 1.0 ? mul_add(mul_add(1.5, x, -2.5) * x, x, 1.0)
+                   : mul_add(mul_add(x - 5.0, x, 8.0), x, -4.0) * -0.5;
 }
 
 typedef struct {
