@@ -4,26 +4,14 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Iterator, Sized
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from shmloader import _sampling
 from shmloader._fetch.dataset_state import keeps_state
-from shmloader._runtime.epoch.sampler import SamplerAdapter, SharedOrder
+from shmloader._runtime.epoch.sampler import SamplerAdapter, SamplerKinds, SharedOrder
 from shmloader.sampler import ShardedSampler
-
-
-class SamplerKinds(NamedTuple):
-    """What is known of one library's samplers. Only their exact types count."""
-
-    # These draw no further ahead than the batch that they yield.
-    batchers: tuple[type, ...]
-    random_in_first_draw_only: tuple[type, ...]
-    # The same batches as int64 arrays, or None.
-    as_arrays: Callable[[Any], Iterator[Any] | None]
-    shared_order: Callable[[Any], SharedOrder | None]
-    needs_set_epoch: Callable[[Any], bool] = lambda sampler: False
 
 
 def _own_arrays(source: Any) -> Iterator[Any] | None:

@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch.utils import data
 
-from shmloader._runtime.epoch.sampler import SharedOrder
-from shmloader._sampler_kinds import SamplerKinds
+from shmloader._runtime.epoch.sampler import SamplerKinds, SharedOrder
 from shmloader.torch._fast_indices import fast_index_iterator
 
 
