@@ -5,6 +5,7 @@ import sysconfig
 import tempfile
 from glob import glob
 from pathlib import Path
+from typing import NamedTuple
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
@@ -12,6 +13,7 @@ from setuptools.errors import CCompilerError
 
 CORE_FOLDERS = "csrc", "csrc/memory", "csrc/transport", "csrc/random", "csrc/worker"
 IMAGE_MODULE = "shmloader._image._native"
+PNG_MODULE = "shmloader._image._png"
 
 # Plain libjpeg has the same header and library names, but not these functions.
 TURBO_PROBE = """
@@ -22,6 +24,41 @@ TURBO_PROBE = """
 #endif
 int probe(void) { return jpeg_skip_scanlines(NULL, JCS_EXT_RGB); }
 """
+ISAL_PROBE = """
+#include <isa-l.h>
+#if ISAL_VERSION < ISAL_MAKE_VERSION(2, 30, 0)
+#error "PNG decoding needs ISA-L 2.30 or later"
+#endif
+int probe(void) { return isal_inflate(0); }
+"""
+
+
+class Library(NamedTuple):
+    """A system library that a module is linked to if it is there."""
+
+    name: str  # for the linker
+    macro: str  # tells the C code
+    probe: str  # builds only with a version that will do
+    switch: str  # the environment variable that leaves it out
+    absence: str
+
+
+OPTIONAL_LIBRARIES = {
+    IMAGE_MODULE: Library(
+        "jpeg",
+        "HAVE_LIBJPEG_TURBO",
+        TURBO_PROBE,
+        "SHMLOADER_NO_LIBJPEG",
+        "building without libjpeg-turbo: JPEG decoding will not be sped up",
+    ),
+    PNG_MODULE: Library(
+        "isal",
+        "HAVE_ISAL",
+        ISAL_PROBE,
+        "SHMLOADER_NO_ISAL",
+        "building without ISA-L: PNG decoding will not be sped up",
+    ),
+}
 
 
 def extension(name: str, *folders: str) -> Extension:
@@ -37,30 +74,33 @@ def extension(name: str, *folders: str) -> Extension:
 
 
 class BuildExtensions(build_ext):
-    """Links the image module to libjpeg-turbo where the system has it."""
+    """Links the decoders to their libraries where the system has them."""
 
     def build_extension(self, ext: Extension) -> None:
         if ext.name == IMAGE_MODULE:
             # A fused multiply-add rounds once where Pillow and torch round twice.
             ext.extra_compile_args.append("-ffp-contract=off")
-            if self.has_turbo():
-                ext.define_macros.append(("HAVE_LIBJPEG_TURBO", "1"))
-                ext.libraries.append("jpeg")
+        if library := OPTIONAL_LIBRARIES.get(ext.name):
+            if self.has(library):
+                ext.define_macros.append((library.macro, "1"))
+                ext.libraries.append(library.name)
             else:
-                self.warn("building without libjpeg-turbo: Pillow will decode JPEGs")
+                self.warn(library.absence)
             self.rebuild_if_libraries_changed(ext)
         super().build_extension(ext)
 
-    def has_turbo(self) -> bool:
-        if os.environ.get("SHMLOADER_NO_LIBJPEG"):
+    def has(self, library: Library) -> bool:
+        if os.environ.get(library.switch):
             return False
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder, "probe.c")
-            source.write_text(TURBO_PROBE)
+            source.write_text(library.probe)
             try:
                 objects = self.compiler.compile([str(source)], output_dir=folder)
                 # Unlike an executable, a shared object is linked with the user's LDFLAGS.
-                self.compiler.link_shared_object(objects, "probe.so", folder, libraries=["jpeg"])
+                self.compiler.link_shared_object(
+                    objects, "probe.so", folder, libraries=[library.name]
+                )
             except CCompilerError:
                 return False
         return True
@@ -84,6 +124,7 @@ setup(
     ext_modules=[
         extension("shmloader._core", *CORE_FOLDERS),
         extension(IMAGE_MODULE, "csrc/image"),
+        extension(PNG_MODULE, "csrc/png"),
         extension("shmloader.timeseries._gather", "csrc/windows"),
         extension("shmloader.integrations._dlpack", "csrc/dlpack"),
         *([extension("shmloader._batched._gather", "csrc/gather")] if glob("csrc/gather") else []),

@@ -1,4 +1,4 @@
-"""Builds dist/: an sdist, and from it a wheel that carries libjpeg-turbo and its licence."""
+"""Builds dist/: an sdist, and from it a wheel that carries its libraries and their licences."""
 
 import os
 import shutil
@@ -6,20 +6,43 @@ import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 DIST = ROOT / "dist"
 
-# The notice comes from the build machine, so that it is that of the very version in the wheel.
-SYSTEM_NOTICES = (
-    "usr/share/doc/libjpeg62-turbo/copyright",  # Debian
-    "usr/share/doc/libjpeg-turbo8/copyright",  # Ubuntu
-    "usr/share/licenses/libjpeg-turbo*/*",  # Fedora, manylinux, Arch
-    "usr/share/doc/libjpeg-turbo*/README.ijg",
-)
-ACKNOWLEDGEMENT = (
-    "This wheel carries libjpeg-turbo, under the terms below.\n"
-    "This software is based in part on the work of the Independent JPEG Group.\n"
+
+class Bundled(NamedTuple):
+    name: str
+    file: str  # how the name of its shared object begins
+    headers: str  # Debian's package
+    notice_variable: str  # names the licence file where it is somewhere unusual
+    # The notice comes from the build machine, so that it is that of the very version in the wheel.
+    system_notices: tuple[str, ...]
+    acknowledgement: str = ""
+
+
+BUNDLED = (
+    Bundled(
+        "libjpeg-turbo",
+        "libjpeg",
+        "libjpeg-dev",
+        "LIBJPEG_NOTICE",
+        (
+            "usr/share/doc/libjpeg62-turbo/copyright",  # Debian
+            "usr/share/doc/libjpeg-turbo8/copyright",  # Ubuntu
+            "usr/share/licenses/libjpeg-turbo*/*",  # Fedora, manylinux, Arch
+            "usr/share/doc/libjpeg-turbo*/README.ijg",
+        ),
+        "This software is based in part on the work of the Independent JPEG Group.\n",
+    ),
+    Bundled(
+        "ISA-L",
+        "libisal",
+        "libisal-dev",
+        "ISAL_NOTICE",
+        ("usr/share/doc/libisal2/copyright", "usr/share/licenses/isa-l*/*"),
+    ),
 )
 
 
@@ -32,30 +55,38 @@ def only(folder: Path, pattern: str) -> Path:
     return path
 
 
-def libjpeg_notice() -> str:
-    if named := os.environ.get("LIBJPEG_NOTICE"):
+def notice(library: Bundled) -> str:
+    if named := os.environ.get(library.notice_variable):
         files = [Path(named)]
     else:
-        files = [path for pattern in SYSTEM_NOTICES for path in sorted(Path("/").glob(pattern))]
+        patterns = library.system_notices
+        files = [path for pattern in patterns for path in sorted(Path("/").glob(pattern))]
     if not files:
         sys.exit(
-            "Found no licence of libjpeg-turbo. Install it, or set LIBJPEG_NOTICE to the file."
+            f"Found no licence of {library.name}. "
+            f"Install it, or set {library.notice_variable} to the file."
         )
-    return "\n".join([ACKNOWLEDGEMENT, *(path.read_text(encoding="utf-8") for path in files)])
+    heading = f"This wheel carries {library.name}, under the terms below.\n"
+    texts = [path.read_text(encoding="utf-8") for path in files]
+    return "\n".join([heading + library.acknowledgement, *texts])
 
 
 def main() -> None:
-    notice = libjpeg_notice()
+    notices = {library: notice(library) for library in BUNDLED}
     with TemporaryDirectory() as folder:
         built, repaired, unpacked = (Path(folder, name) for name in ("built", "repaired", "files"))
         run("build", "--outdir", built, ROOT)
         run("auditwheel", "repair", "--wheel-dir", repaired, only(built, "*.whl"))
         run("wheel", "unpack", "--dest", unpacked, only(repaired, "*.whl"))
         contents = only(unpacked, "*")
-        if not any(contents.glob("shmloader.libs/libjpeg*")):
-            sys.exit("The wheel has no libjpeg-turbo. Install its headers (libjpeg-dev) and retry.")
         licences = only(contents, "*.dist-info") / "licenses"
-        (licences / "LICENSE.libjpeg-turbo").write_text(notice, encoding="utf-8")
+        for library, text in notices.items():
+            if not any(contents.glob(f"shmloader.libs/{library.file}*")):
+                sys.exit(
+                    f"The wheel has no {library.name}. "
+                    f"Install its headers ({library.headers}) and retry."
+                )
+            (licences / f"LICENSE.{library.name}").write_text(text, encoding="utf-8")
 
         DIST.mkdir(exist_ok=True)
         for stale in DIST.glob("shmloader-*"):

@@ -23,10 +23,10 @@ SOURCES = ("wheel", "sdist", "git")
 QUICK_BENCH = ("bench", "--json", "--rounds", "1", "--seconds", "0.02", "--batch-size", "4")
 WHAT_IS_LOADED = """
 import json, psutil, shmloader, shmloader.vision
-jpeg = shmloader.vision.backend().jpeg
+decoders = shmloader.vision.backend()._asdict()
 records = shmloader.SharedList(["a"] * 1000)
 maps = [entry.path for entry in psutil.Process().memory_maps()]
-print(json.dumps({"package": shmloader.__file__, "jpeg": jpeg, "maps": maps}))
+print(json.dumps({"package": shmloader.__file__, "maps": maps, **decoders}))
 """
 
 
@@ -67,7 +67,8 @@ def url(source: str) -> str:
 def check_wheel_contents() -> None:
     with zipfile.ZipFile(built("*-cp311-abi3-manylinux*.whl")) as wheel:
         names = wheel.namelist()
-    for part in ("libs/libjpeg", "LICENSE.libjpeg-turbo", "py.typed", "_core.pyi", ".abi3.so"):
+    bundled = "libs/libjpeg", "LICENSE.libjpeg-turbo", "libs/libisal", "LICENSE.ISA-L"
+    for part in (*bundled, "py.typed", "_core.pyi", ".abi3.so"):
         expect(any(part in name for name in names), f"the wheel lacks {part}")
 
 
@@ -103,10 +104,12 @@ def check_installation(venv: Path, source: str, with_torch: bool) -> None:
     loaded = json.loads(run(python, "-c", WHAT_IS_LOADED, cwd=venv))
     expect(loaded["package"].startswith(str(venv)), f"imported {loaded['package']}")
     expect("libjpeg-turbo" in loaded["jpeg"], f"JPEGs are decoded by {loaded['jpeg']}")
+    expect("ISA-L" in loaded["png"], f"PNGs are decoded by {loaded['png']}")
     expect(any("memfd:" in path for path in loaded["maps"]), "SharedList is not in a memfd")
     if source == "wheel":
-        own_copy = any("shmloader.libs/libjpeg" in path for path in loaded["maps"])
-        expect(own_copy, "the wheel does not use its own libjpeg-turbo")
+        for library in ("libjpeg", "libisal"):
+            own_copy = any(f"shmloader.libs/{library}" in path for path in loaded["maps"])
+            expect(own_copy, f"the wheel does not use its own {library}")
 
     run(command, "doctor", cwd=venv)
     results = json.loads(run(command, *QUICK_BENCH, cwd=venv))

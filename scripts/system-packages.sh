@@ -1,5 +1,6 @@
 #!/bin/sh
-# Installs what pip cannot: a C compiler, Python's headers and venv, and libjpeg-turbo's headers.
+# Installs what pip cannot: a C compiler, Python's headers and venv, and the headers of
+# libjpeg-turbo and ISA-L.
 set -eu
 python=${1:-python3}
 
@@ -19,6 +20,7 @@ has_header Python.h || needed="$needed python3-dev"
 "$python" -c 'import ensurepip' 2>/dev/null || needed="$needed python3-venv"
 wanted=$needed
 has_header jpeglib.h || wanted="$wanted libjpeg-dev"
+has_header isa-l.h || wanted="$wanted libisal-dev"
 [ -n "$wanted" ] || exit 0
 
 as_root=""
@@ -30,5 +32,5 @@ if command -v apt-get >/dev/null && $as_root apt-get update -q &&
     exit 0
 fi
 echo "Please install your system's equivalent of:$wanted" >&2
-# Without libjpeg-turbo's headers shmloader still builds, and Pillow decodes.
+# Without the decoders' headers shmloader still builds, and each image library decodes for itself.
 [ -z "$needed" ]
