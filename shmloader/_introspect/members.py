@@ -130,6 +130,12 @@ class ClassReader:
                 yield f".{name}", value
 
 
+def class_member(kind: type, name: str) -> Any:
+    """As the class or its nearest base stores it; None if none does."""
+    spaces = map(_namespace_of, _bases_of(kind))
+    return next((space[name] for space in spaces if name in space), None)
+
+
 def bound_values(value: Any) -> list[Member] | None:
     """What a function or a bound method carries with it; None for any other object."""
     if type(value) is MethodType:

@@ -14,6 +14,7 @@ import torch
 
 import shmloader
 from shmloader._introspect import generators as held
+from shmloader._introspect import walk
 from shmloader.torch._framework import TorchFramework
 from tests.seeding.kinds import KINDS
 
@@ -150,12 +151,12 @@ def test_large_data_neither_is_read_nor_hides_a_deep_generator(monkeypatch):
     for _ in range(8):
         deep = Holder(transforms=[deep])
     tree = [[[[[0.5] for _ in range(20)] for _ in range(20)] for _ in range(20)] for _ in range(20)]
-    read, entries = [], held.entries
-    monkeypatch.setattr(held, "entries", lambda *a: read.extend(got := entries(*a)) or got)
+    read, entries = [], walk.entries
+    monkeypatch.setattr(walk, "entries", lambda *a: read.extend(got := entries(*a)) or got)
     assert len(paths(Holder(a=[{"label": 0}] * 1_000_000, b=dict.fromkeys(range(10**5)), z=deep)))
     assert len(read) < 600
     assert len(paths(Holder(a=tree, z=deep))) == 1
-    assert len(read) < 600 + held.MOST_HELD_MEMBERS
+    assert len(read) < 600 + walk.MOST_HELD_MEMBERS
 
 
 def test_a_long_list_of_holders_is_read_to_its_end():

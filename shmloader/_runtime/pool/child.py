@@ -11,6 +11,7 @@ import time
 from typing import Any
 
 from shmloader import _core
+from shmloader._introspect.walk import NotWalked
 
 # How long a worker may take to finish its batch and exit, so that a dataset that is writing a file
 # is not cut off.
@@ -23,7 +24,7 @@ def is_ready(fd: int, seconds: float, event: int = select.POLLIN) -> bool:
     return bool(poller.poll(seconds * 1000))
 
 
-class Child:
+class Child(NotWalked):
     """Wraps a started `multiprocessing.Process`, or an object with the same few members.
 
     No call waits without a bound, since a process in uninterruptible I/O cannot be made to exit.
