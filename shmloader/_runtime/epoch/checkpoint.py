@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import pickle
 from collections.abc import Sized
 from typing import Any
 
@@ -16,6 +17,7 @@ from shmloader._runtime.state.stored import damaged
 from shmloader._runtime.state.values import EpochState, LoaderState
 
 _BATCHING = ("batch_size", "drop_last")
+_WORKERS = ("num_workers", "persistent_workers")
 
 
 def capture(settings: Settings, progress: Progress | None) -> LoaderState:
@@ -66,7 +68,13 @@ def is_cut_differently(state: LoaderState, settings: Settings) -> bool:
     """Whether the epoch's order is now divided into other batches or among other ranks."""
     setup = _setup(settings)
     batching = any(state.setup[name] != setup[name] for name in _BATCHING)
-    return batching or _other_world(state, settings) is not None
+    return batching or _other_world(state, settings) is not None or _is_reordered(state, settings)
+
+
+def _is_reordered(state: LoaderState, settings: Settings) -> bool:
+    reorders, snapshot = settings.sampler.reorders, state.epoch.sampler
+    stored = state.sampler or (snapshot and snapshot.state)
+    return bool(reorders and stored and reorders(pickle.loads(stored)))
 
 
 def is_own(state: LoaderState, settings: Settings) -> bool:
@@ -92,19 +100,33 @@ def check(state: LoaderState, settings: Settings) -> None:
     can_be_recut = not epoch.is_under_way() or state.restart_point() is not None
     free: tuple[str, ...] = ()
     if job.seeds_samples:
-        free = ("num_workers", "persistent_workers", *(_BATCHING if can_be_recut else ()))
-    differences = [
-        f"{name} was {state.setup.get(name)!r} and is now {value!r}"
+        free = (*_WORKERS, *(_BATCHING if can_be_recut else ()))
+    changed = {
+        name: f"{name} was {state.setup.get(name)!r} and is now {value!r}"
         for name, value in _setup(settings).items()
         if state.setup.get(name) != value and name not in free
-    ]
+    }
+    differences = list(changed.values())
     if (sizes := _other_world(state, settings)) and not can_be_recut:
         differences.append(
             f"the world size was {sizes[0]} and is now {sizes[1]} "
             "(within an epoch, that needs in_order=True and a sampler such as ShardedSampler)"
         )
+    if not can_be_recut and not differences and _is_reordered(state, settings):
+        differences.append(
+            "the sampler's weights have changed (within an epoch, that needs in_order=True)"
+        )
     if differences:
-        raise ValueError(f"this state does not fit the loader: {'; '.join(differences)}")
+        text = f"this state does not fit the loader: {'; '.join(differences)}"
+        by_seeding = len(changed.keys() & {*_WORKERS, *_BATCHING}) == len(differences)
+        if by_seeding and not job.seeds_samples and not job.iterable:
+            text += (
+                ". To change that at a resume, the loaders that save and load the state both need "
+                'seeding="sample"'
+            )
+            if changed.keys() & _BATCHING:
+                text += ", and within an epoch a sampler such as ShardedSampler"
+        raise ValueError(text)
     if epoch.started:
         workers = 0 if job.seeds_samples else max(1, job.num_workers)
         if len(epoch.workers) != workers or not 0 <= epoch.cursor < max(1, workers):

@@ -55,6 +55,7 @@ class SamplerCursor:
         self._indices: Iterator[Any] | None = opening.indices
         order = adapter.shared_order
         self._first, self._stride = order.positions() if order else (job.rank, job.world_size)
+        self._batch_place = order.batch_place if order else None
         self._iterable, self._batched = job.iterable, job.batched
         self._watch_all = not adapter.random_in_first_draw_only
         # After loading the state of a finished pass, some samplers first yield its empty rest.
@@ -105,7 +106,10 @@ class SamplerCursor:
         if self.epoch_seed is not None:
             if self._batched and not hasattr(indices, "__len__"):
                 indices = list(indices)  # type: ignore[arg-type]
-            seed = self.epoch_seed, self._first + self.samples * self._stride, self._stride
+            if self._batch_place:
+                seed = self.epoch_seed, self._batch_place(), 1
+            else:
+                seed = self.epoch_seed, self._first + self.samples * self._stride, self._stride
             self.samples += len(indices) if self._batched else 1  # type: ignore[arg-type]
         self.count, self.drawing = count + 1, False
         return tuple.__new__(Draw, (count, indices, seed, self.snapshot))
@@ -158,7 +162,9 @@ class SamplerCursor:
     def _take_snapshot(self) -> None:
         if state := self._pickled_state():
             self.snapshot = SamplerSnapshot(self.count, self.samples, state)
-            self._next_snapshot_at = self.count + len(state) // _STATE_BYTES_PER_DRAW
+            # An order that ranks share may be cut anew at any batch, for another world size.
+            spacing = 0 if self._adapter.shared_order else len(state) // _STATE_BYTES_PER_DRAW
+            self._next_snapshot_at = self.count + spacing
 
     def _pickled_state(self) -> bytes | None:
         state = pickled_state(self._stateful)
