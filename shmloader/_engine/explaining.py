@@ -1,4 +1,4 @@
-"""Connects a loader to `_analysis`: its profile, its trace and the log of `shmloader run`."""
+"""Connects a loader to `explain()`: its profile, its trace and the log of `shmloader run`."""
 
 from __future__ import annotations
 
@@ -9,34 +9,35 @@ from shmloader._diagnostics.explain import run_log, usage
 from shmloader._diagnostics.explain.profile import Profile
 from shmloader._diagnostics.explain.sampler import Notes, StackSampler
 from shmloader._diagnostics.explain.text import plural
+from shmloader._fetch.hook import Hook
 from shmloader._fetch.job import Job
-from shmloader._fetch.probe import Probe
-from shmloader._runtime.epoch.observer import BatchEvent, Observer
+from shmloader._runtime.epoch.observer import BatchEvent
+from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.epoch.settings import Settings
 from shmloader._transport.memory.machine import cores_for_this_rank
 
 
-class _StackProbe(StackSampler, Probe):
+class _StackHook(StackSampler, Hook):
     """The sampler, in the form that the engine takes."""
 
     watches_tasks = True
 
 
-class ProfileObserver(Observer):
+class ProfileHook(Hook):
     """Does nothing unless the loader has `profile=True` or runs under `shmloader run`."""
 
     def __init__(self, stats: Callable[[], dict[str, Any]]) -> None:
         self.profile: Profile | None = None
         self._stats = stats
-        self._probe = _StackProbe()
+        self._sampler = _StackHook()
         self._entry: run_log.Entry | None = None
         self._logged = usage.Usage()
 
-    def probe(self, settings: Settings) -> Probe | None:
+    def for_loading(self, settings: Settings) -> Hook | None:
         if not (settings.job.options.profile or run_log.current()):
             return None
         self.profile = self.profile or Profile()
-        return self._probe
+        return self._sampler
 
     def on_epoch(self, settings: Settings, *, reuses_workers: bool, resumed: bool) -> None:
         self.bring_up_to_date()
@@ -53,7 +54,7 @@ class ProfileObserver(Observer):
         if self._entry and self._entry.timeline:
             self.wants_batches = self._entry.timeline.add(event)
 
-    def on_epoch_end(self, delivered: int, finished: bool) -> None:
+    def on_epoch_end(self, progress: Progress) -> None:
         self.bring_up_to_date()
         if log := run_log.current():
             log.flush()
@@ -63,6 +64,9 @@ class ProfileObserver(Observer):
             now = usage.Usage.of(self._stats())
             self._entry.usage = (now - self._logged) + self._entry.usage
             self._logged = now
+
+
+ProfileObserver = ProfileHook
 
 
 def describe(settings: Settings) -> usage.Settings:

@@ -1,15 +1,5 @@
-"""The observers that every loader has."""
+"""An earlier name of `make_hooks`."""
 
-from __future__ import annotations
+from shmloader._engine.hooks import make_hooks
 
-from collections.abc import Callable
-from typing import Any
-
-from shmloader._diagnostics.mistakes import MistakeObserver
-from shmloader._engine.explaining import ProfileObserver
-from shmloader._runtime.epoch.observer import Observer
-
-
-def make_observers(stats: Callable[[], dict[str, Any]]) -> list[Observer]:
-    """`stats` gives the loader's `stats()`, and keeps neither it nor its workers alive."""
-    return [ProfileObserver(stats), MistakeObserver()]
+make_observers = make_hooks

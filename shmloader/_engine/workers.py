@@ -10,7 +10,7 @@ from typing import Any
 from shmloader._fetch import readers
 from shmloader._fetch.fetch import batch_getter
 from shmloader._fetch.job import Job, Start
-from shmloader._runtime.epoch.observer import Observers
+from shmloader._runtime.epoch.observer import Hooks
 from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.epoch.schedule import Pace
 from shmloader._runtime.epoch.settings import Settings
@@ -81,7 +81,7 @@ class Workers:
                 pool,
                 lambda: left,
                 settings.timeout,
-                Observers(()),
+                Hooks(()),
             )
         return pool
 

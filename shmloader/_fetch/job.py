@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from shmloader._accel.fast_paths import Native
 from shmloader._fetch.collate import Collator
 from shmloader._fetch.framework import Framework
-from shmloader._fetch.probe import Probe
+from shmloader._fetch.hook import Hook
 from shmloader._introspect.generators import held_generators
 from shmloader._options import Options
 from shmloader._random.rng import Generator
@@ -38,18 +38,22 @@ class Job:
     seeds_samples: bool = False
     concurrency: int | None = None  # None unless samples are awaited
     index_arrays: bool = False  # an int64 array of indices stands for a list of ints
-    probes: tuple[Probe, ...] = ()  # one for each of the loader's observers
+    matches_torch: bool = True  # if not, a user's mistake is cured or raises, and is not warned of
+    hooks: tuple[Hook, ...] = ()  # one for each of the loader's own
+    probes: tuple[Hook, ...] = ()
 
     @property
     def skip_errors(self) -> bool:
         return self.options.on_error == "skip"
 
+    def roots(self) -> dict[str, Any]:
+        """The user's objects that make a batch, by the names under which messages speak of them."""
+        own_collate_fn = {} if self.collator else {"collate_fn": self.collate_fn}
+        return {"dataset": self.dataset, **own_collate_fn}
+
     def held_generators(self) -> list[Generator]:
         """Those that this process's copies of the dataset and the `collate_fn` hold."""
-        roots = {"dataset": self.dataset}
-        if self.collator is None:
-            roots["collate_fn"] = self.collate_fn
-        return held_generators(roots, self.framework)
+        return held_generators(self.roots(), self.framework)
 
 
 class Start(NamedTuple):

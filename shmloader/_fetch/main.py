@@ -53,8 +53,8 @@ def detach_from_trainer(job: Job) -> None:
     """What every forked copy of the trainer does first."""
     # Collecting inherited objects would copy their pages, and run the trainer's finalizers.
     gc.freeze()
-    for probe in job.probes:
-        probe.after_fork()
+    for probe in job.probes or job.hooks:
+        getattr(probe, "after_fork", int)()
     if job.auto:
         _cap_thread_pools_once()
 

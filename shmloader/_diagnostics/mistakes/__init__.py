@@ -4,6 +4,6 @@ probe.py collects evidence in the workers, observer.py weighs it in the trainer,
 has a module. None changes a batch. Where the evidence also fits correct code, they stay silent.
 """
 
-from shmloader._diagnostics.mistakes.observer import MistakeObserver
+from shmloader._diagnostics.mistakes.observer import MistakeHook
 
-__all__ = ["MistakeObserver"]
+__all__ = ["MistakeHook"]

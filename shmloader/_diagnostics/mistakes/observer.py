@@ -11,7 +11,8 @@ from shmloader._diagnostics.mistakes.same_draws import Draws
 from shmloader._diagnostics.mistakes.set_epoch import OrderJudge
 from shmloader._diagnostics.mistakes.stale_dataset import ChangeJudge, OwnChanges
 from shmloader._diagnostics.mistakes.stuck_worker import StuckJudge
-from shmloader._runtime.epoch.observer import Observer
+from shmloader._fetch.hook import Hook
+from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.epoch.settings import Settings
 from shmloader._runtime.pool.worker import Worker
 from shmloader._warnings import DataWarning, warn
@@ -19,7 +20,7 @@ from shmloader._warnings import DataWarning, warn
 _MOST_EPOCHS_INSPECTED = 3  # and none after one has been finished
 
 
-class MistakeObserver(Observer):
+class MistakeHook(Hook):
     """One for each loader, which warns of each kind of mistake once."""
 
     def __init__(self) -> None:
@@ -30,7 +31,7 @@ class MistakeObserver(Observer):
         self._order, self._stuck = OrderJudge(), StuckJudge()
         self._changes: tuple[int, ChangeJudge] | None = None  # after the epoch of the launch
 
-    def probe(self, settings: Settings) -> WorkerProbe | None:
+    def for_loading(self, settings: Settings) -> WorkerProbe | None:
         """Called once for each epoch, before `on_epoch`."""
         self._epoch += 1
         self._inspects &= self._epoch <= _MOST_EPOCHS_INSPECTED
@@ -42,6 +43,7 @@ class MistakeObserver(Observer):
         is_stock = sampler.random_in_first_draw_only
         batches = sampler.length() if self._inspects and is_stock and sampler.length else None
         return WorkerProbe(
+            settings.job,
             self._epoch,
             inspects=self._inspects,
             moves=1 if batches and batches < 2 * workers else 2,
@@ -69,7 +71,8 @@ class MistakeObserver(Observer):
         ):
             warn(DataWarning(text))
 
-    def on_epoch_end(self, delivered: int, finished: bool) -> None:
+    def on_epoch_end(self, progress: Progress) -> None:
+        delivered, finished = progress.delivered, progress.finished
         self._inspects &= not finished
         self._order.on_epoch_end(delivered, finished)
 

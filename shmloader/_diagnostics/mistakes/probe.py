@@ -10,8 +10,8 @@ from shmloader._diagnostics.mistakes.busy_thread_pools import PoolProbe
 from shmloader._diagnostics.mistakes.repeated_samples import SampleProbe
 from shmloader._diagnostics.mistakes.same_draws import DrawProbe
 from shmloader._diagnostics.mistakes.stale_dataset import ChangeProbe
+from shmloader._fetch.hook import Hook
 from shmloader._fetch.job import Job
-from shmloader._fetch.probe import Probe
 from shmloader._introspect import file_positions
 from shmloader._random.rng import Generator
 from shmloader._warnings import DataWarning
@@ -26,14 +26,16 @@ class Verdict(NamedTuple):
     text: str
 
 
-class WorkerProbe(Probe):
+class WorkerProbe(Hook):
     """Its note is the epoch in which the workers started, and a list of what it has found."""
 
-    def __init__(self, epoch: int, *, inspects: bool, moves: int, persistent: bool) -> None:
+    def __init__(
+        self, job: Job, epoch: int, *, inspects: bool, moves: int, persistent: bool
+    ) -> None:
         """It `inspects` the data only in a loader's first epochs. `moves` is for `DrawProbe`."""
         self._epoch, self._inspects, self._moves = epoch, inspects, moves
         self._persistent = persistent
-        self._job: Job | None = None
+        self._job = job
         self._files: list[file_positions.OpenFile] = []
         self._shared_files: list[file_positions.OpenFile] = []
         self._draws: DrawProbe | None = None
@@ -50,8 +52,8 @@ class WorkerProbe(Probe):
     def after_fork(self) -> None:
         self._shared_files = file_positions.reopen(self._files)
 
-    def on_start(self, job: Job, held: Sequence[Generator]) -> None:
-        self._job = job
+    def on_worker_start(self, held: Sequence[Generator]) -> None:
+        job = self._job
         if job.iterable:
             self._forward_warnings()
         if self._persistent:
@@ -64,7 +66,7 @@ class WorkerProbe(Probe):
 
     def on_begin(self) -> None:
         job = self._job
-        if job is None:
+        if not job.num_workers:
             return  # "auto" has gone down to no workers, and the trainer loads
         self._epochs += 1
         self._changes_are_due = self._epochs > 1

@@ -1,11 +1,14 @@
-"""How reports and warnings follow an epoch without being part of it."""
+"""Tells a loader's hooks what happens in an epoch."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from shmloader._fetch.probe import Probe
+from shmloader._fetch.hook import Hook
+from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.epoch.settings import Settings
 from shmloader._runtime.pool.worker import Worker
 from shmloader._transport.messages import Work
@@ -22,43 +25,26 @@ class BatchEvent(NamedTuple):
     seconds: tuple[float, float, float]  # in the dataset, in collation, in copying
     slowest: tuple[Any, float] | None  # a sample's index and time
     bytes: int
-    notes: Any  # what this observer's probe returned
+    notes: Any  # for this hook
 
 
-class Observer:
-    """Lives as long as its loader, in the trainer. It must change no batch and draw no number."""
-
-    # While set, `on_batch` is called, at a cost of some microseconds a batch.
-    wants_batches = False
-
-    def probe(self, settings: Settings) -> Probe | None:
-        """Code to run wherever this loader's batches are loaded. New workers get a copy."""
-        return None
-
-    def on_epoch(self, settings: Settings, *, reuses_workers: bool, resumed: bool) -> None:
-        """At `iter()`, before any worker starts and any index is drawn."""
-
-    def on_batch(self, event: BatchEvent) -> None:
-        pass
-
-    def on_note(self, worker: int | None, note: Any) -> Warning | None:
-        """With each note of its probe, as the task is finished. It may return a warning to give."""
-        return None
-
-    def on_long_wait(self, workers: Sequence[Worker]) -> None:
-        """About once a second while the trainer waits, with the workers that it waits for."""
-
-    def on_epoch_end(self, delivered: int, finished: bool) -> None:
-        """Also when the epoch is abandoned, and then perhaps within a garbage collection."""
+def announce_epoch(
+    hooks: Sequence[Hook], settings: Settings, *, reuses_workers: bool, resumed: bool
+) -> Settings:
+    """The settings, with what the hooks want run where the batches are loaded."""
+    made = tuple(each.for_loading(settings) or Hook() for each in hooks)
+    for each in hooks:
+        each.on_epoch(settings, reuses_workers=reuses_workers, resumed=resumed)
+    return dataclasses.replace(settings, job=dataclasses.replace(settings.job, hooks=made))
 
 
-class Observers:
-    """One epoch's calls to a loader's observers."""
+class Hooks:
+    """One epoch's calls to a loader's hooks."""
 
-    def __init__(self, observers: Sequence[Observer]) -> None:
-        self._observers = observers
-        self.of_batches = any(each.wants_batches for each in observers)
-        # Set by each step while `of_batches`: the worker, its pid, its Work and its probes' notes.
+    def __init__(self, hooks: Sequence[Hook]) -> None:
+        self._hooks = hooks
+        self.of_batches = any(each.wants_batches for each in hooks)
+        # Set by each step while `of_batches`: the worker, its pid, its Work and the hooks' notes.
         self.last: tuple[int | None, int, tuple[Any, ...], list[Any] | None] | None = None
 
     def on_batch(self, wait_started: float, wait_ended: float) -> None:
@@ -69,20 +55,26 @@ class Observers:
         seconds = work.dataset, work.collate, work.copy
         slowest = None if work.slowest_index is None else (work.slowest_index, work.slowest)
         event = worker, pid, wait_started, wait_ended, work.started, seconds, slowest, work.bytes
-        for place, observer in enumerate(self._observers):
-            if observer.wants_batches:
-                observer.on_batch(BatchEvent(*event, notes[place] if notes else None))
-        self.of_batches = any(each.wants_batches for each in self._observers)
+        for place, hook in enumerate(self._hooks):
+            if hook.wants_batches:
+                hook.on_batch(BatchEvent(*event, notes[place] if notes else None))
+        self.of_batches = any(each.wants_batches for each in self._hooks)
 
-    def on_notes(self, worker: int | None, notes: list[Any]) -> list[Warning]:
-        pairs = zip(self._observers, notes, strict=True)
-        given = (observer.on_note(worker, note) for observer, note in pairs if note is not None)
-        return [warning for warning in given if warning]
+    def on_notes(self, worker: int | None, notes: list[Any]) -> list[Exception]:
+        pairs = zip(self._hooks, notes, strict=True)
+        given = (hook.on_note(worker, note) for hook, note in pairs if note is not None)
+        return [problem for problem in given if problem]
 
     def on_long_wait(self, workers: Sequence[Worker]) -> None:
-        for observer in self._observers:
-            observer.on_long_wait(workers)
+        for hook in self._hooks:
+            hook.on_long_wait(workers)
 
-    def on_epoch_end(self, delivered: int, finished: bool) -> None:
-        for observer in self._observers:
-            observer.on_epoch_end(delivered, finished)
+    def on_epoch_end(self, progress: Progress) -> None:
+        for hook in self._hooks:
+            hook.on_epoch_end(progress)
+
+
+class Observers(Hooks):
+    def on_epoch_end(self, delivered: Any, finished: bool = False) -> None:
+        progress: Any = SimpleNamespace(delivered=delivered, finished=finished, cursor=None)
+        super().on_epoch_end(progress)

@@ -132,8 +132,8 @@ class Launcher:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, held)
         _forking.slots = tuple(slots)
         try:
-            for probe in self.job.probes if self._frozen is None else ():
-                probe.before_fork()
+            for probe in self.job.probes or self.job.hooks if self._frozen is None else ():
+                getattr(probe, "before_fork", int)()
             process.start()
         finally:
             _forking.slots = ()
