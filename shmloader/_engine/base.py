@@ -9,31 +9,8 @@ from typing import Any, Self
 from shmloader._diagnostics.explain import report, usage
 from shmloader._diagnostics.explain.profile import Profile
 from shmloader._engine.engine import Engine
-from shmloader._engine.explaining import ProfileObserver, describe
+from shmloader._engine.explaining import ProfileHook, describe
 from shmloader._runtime.epoch.settings import Settings
-
-
-class Middleware:
-    """Stands between every loader and its engine, so that an integration can step in.
-
-    Each method is given the loader and the call that would have been made. These just make it.
-    """
-
-    def iterate(self, loader: LoaderBase, start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
-        return start()
-
-    def state_dict(
-        self, loader: LoaderBase, capture: Callable[[], dict[str, Any]]
-    ) -> dict[str, Any]:
-        return capture()
-
-    def load_state_dict(
-        self, loader: LoaderBase, state: Mapping[str, Any], load: Callable[[], None]
-    ) -> None:
-        load()
-
-
-middleware: list[Middleware] = []  # the last is the outermost
 
 
 class LoaderBase:
@@ -46,7 +23,7 @@ class LoaderBase:
         raise NotImplementedError
 
     def _iterate(self, start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
-        for each in middleware:
+        for each in self._engine.hooks:
             start = partial(each.iterate, self, start)
         return start()
 
@@ -63,20 +40,20 @@ class LoaderBase:
 
     def _analysis_inputs(self) -> tuple[usage.Usage, usage.Settings, Profile | None]:
         totals = usage.Usage.of(self.stats())
-        (observer,) = (each for each in self._engine.observers if isinstance(each, ProfileObserver))
-        return totals, describe(self._epoch_settings()), observer.profile
+        (hook,) = (each for each in self._engine.hooks if isinstance(each, ProfileHook))
+        return totals, describe(self._epoch_settings()), hook.profile
 
     def state_dict(self) -> dict[str, Any]:
         """Where the latest iterator stands, random generators included. Starts no workers."""
         capture = partial(self._engine.state_dict, self._epoch_settings())
-        for each in middleware:
+        for each in self._engine.hooks:
             capture = partial(each.state_dict, self, capture)
         return capture()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from `state_dict` at the next `iter()`. An empty dict starts afresh."""
         load = partial(self._engine.load_state_dict, state_dict, self._epoch_settings())
-        for each in middleware:
+        for each in self._engine.hooks:
             load = partial(each.load_state_dict, self, state_dict, load)
         load()
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import os
 import threading
 import weakref
@@ -12,14 +11,13 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from shmloader._engine.observers import make_observers
+from shmloader._engine.hooks import make_hooks
 from shmloader._engine.workers import Workers
 from shmloader._fetch.async_reader import EventLoop
-from shmloader._fetch.probe import Probe
 from shmloader._runtime.epoch import checkpoint, resume
+from shmloader._runtime.epoch.hooks import Hooks, announce_epoch
 from shmloader._runtime.epoch.in_process import InProcess
 from shmloader._runtime.epoch.iterator import EpochIterator, Notices, Source
-from shmloader._runtime.epoch.observer import Observers
 from shmloader._runtime.epoch.opening import Previous, draw_first_batch, new_epoch
 from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.epoch.schedule import AnyWorker
@@ -42,7 +40,7 @@ class Engine:
         self._workers = Workers(self._counters)
         self._loop = EventLoop()
         weakref.finalize(self, _close_in_own_process, self._loop, self._pid).atexit = False
-        self.observers = make_observers(self._workers.stats)
+        self.hooks = make_hooks(self._workers.stats)
         self._progress: Progress | None = None
         self._loaded: tuple[LoaderState, dict[str, Any], int] | None = None
         self._sampler_was_loaded = False
@@ -58,7 +56,7 @@ class Engine:
         with self._opening:
             if self._loaded is not None:
                 self.release_workers()
-            settings = self._observed(self._workers.adjust(settings))
+            settings = self._announced(self._workers.adjust(settings))
             if self._loaded is None:
                 return self._start(self._next_epoch(settings), started)
             state, _, loaded_at = self._loaded
@@ -118,12 +116,9 @@ class Engine:
             Engine.__init__(self)
             self._progress, self._loaded = progress, loaded  # a child may write the checkpoint
 
-    def _observed(self, settings: Settings) -> Settings:
-        probes = tuple(each.probe(settings) or Probe() for each in self.observers)
-        reuses_workers = self.has_workers() and settings.persistent
-        for each in self.observers:
-            each.on_epoch(settings, reuses_workers=reuses_workers, resumed=self._loaded is not None)
-        return dataclasses.replace(settings, job=dataclasses.replace(settings.job, probes=probes))
+    def _announced(self, settings: Settings) -> Settings:
+        reuses_workers, resumed = self.has_workers() and settings.persistent, bool(self._loaded)
+        return announce_epoch(self.hooks, settings, reuses_workers=reuses_workers, resumed=resumed)
 
     def _next_epoch(self, settings: Settings) -> Progress:
         after_load, self._sampler_was_loaded = self._sampler_was_loaded, False
@@ -143,14 +138,14 @@ class Engine:
     ) -> EpochIterator:
         """`set_generators` follows a resume's replays, and precedes all new draws."""
         job, counters, workers = progress.settings.job, self._counters, self._workers
-        notices, observers = Notices(counters), Observers(self.observers)
-        in_process = partial(InProcess, progress, notices, counters, observers, self._loop)
+        notices, hooks = Notices(counters), Hooks(self.hooks)
+        in_process = partial(InProcess, progress, notices, counters, hooks, self._loop)
 
         def with_workers() -> WithWorkers:
             handle = workers.for_epoch(progress)
             if isinstance(progress.schedule, AnyWorker):
                 progress.schedule.resize(counters.workers)
-            return WithWorkers(handle, progress, notices, observers)
+            return WithWorkers(handle, progress, notices, hooks)
 
         source: Source
         counters.workers = workers.size(progress.settings)
@@ -172,7 +167,7 @@ class Engine:
         if job.seeds_samples:
             draw_first_batch(progress)
         self._progress = progress
-        return EpochIterator(progress, source, notices, counters, observers, started)
+        return EpochIterator(progress, source, notices, counters, hooks, started)
 
 
 def _close_in_own_process(loop: EventLoop, pid: int) -> None:

@@ -12,7 +12,6 @@ from shmloader._fetch.async_reader import AsyncReader, EventLoop, Reads
 from shmloader._fetch.cpu_wait import CpuWait
 from shmloader._fetch.fetch import Fetcher, MapFetcher
 from shmloader._fetch.job import Job
-from shmloader._fetch.probe import Probe
 from shmloader._fetch.produce import Producer
 from shmloader._random.rng import Generator, RngState
 from shmloader._random.seeder import SampleSeeder
@@ -40,23 +39,22 @@ class TaskRunner:
         self.reader = None
         if job.concurrency and self.seeder:
             self.reader = AsyncReader(job, marker, self.seeder, self.producer.run_native, loop)
-        self._watching: list[Probe] = []
         # The trainer's other threads are none of the loader's doing.
         self._cpu_clock = time.process_time if ship else time.thread_time
         self._cpu_wait = CpuWait() if job.auto and ship else None
         self._started = self._cpu = self._waited = 0.0
 
     def begin_epoch(self) -> None:
-        for probe in self._job.probes:
-            probe.on_begin()
-        self._watching = [probe for probe in self._job.probes if probe.watches_tasks]
+        for hook in self._job.hooks:
+            hook.on_begin()
 
     def map_fetcher(self) -> MapFetcher:
         return MapFetcher(self._job, self._marker, self.seeder)
 
     def start_task(self) -> None:
-        for probe in self._watching:
-            probe.before_task()
+        for hook in self._job.hooks:
+            if hook.watches_tasks:
+                hook.before_task()
         self._marker[MARK_SLOWEST_NANOSECONDS] = 0
         self.producer.seconds = (0.0, 0.0, 0.0)
         if self._cpu_wait:
@@ -67,6 +65,9 @@ class TaskRunner:
         self, fetcher: Fetcher, indices: Any, seed: Seed | None, reads: Reads | None = None
     ) -> Any:
         """The batch, or what `ship` returned for it. `reads` are those begun for it earlier."""
+        for hook in self._job.hooks:
+            if hook.watches_tasks:
+                hook.before_load(indices)
         if seed:
             fetcher.seed(seed)
         if self.reader is None:
@@ -98,7 +99,7 @@ class TaskRunner:
         )
         times = started, dataset, collate, copy, cpu, waited, slowest * 1e-9
         work = (*sizes, *times, index, fast_paths.take())
-        notes = self._notes(fetcher, indices) if self._watching else None
+        notes = self._notes(fetcher, indices)
         if job.iterable:
             fetcher.samples = []
             return work, Changes(rng, *fetcher.snapshot(), fetcher.ended, fetcher.skipped, notes)
@@ -107,9 +108,14 @@ class TaskRunner:
         return work, None
 
     def _notes(self, fetcher: Fetcher, indices: Any) -> list[Any] | None:
-        watching, probes = self._watching, self._job.probes
-        for probe in watching if self._job.iterable else ():
-            probe.on_samples(fetcher.samples, fetcher.ended)
-        notes = [probe.after_task(indices) if probe in watching else None for probe in probes]
-        self._watching = [probe for probe in watching if probe.watches_tasks]
-        return notes if any(note is not None for note in notes) else None
+        hooks = self._job.hooks
+        notes: list[Any] | None = None
+        for place, hook in enumerate(hooks):
+            if not hook.watches_tasks:
+                continue
+            if self._job.iterable:
+                hook.on_samples(fetcher.samples, fetcher.ended)
+            if (note := hook.after_task(indices)) is not None:
+                notes = notes or [None] * len(hooks)
+                notes[place] = note
+        return notes

@@ -56,8 +56,8 @@ class Server:
         self._slots = SlotWriter(self._codec, start.slots, job.options.memory_bytes())
         held = job.held_generators()
         self._runner = runner = TaskRunner(job, held, marker, self._slots.ship, loop)
-        for probe in job.probes:
-            probe.on_start(job, held)
+        for hook in job.hooks:
+            hook.on_worker_start(held)
         self._as_seeded = tuple(snapshot_all(runner.generators))
         self._global_generators = len(self._as_seeded) - len(held)
         self._set_generators(start.state.rng)

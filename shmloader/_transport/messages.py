@@ -68,7 +68,7 @@ class Changes(NamedTuple):
     dataset_state: bytes | None = None
     ended: bool = False
     skipped: list[dict[str, Any]] | None = None
-    notes: list[Any] | None = None  # one for each of the job's probes
+    notes: list[Any] | None = None  # one for each of the job's hooks
 
 
 class WorkerState(NamedTuple):

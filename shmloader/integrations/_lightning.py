@@ -14,9 +14,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from shmloader._engine.base import LoaderBase, Middleware
+from shmloader._engine.base import LoaderBase
 from shmloader._engine.engine import Engine
 from shmloader._fetch.dataset_state import keeps_state
+from shmloader._fetch.hook import Hook
 from shmloader._random.rng import restore_all, snapshot_all
 from shmloader._runtime.epoch.settings import Settings
 from shmloader._warnings import warn
@@ -25,7 +26,7 @@ from shmloader.integrations._lightning_fits import PACKAGES, Fit, running_fits
 _RNG_AFTER_READING_AHEAD = "rng_after_reading_ahead"
 
 
-class LightningStates(Middleware):
+class LightningStates(Hook):
     """Takes over for the loaders that a Trainer trains on, and steps aside for all others."""
 
     def __init__(self) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from shmloader._engine.base import middleware
+from shmloader._engine.hooks import shared_hooks
 from shmloader._fetch.dataset_state import rules
 from shmloader.integrations import _hugging_face, _torch_datasets
 from shmloader.integrations._lightning import LightningStates
@@ -11,4 +11,4 @@ from shmloader.integrations._lightning import LightningStates
 def register() -> None:
     """None of these imports its framework: each acts only once the user has."""
     rules.extend([_torch_datasets.correct_traits, _hugging_face.correct_traits])
-    middleware.append(LightningStates())
+    shared_hooks.append(LightningStates())

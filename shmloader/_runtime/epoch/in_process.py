@@ -11,8 +11,8 @@ from shmloader._fetch.fetch import AllSkipped, Exhausted, Fetcher, IterableFetch
 from shmloader._fetch.runner import TaskRunner
 from shmloader._random.rng import restore_all
 from shmloader._random.snapshots import Snapshots
+from shmloader._runtime.epoch.hooks import Hooks
 from shmloader._runtime.epoch.iterator import NOTHING, Notices
-from shmloader._runtime.epoch.observer import Observers
 from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.pool.counters import Counters
 from shmloader._runtime.pool.task import Draw
@@ -27,7 +27,7 @@ class InProcess:
         progress: Progress,
         notices: Notices,
         counters: Counters,
-        observers: Observers,
+        hooks: Hooks,
         loop: EventLoop,
         *,
         load_state: bool = False,
@@ -36,7 +36,7 @@ class InProcess:
         """Unless `load_state`, an iterable dataset is already as `progress` says."""
         job = progress.settings.job
         self._job, self._progress, self._notices = job, progress, notices
-        self._counters, self._observers = counters, observers
+        self._counters, self._hooks = counters, hooks
         # The search takes up to 10 ms. If the last one found nothing, a checkpoint makes it.
         if search or job.seeds_samples or job.iterable:
             progress.held = job.held_generators()
@@ -103,8 +103,8 @@ class InProcess:
                 self._record(changes, whole_batch=batch is NOTHING)
         if batch is NOTHING:
             return batch
-        if self._observers.of_batches:
-            self._observers.last = None, os.getpid(), work, changes and changes.notes
+        if self._hooks.of_batches:
+            self._hooks.last = None, os.getpid(), work, changes and changes.notes
         progress.delivered += 1
         return stage.deliver(stage.prepare(batch, None)) if stage else batch
 
@@ -113,7 +113,7 @@ class InProcess:
         if changes.skipped:
             self._notices.add_skipped(changes.skipped, whole_batch=whole_batch)
         if changes.notes:
-            self._notices.warnings += self._observers.on_notes(None, changes.notes)
+            self._notices.warnings += self._hooks.on_notes(None, changes.notes)
         if self._job.iterable:
             # `rng` is set only for `after_task` to read: the trainer's generators are stored once.
             state = progress.workers[0]._replace(rng=progress.rng_before_step)

@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any, NoReturn, Protocol, cast
 
 from shmloader._fetch.fetch import MAX_FAILURES_IN_A_ROW
-from shmloader._runtime.epoch.observer import Observers
+from shmloader._runtime.epoch.hooks import Hooks
 from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.pool.counters import Counters
 from shmloader._warnings import warn
@@ -32,7 +32,7 @@ class Notices:
     """What a step has to tell the user. It is told once the step is over, as it may raise."""
 
     def __init__(self, counters: Counters) -> None:
-        self.warnings: list[str | Warning] = []
+        self.warnings: list[str | Exception] = []
         self.failures_in_a_row = 0  # since the last batch
         self._counters = counters
         self._last_skip: dict[str, Any] = {}
@@ -62,12 +62,12 @@ class EpochIterator:
         source: Source,
         notices: Notices,
         counters: Counters,
-        observers: Observers,
+        hooks: Hooks,
         started: float,
     ) -> None:
         """`started` is when `iter()` was called."""
         self._progress, self._source, self._notices = progress, source, notices
-        self._counters, self._observers = counters, observers
+        self._counters, self._hooks = counters, hooks
         self._held: Any = NOTHING  # a batch whose warning was turned into an exception
         self._is_open = self._is_starting = True
         self._returned = started
@@ -75,7 +75,7 @@ class EpochIterator:
         self._count_wait(started)
 
     def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        # By then the workers have been stopped, and the observers' modules may be gone.
+        # By then the workers have been stopped, and the hooks' modules may be gone.
         if not is_exiting():
             self._close()
 
@@ -111,8 +111,8 @@ class EpochIterator:
                 self._close()
         if batch is NOTHING:
             raise StopIteration
-        if self._observers.of_batches:
-            self._observers.on_batch(started, self._returned)
+        if self._hooks.of_batches:
+            self._hooks.on_batch(started, self._returned)
         self._held, self._is_starting = NOTHING, False
         notices.failures_in_a_row = 0
         self._counters.batches += 1
@@ -135,4 +135,4 @@ class EpochIterator:
             self._is_open = False
             self._progress.cursor.close()
             self._source.close()
-            self._observers.on_epoch_end(self._progress.delivered, self._progress.finished)
+            self._hooks.on_epoch_end(self._progress)

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from shmloader import _core
+from shmloader._runtime.epoch.hooks import Hooks
 from shmloader._runtime.epoch.iterator import NOTHING, Notices
-from shmloader._runtime.epoch.observer import Observers
 from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.epoch.schedule import AnyWorker, RoundRobin
 from shmloader._runtime.epoch.staging import StagingThread
@@ -47,7 +47,7 @@ def wait_until(
     pool: WorkerPool,
     awaited: Callable[[], list[Task]],
     timeout: float,
-    observers: Observers,
+    hooks: Hooks,
 ) -> T:
     """What `found` returns once that is true. As in torch, any reply restarts the timeout."""
     replies, since = pool.replies, time.monotonic()
@@ -61,7 +61,7 @@ def wait_until(
             now = time.monotonic()
             if now >= next_report:
                 next_report = now + _LONG_WAIT_SECONDS
-                observers.on_long_wait(pool.working_on(awaited()))
+                hooks.on_long_wait(pool.working_on(awaited()))
             if replies != pool.replies:
                 replies, since = pool.replies, now
             if timeout and (left := since + timeout - now) <= 0:
@@ -80,12 +80,12 @@ class WithWorkers:
     """Draws indices on the caller's thread, at the moments when torch's loader would."""
 
     def __init__(
-        self, handle: PoolHandle, progress: Progress, notices: Notices, observers: Observers
+        self, handle: PoolHandle, progress: Progress, notices: Notices, hooks: Hooks
     ) -> None:
         """The tasks that `progress` holds, from a stored state, are submitted first."""
         self._handle: PoolHandle | None = None
         self._pool = pool = handle.pool
-        self._progress, self._notices, self._observers = progress, notices, observers
+        self._progress, self._notices, self._hooks = progress, notices, hooks
         self._schedule = schedule = progress.schedule
         self._any_worker = schedule if isinstance(schedule, AnyWorker) else None
         self._poller = Poller()
@@ -142,7 +142,7 @@ class WithWorkers:
             error = caught
         schedule.remove(task)
         pool.release(result, draw and self._add(draw, packed))
-        if result.changes or pool.notices or self._observers.of_batches:
+        if result.changes or pool.notices or self._hooks.of_batches:
             self._record(result)
         progress.before_step = None
         if error:
@@ -204,7 +204,7 @@ class WithWorkers:
         if self._any_worker:
             patience = _NEW_SLOT_SECONDS_PER_BYTE * (pool.slots.batch_bytes or 0)
             self._deepen_from = time.monotonic() + patience - 0.001  # poll() waits no less
-        return wait_until(found, self._poll, pool, schedule.awaited, timeout, self._observers)
+        return wait_until(found, self._poll, pool, schedule.awaited, timeout, self._hooks)
 
     def _poll(self, seconds: float) -> None:
         pool, schedule = self._pool, self._any_worker
@@ -239,6 +239,6 @@ class WithWorkers:
         if changes and changes.skipped:
             self._notices.add_skipped(changes.skipped, whole_batch=result.outcome != BATCH)
         if changes and changes.notes:
-            self._notices.warnings += self._observers.on_notes(result.worker, changes.notes)
-        if self._observers.of_batches:
-            self._observers.last = result.worker, result.pid, result.work, changes and changes.notes
+            self._notices.warnings += self._hooks.on_notes(result.worker, changes.notes)
+        if self._hooks.of_batches:
+            self._hooks.last = result.worker, result.pid, result.work, changes and changes.notes

@@ -286,6 +286,7 @@ class WorkerPool:
             self._stop_retired()
 
     def _resize(self, size: int) -> None:
+        size = max(size, int(len(self._open) > 1))  # another iterator may still need one
         for id, worker in self.workers.items():
             worker.retiring = id >= size
         for id in range(size):
