@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 # (step, "") counts runs, and (step, reason) counts refusals. Only built-in types, to pickle fast.
 Counts = dict[tuple[str, str], int]
-Native = bool | Literal["close"]
+Native = bool | Literal["close", "verify"]
 
 
 class Reason(str):
@@ -68,15 +68,17 @@ def report(total: Counts) -> dict[str, dict[str, Any]]:
 
 
 def resolve_native(native: object) -> Native:
-    """Check a loader's `native` argument, and apply SHMLOADER_NATIVE=0 to it."""
+    """Check a loader's `native` argument, and apply SHMLOADER_NATIVE to it."""
     mode: Native
     if isinstance(native, bool):
         mode = native
-    elif isinstance(native, str) and native == "close":
-        mode = "close"
+    elif isinstance(native, str) and native in ("close", "verify"):
+        mode = "close" if native == "close" else "verify"
     else:
-        raise ValueError(f'native must be True, "close" or False, not {native!r}')
+        raise ValueError(f'native must be True, "close", "verify" or False, not {native!r}')
     switch = os.environ.get("SHMLOADER_NATIVE", "")
-    if switch not in ("", "0", "1"):
-        raise ValueError(f"SHMLOADER_NATIVE must be 0 or 1, not {switch!r}")
+    if switch not in ("", "0", "1", "verify"):
+        raise ValueError(f"SHMLOADER_NATIVE must be 0, 1 or verify, not {switch!r}")
+    if switch == "verify" and mode:
+        return "verify"
     return False if switch == "0" else mode

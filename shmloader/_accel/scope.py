@@ -1,90 +1,95 @@
-"""When the fast image operations are on.
+"""When the ops are on.
 
-A dataset that has no use for them must not pay for them. So a fetch begins by only watching for
-Pillow to make an image. The operations then keep a rough account of the time that they save and
-cost, and after fetches that saved none, ever more are not even watched.
+A dataset that has no use for them must not pay for them. So a fetch begins by only watching the
+libraries' entry points, such as the making of a Pillow image. The ops then keep a rough account of
+the time that they save and cost, and after fetches that saved none, ever more are not even watched.
 """
 
 from __future__ import annotations
 
-import functools
 import importlib
 import sys
-import weakref
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
-from shmloader._accel.fast_paths import Native
-from shmloader._accel.patches import ClassPatch, PatchSet
-from shmloader._accel.thread import current
+from shmloader._accel import costs, hooks, libraries
+from shmloader._accel.fast_paths import Native, Reason, declined
+from shmloader._accel.guards import find, is_own, package_in, watch
+from shmloader._accel.hooks import Function, Hook
+from shmloader._accel.thread import Fetch, current
 
 _T = TypeVar("_T")
-_VISIT_MICROSECONDS = 40.0  # to put the patches in and take them out
-# The module that replaces a library's functions is loaded only if the program uses that library.
-_REPLACEMENTS = {
-    "PIL.Image": "shmloader._adapters.pillow.ops",
-    "torchvision.transforms": "shmloader._adapters.torchvision.ops_v1",
-    "torchvision.transforms.v2": "shmloader._adapters.torchvision.ops_v2",
-}
+NOT_LOADED = Reason("shmloader's adapter does not fit the installed version")
+_entry_hooks: dict[str, Hook] = {}  # by path
 
 
-class Unfinished(Protocol):
-    """Something that works only while the replacements are in place, until it is finished."""
+class Visit(Fetch):
+    """One stay of one thread among the ops, as a context manager. Visits may nest.
 
-    def finish(self) -> None: ...
-
-
-class Visit:
-    """One stay of one thread in a scope, as a context manager. Visits may nest.
-
-    On leaving, whatever in `unfinished` is still alive is finished.
+    On leaving the outermost, what is unfinished and still alive is finished, and a difference that
+    native="verify" found is raised. `name_sample` tells which sample is being loaded.
     """
 
-    def __init__(self, native: Native, *, watching: bool = False) -> None:
-        self.native, self.watching = native, watching
-        self.saved = -_VISIT_MICROSECONDS  # an estimate, which the fast operations add to
-        self.unfinished: list[weakref.ref[Unfinished]] = []
-        self._held: list[PatchSet] = []
+    def __init__(
+        self, native: Native, name_sample: Callable[[], str] | None = None, *, watch: bool = False
+    ) -> None:
+        super().__init__(native, name_sample)
+        self._watches = watch
+        self._held: list[Hook] = []
 
     def __enter__(self) -> Visit:
-        self._outer = current.on, current.visit
-        current.on, current.visit = False, self
+        self._outer = current.on, current.verifying, current.wake, current.fetch
+        was_on, _, _, outer = self._outer
+        current.on, current.verifying, current.wake, current.fetch = False, False, None, self
+        if outer is not None:
+            self.unfinished = outer.unfinished
+            self.name_sample = self.name_sample or outer.name_sample
         try:
-            if self.watching:
-                self._hold(_watch_for_images())
+            if self.native and was_on:
+                current.on, current.verifying = True, self.native == "verify"
+            elif self._watches:
+                self._hold(_watched_entry_points())
+                current.wake = self._turn_on
             elif self.native:
-                self.turn_on()
+                self._turn_on()
         except BaseException:
             self.__exit__()
             raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        current.on = False
+        outer = self._outer[-1]
+        current.on, current.verifying, current.wake = False, False, None
         try:
-            for reference in self.unfinished:
+            hooks.release(self._held)
+            for reference in self.unfinished if outer is None else ():
                 if (alive := reference()) is not None:
                     alive.finish()
         finally:
-            current.on, current.visit = self._outer
-        # An interruption above leaves the patches in, so that what is unfinished still works.
-        for patches in self._held:
-            patches.release()
-        if self.saved > 0 and (outer := current.visit):
-            outer.saved += self.saved
-            if outer.watching:
-                outer.turn_on()
+            current.on, current.verifying, current.wake, current.fetch = self._outer
+        if outer is not None:
+            outer.mismatch = outer.mismatch or self.mismatch
+            outer.saved += max(self.saved, 0)
+            if self.saved > 0 and current.wake:
+                current.wake()
+        elif self.mismatch:
+            raise self.mismatch
 
-    def turn_on(self) -> None:
-        self.watching = False
-        for library, module in _REPLACEMENTS.items():
-            if library in sys.modules:
-                self._hold(_patches_of(module))
-        current.on = True
+    def _turn_on(self) -> None:
+        current.wake = None
+        self.saved -= costs.TURNING_ON
+        watch.refresh()
+        for library in libraries.table():
+            if library.ops and libraries.is_imported(library.module):
+                if module := libraries.load(library, library.ops):
+                    self._hold(module.adapter.hooks())
+                else:
+                    declined(library.module, NOT_LOADED)
+        current.on, current.verifying = True, self.native == "verify"
 
-    def _hold(self, patches: PatchSet) -> None:
-        patches.acquire()
-        self._held.append(patches)
+    def _hold(self, wanted: list[Hook]) -> None:
+        hooks.acquire(wanted)
+        self._held += wanted
 
 
 class Scope:
@@ -93,9 +98,9 @@ class Scope:
     While `idle` is above zero, `run` only counts it down and calls the function.
     """
 
-    def __init__(self, native: Native) -> None:
+    def __init__(self, native: Native, name_sample: Callable[[], str] | None = None) -> None:
         self.idle = 0
-        self._native = native
+        self._native, self._name_sample = native, name_sample
         self._paid = False  # whether the last fetch saved time
         self._fruitless = 0  # watched fetches in a row that saved nothing
 
@@ -104,49 +109,41 @@ class Scope:
         if self.idle:
             self.idle -= 1
             return fetch(*arguments)
-        if "PIL.Image" not in sys.modules and self._native != "close":
-            self._back_off()
-            return fetch(*arguments)
-        # Inexact steps must not depend on what came before, or a resumed run would differ.
-        if self._native == "close":
+        native = self._native
+        if native == "close":
+            # Inexact steps must not depend on what came before, or a resumed run would differ.
             importlib.import_module("PIL.Image")
-        with Visit(self._native, watching=self._native is True and not self._paid) as visit:
+        with Visit(native, self._name_sample, watch=native is True and not self._paid) as visit:
             result = fetch(*arguments)
         self._paid = visit.saved > 0
         if self._paid:
             self._fruitless = 0
-        elif self._native is True or (not self._native and "shmloader.vision" not in sys.modules):
-            self._back_off()
+        # `fuse` learns of native=False from the visit.
+        elif native is True or (not native and "shmloader.vision" not in sys.modules):
+            self._fruitless += 1
+            self.idle = 4 ** min(self._fruitless, 5) - 4
         return result
 
     def enter(self) -> Visit:
-        """A context in which the fast operations are on from the start, if `native` allows."""
-        return Visit(self._native)
-
-    def _back_off(self) -> None:
-        self._fruitless += 1
-        self.idle = 4 ** min(self._fruitless, 5) - 4
+        """A context in which the ops are on from the start, if `native` allows."""
+        return Visit(self._native, self._name_sample)
 
 
-@functools.cache
-def _patches_of(module: str) -> PatchSet:
-    patches: PatchSet = importlib.import_module(module).replacements.patches
-    return patches
+def _watched_entry_points() -> list[Hook]:
+    for library in libraries.table():
+        for path in library.entry_points if library.module in sys.modules else ():
+            if path not in _entry_hooks and is_own(function := find(path), package_in(path)):
+                hook = _entry_hooks[path] = hooks.hook_for(function, path)
+                if hook.call is hook.stock:
+                    hook.call = _waking(hook)
+    return list(_entry_hooks.values())
 
 
-@functools.cache
-def _watch_for_images() -> PatchSet:
-    """Every Pillow image, whether opened, converted or derived, passes through this constructor."""
-    image_type = sys.modules["PIL.Image"].Image
-    construct = image_type.__init__
+def _waking(hook: Hook) -> Function:
+    def call(*arguments: Any, **options: Any) -> Any:
+        if current.wake is None:
+            return hook.stock(*arguments, **options)
+        current.wake()
+        return hook.call(*arguments, **options)  # which an adapter may have replaced by now
 
-    @functools.wraps(construct)
-    def watch(*arguments: Any, **options: Any) -> None:
-        visit = current.visit
-        if visit is not None and visit.watching:
-            visit.turn_on()
-        construct(*arguments, **options)
-
-    patches = PatchSet()
-    patches.add(ClassPatch(image_type, "__init__", watch))
-    return patches
+    return call

@@ -2,19 +2,48 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
-from typing import TYPE_CHECKING
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Protocol
 
-if TYPE_CHECKING:
-    from shmloader._accel.scope import Visit
+from shmloader._accel.fast_paths import Native
+
+
+class Unfinished(Protocol):
+    """Work that was put off, such as decoding a lazy image."""
+
+    def finish(self) -> None: ...
+
+
+class Fetch:
+    """What the ops know of the fetch in which they run, and what they leave for its end."""
+
+    def __init__(self, native: Native, name_sample: Callable[[], str] | None) -> None:
+        self.native, self.name_sample = native, name_sample
+        self.saved = 0.0  # microseconds, by the estimates in `costs`
+        self.unfinished: list[weakref.ref[Unfinished]] = []
+        self.mismatch: RuntimeError | None = None  # the first that native="verify" found
 
 
 class _Current(threading.local):
-    """`on` says whether this thread gets the replaced functions. It implies a `visit`."""
-
-    on = False
-    checking = False  # an operation, whose trial runs are not counted
-    visit: Visit | None = None
+    on = False  # this thread gets the replaced functions; it implies a `fetch`
+    verifying = False  # on, and each op is to be compared with the library
+    checking = False  # a self-check is running, whose calls are not counted
+    fetch: Fetch | None = None
+    wake: Callable[[], None] | None = None  # turns the ops on; set while a fetch only watches
 
 
 current = _Current()
+
+
+@contextlib.contextmanager
+def stock_libraries() -> Iterator[None]:
+    """Give this thread the libraries' own functions."""
+    before = current.on, current.verifying, current.wake
+    current.on, current.verifying, current.wake = False, False, None
+    try:
+        yield
+    finally:
+        current.on, current.verifying, current.wake = before

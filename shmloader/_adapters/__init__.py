@@ -1,1 +1,58 @@
-"""One adapter for each library whose work is sped up. Each loads only once its library has."""
+"""One adapter for each library. To add a library, write its adapter and give it a row here."""
+
+from shmloader._accel.libraries import Library
+
+_TORCHVISION = "0.21", "0.29"
+
+LIBRARIES = (
+    Library(
+        "PIL.Image",
+        ("10.0", "13.0"),
+        ops="shmloader._adapters.pillow.ops",
+        # Every image, whether opened, converted or derived, passes through it.
+        entry_points=("PIL.Image:Image.__init__",),
+        types=("shmloader._adapters.pillow.lazy",),
+    ),
+    Library("numpy", ("1.23", "2.4"), types=("shmloader._fetch.array_readers",)),
+    Library(
+        "torch",
+        ("2.6", "2.14"),
+        types=("shmloader._adapters.torch_tensors", "shmloader.torch._readers"),
+    ),
+    Library("torchvision.transforms", _TORCHVISION, ops="shmloader._adapters.torchvision.ops_v1"),
+    Library(
+        "torchvision.transforms.v2", _TORCHVISION, ops="shmloader._adapters.torchvision.ops_v2"
+    ),
+    Library(
+        "torchvision.transforms.v2",
+        _TORCHVISION,
+        ops="shmloader._adapters.torchvision.tensors.ops",
+        entry_points=("torchvision.transforms.v2.functional._utils:_get_kernel",),
+    ),
+    Library(
+        "torchvision.io.image",
+        _TORCHVISION,
+        ops="shmloader._adapters.torchvision.io",
+        entry_points=tuple(
+            f"torchvision.io.image:decode_{kind}" for kind in ("image", "jpeg", "png")
+        ),
+    ),
+    Library(
+        "cv2",
+        ("4.10", "5.1"),
+        ops="shmloader._adapters.opencv",
+        entry_points=("cv2:imread", "cv2:imdecode"),
+    ),
+    Library(
+        "transformers.image_processing_backends",
+        ("5.27", "5.27"),
+        ops="shmloader._adapters.hugging_face.processors",
+    ),
+    Library(
+        "torchvision.datasets",
+        _TORCHVISION,
+        types=("shmloader._adapters.torchvision.batches.datasets",),
+    ),
+    Library("timm", ("1.0", "1.0")),  # its steps are among torchvision's
+    Library("shmloader.vision", ("0", "0"), types=("shmloader.vision._folder_planner",)),
+)

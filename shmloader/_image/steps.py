@@ -29,11 +29,11 @@ class Step(Protocol):
 class Resize:
     size: tuple[int, ...]  # (height, width), (shorter side,), or () to go by max_size alone
     max_size: int | None
-    bicubic: bool
+    filter: int
 
     def __call__(self, view: View, dice: Dice, like_torch: bool) -> None:
         height, width = self.size if len(self.size) == 2 else self.keeping_shape(*view.size)
-        view.resize(height, width, self.bicubic, like_torch)
+        view.resize(height, width, self.filter, like_torch)
 
     def keeping_shape(self, height: int, width: int) -> tuple[int, int]:
         short, long = sorted((height, width))
@@ -49,12 +49,12 @@ class Cover:
     """The smallest resize that keeps the shape and covers `size`; Resize(side) for a square."""
 
     size: tuple[int, int]
-    bicubic: bool
+    filter: int
 
     def __call__(self, view: View, dice: Dice, like_torch: bool) -> None:
         (height, width), (rows, columns) = view.size, self.size
         size = max(rows, columns * height // width), max(columns, rows * width // height)
-        view.resize(*size, self.bicubic, like_torch)
+        view.resize(*size, self.filter, like_torch)
 
 
 @dataclass(frozen=True)
@@ -119,11 +119,11 @@ class RandomResizedCrop:
     size: tuple[int, int]
     scale: tuple[float, float]
     ratio: tuple[float, float]
-    bicubic: bool
+    filter: int
 
     def __call__(self, view: View, dice: Dice, like_torch: bool) -> None:
         view.crop(*self.draw(*view.size, dice))
-        view.resize(*self.size, self.bicubic, like_torch)
+        view.resize(*self.size, self.filter, like_torch)
 
     def draw(self, height: int, width: int, dice: Dice) -> tuple[int, int, int, int]:
         for _ in range(10):

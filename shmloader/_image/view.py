@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,15 @@ import PIL
 from numpy.typing import NDArray
 from PIL import Image
 
-from shmloader._accel.registry import save
+from shmloader._accel import costs
 from shmloader._image import _native
-from shmloader._image.sources import ArraySource, JpegSource, Source
+from shmloader._image.sources import ArraySource, Source
 from shmloader._image.values import BYTES, Values
 
 NativeStep = tuple[Any, ...]  # as `_native.apply` takes it
 
 _PILLOW = tuple(int(part) for part in PIL.__version__.split(".")[:2])
-_PAD_MODES = {
+PAD_MODES = {
     "constant": _native.CONSTANT,
     "edge": _native.EDGE,
     "reflect": _native.REFLECT,
@@ -31,42 +32,59 @@ _PAD_MODES = {
 }
 # These look at one pixel at a time, so a later crop or flip can be made before them.
 _POINTWISE = frozenset({"grey", "rgb", "brightness", "saturation", "hue", "table", "permute"})
-_RENDER_MICROSECONDS = 20
 _TO_RGB = ("rgb",)
 _MOST_SHARED_STEPS = 16
-# Roughly how many nanoseconds faster than Pillow each step is, for a pixel. Others save nothing.
-_SAVINGS = {
-    **{"resize": 8, "affine": 8, "blur": 15, "gaussian": 50, "hue": 30, "sharpness": 15},
-    **dict.fromkeys(("brightness", "contrast", "saturation", "autocontrast", "equalize"), 3),
+# How many pixels to each side a filter reaches, when it does not reduce.
+_REACH = {
+    _native.BILINEAR: 1,
+    _native.BICUBIC: 2,
+    _native.LANCZOS: 3,
+    _native.BOX: 0.5,
+    _native.HAMMING: 1,
+}
+# The filters by their numbers in Pillow.
+FILTERS = {
+    1: _native.LANCZOS,
+    2: _native.BILINEAR,
+    3: _native.BICUBIC,
+    4: _native.BOX,
+    5: _native.HAMMING,
 }
 
 
+@dataclass(slots=True, unsafe_hash=True)
 class _Axis:
     """One direction: a run of the source is mirrored, resized, cropped and mirrored again.
 
     It never changes once made.
     """
 
-    __slots__ = ("begin", "count", "length", "mirror_output", "mirror_source", "resized", "start")
+    begin: int
+    length: int
+    mirror_source: bool
+    resized: int
+    start: int
+    count: int
+    mirror_output: bool = False
 
-    def __init__(self, begin: int, length: int, mirror_source: bool, resized: int) -> None:
-        self.begin, self.length, self.mirror_source = begin, length, mirror_source
-        self.resized = self.count = resized
-        self.start, self.mirror_output = 0, False
+    @classmethod
+    def whole(cls, length: int, resized: int) -> _Axis:
+        return cls(0, length, False, resized, 0, resized)
 
     def cropped(self, start: int, count: int, mirror: bool = False) -> _Axis:
-        axis = _Axis(self.begin, self.length, self.mirror_source, self.resized)
-        axis.start = self.start + (self.count - start - count if self.mirror_output else start)
-        axis.count, axis.mirror_output = count, self.mirror_output ^ mirror
-        return axis
+        start = self.start + (self.count - start - count if self.mirror_output else start)
+        mirror ^= self.mirror_output
+        return _Axis(
+            self.begin, self.length, self.mirror_source, self.resized, start, count, mirror
+        )
 
     def resized_to(self, size: int) -> _Axis:
         """What was cropped so far becomes the run. Only for an axis that is not yet resized."""
         skipped = self.length - self.start - self.count if self.mirror_source else self.start
         mirror = self.mirror_source ^ self.mirror_output
-        return _Axis(self.begin + skipped, self.count, mirror, size)
+        return _Axis(self.begin + skipped, self.count, mirror, size, 0, size)
 
-    def plan(self, radius: int, shrink: int) -> tuple[slice, Any]:
+    def plan(self, radius: float, shrink: int) -> tuple[slice, Any]:
         """The source pixels under the filter, and this axis as the C code takes it."""
         output = (self.resized, self.start, self.count, self.mirror_output)
         if shrink == 1 and self.count == self.resized:  # the whole run: any training crop
@@ -105,8 +123,8 @@ class View:
     def _show(self, source: Source) -> None:
         height, width = self.height, self.width = source.height, source.width
         self.source, self.channels = source, source.channels
-        self._rows, self._columns = _Axis(0, height, False, height), _Axis(0, width, False, width)
-        self._method: tuple[bool, bool] | None = None  # bicubic and like_torch, once resized
+        self._rows, self._columns = _Axis.whole(height, height), _Axis.whole(width, width)
+        self._method: tuple[int, bool] | None = None  # the filter and like_torch, once resized
         self._steps: tuple[NativeStep, ...] = ()
         self._pointwise, self._transposed = True, False
         self._forked = False
@@ -169,7 +187,7 @@ class View:
         """`mode` is one of numpy's; `fill` is one or three levels, for "constant"."""
         if left or top or right or bottom:
             height, width = top + self.height + bottom, left + self.width + right
-            self.add("window", -top, -left, height, width, _PAD_MODES[mode], (*fill * 3,)[:3])
+            self.add("window", -top, -left, height, width, PAD_MODES[mode], (*fill * 3,)[:3])
             self.height, self.width, self.info = height, width, dict
 
     def flip(self, horizontal: bool) -> None:
@@ -194,7 +212,7 @@ class View:
         if vertical:
             self.flip(False)
 
-    def resize(self, height: int, width: int, bicubic: bool, like_torch: bool) -> None:
+    def resize(self, height: int, width: int, filter: int, like_torch: bool) -> None:
         """Antialiased, with the roundings of Pillow or else of torch on a uint8 tensor."""
         if height == self.height and width == self.width:
             return
@@ -203,13 +221,11 @@ class View:
         if self._method is None and self._steps in ((), (_TO_RGB,)):
             self._rows = self._rows.resized_to(height)
             self._columns = self._columns.resized_to(width)
-            self._method, self.changed = (bicubic, like_torch), True
+            self._method, self.changed = (filter, like_torch), True
         else:
-            rows, columns = _Axis(0, self.height, False, height), _Axis(0, self.width, False, width)
+            rows, columns = _Axis.whole(self.height, height), _Axis.whole(self.width, width)
             order = not like_torch and _is_vertical_first(rows, columns)
-            self.add(
-                "resize", rows.plan(0, 1)[1], columns.plan(0, 1)[1], bicubic, like_torch, order
-            )
+            self.add("resize", rows.plan(0, 1)[1], columns.plan(0, 1)[1], filter, like_torch, order)
         self.height, self.width = height, width
 
     def decode_unscaled(self) -> None:
@@ -225,7 +241,7 @@ class View:
     def render(self, out: NDArray[Any], layout: int, values: Values = BYTES) -> None:
         """Write the pixels to a C-contiguous array of that layout and of `values.dtype`."""
         rows, columns, method = self._rows, self._columns, self._method
-        radius, shrink = (2 if method[0] else 1, self._shrink()) if method else (1, 1)
+        radius, shrink = (_REACH[method[0]], self._shrink()) if method else (1, 1)
         row_span, row_axis = rows.plan(radius, shrink)
         column_span, column_axis = columns.plan(radius, shrink)
         if self._transposed:
@@ -240,30 +256,25 @@ class View:
             pixels = pixels[::-1] if rows.mirror_output else pixels
             steps = (("flip", True), *steps) if columns.mirror_output else steps
         _native.apply(pixels, steps, out, layout, values.table, values.formula)
-        nanoseconds = sum([_SAVINGS.get(step[0], 0) for step in steps]) - (layout == _native.RGBX)
+        per_pixel = sum([costs.STEP_PIXEL.get(step[0], 0) for step in steps])
+        if layout == _native.RGBX:
+            per_pixel -= costs.COPIED_PIXEL
         area = max(self.height * self.width, pixels.shape[0] * pixels.shape[1])
-        save(nanoseconds * area / 1000 - _RENDER_MICROSECONDS)
+        costs.save(per_pixel * area - costs.RENDER)
 
     def image(self) -> Image.Image:
         """A real Pillow image of the pixels, without `info`."""
-        if isinstance(self.source, JpegSource) and self._is_whole_source():
-            whole = self.source.whole_image()
-            if whole is not None:
-                return whole
         colour = self.channels == 3
         out = np.empty((self.height, self.width, 4 if colour else 1), np.uint8)
         self.render(out, _native.RGBX)
         mode, layout = ("RGB", "RGBX") if colour else ("L", "L")
-        return Image.frombytes(mode, (self.width, self.height), out.data, "raw", layout)
+        image = Image.new(mode, (self.width, self.height), None)
+        image.frombytes(out.data, "raw", layout)
+        return image
 
     def _is_long(self) -> bool:
         """Each result of a loop that goes on from its last would otherwise redo all before it."""
         return len(self._steps) > _MOST_SHARED_STEPS
-
-    def _is_whole_source(self) -> bool:
-        mirrored = self._rows.mirror_output or self._columns.mirror_output
-        moved = mirrored or self._transposed or self._method or self._steps
-        return not moved and self.size == (self.source.height, self.source.width)
 
     def _shrink(self) -> int:
         """The largest reduction that still leaves a source pixel for each resized one."""

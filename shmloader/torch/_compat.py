@@ -26,6 +26,10 @@ def _changed(what: str) -> ImportError:
 
 
 _worker = _private("torch.utils.data._utils.worker")
+_modules = _private("torch.nn.modules.module")
+_tracing_state = _private("torch._C:_get_tracing_state")
+_transforms_are_active = _private("torch._C:_are_functorch_transforms_active")
+_dispatch_modes = _private("torch._C:_len_torch_dispatch_stack")
 _WorkerInfo = _private("torch.utils.data._utils.worker:WorkerInfo")
 _private("torch.utils.data._utils.worker:_worker_info")
 _rebuild_subclass = _private("torch._tensor:_rebuild_from_type_v2")
@@ -46,6 +50,21 @@ _COLLATE_MODULE = "torch.utils.data._utils.collate"
 
 def is_stock_collator(function: Any) -> bool:
     return getattr(function, "__module__", None) == _COLLATE_MODULE
+
+
+def has_global_module_hooks() -> bool:
+    """Whether something is called around the `forward` of every `nn.Module`."""
+    return bool(_modules._global_forward_hooks or _modules._global_forward_pre_hooks)
+
+
+def is_recording_calls() -> bool:
+    """Whether tensors are stand-ins, or their operations watched: by a trace, vmap or a mode."""
+    return bool(_tracing_state() or _transforms_are_active() or _dispatch_modes())
+
+
+def has_forward_hooks(module: object) -> bool:
+    state = vars(module)
+    return bool(state.get("_forward_hooks") or state.get("_forward_pre_hooks"))
 
 
 def set_worker_info(id: int, num_workers: int, seed: int, dataset: Any) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from shmloader._image import _native
 from shmloader._image import steps as _steps
 from shmloader._image.pending import Pending
 from shmloader._image.values import BYTES, DIVIDE_BY_255, Values, make_formula, tabulate
@@ -74,19 +75,20 @@ class Decode:
         _check_choice("layout", layout, "CHW", "HWC")
         _check_choice("interpolation", interpolation, "bilinear", "bicubic")
         _check_choice("flip", flip, False, True)
-        self._size, self._bicubic = _parse_size(size), interpolation == "bicubic"
+        self._size = _parse_size(size)
+        filter = _native.BICUBIC if interpolation == "bicubic" else _native.BILINEAR
         ranges = _parse_range("scale", scale), _parse_range("ratio", ratio)
         self._steps: list[_steps.Step]
         if crop == "random":
             if resize is not None:
                 raise ValueError("resize applies only to crop='center'")
-            self._steps = [_steps.RandomResizedCrop(self._size, *ranges, self._bicubic)]
+            self._steps = [_steps.RandomResizedCrop(self._size, *ranges, filter)]
         elif resize is None:
-            self._steps = [_steps.Cover(self._size, self._bicubic), _steps.CenterCrop(self._size)]
+            self._steps = [_steps.Cover(self._size, filter), _steps.CenterCrop(self._size)]
         else:
             if not isinstance(resize, int | np.integer) or resize < 1:
                 raise ValueError(f"resize must be a positive integer, not {resize!r}")
-            shorter = _steps.Resize((int(resize),), None, self._bicubic)
+            shorter = _steps.Resize((int(resize),), None, filter)
             self._steps = [shorter, _steps.CenterCrop(self._size)]
         if flip:
             self._steps.append(_steps.Flip(horizontal=True, probability=0.5))

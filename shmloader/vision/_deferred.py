@@ -9,9 +9,9 @@ from typing import Any
 from PIL import Image
 
 from shmloader._accel.thread import current
+from shmloader._adapters.pillow.files import jpeg_view
 from shmloader._adapters.pillow.lazy import lazy
 from shmloader._image.view import View
-from shmloader.vision._reader import jpeg_view
 
 Transform = Callable[..., Any] | None
 

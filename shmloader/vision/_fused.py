@@ -52,7 +52,7 @@ class Fused:
 
     def _visit(self) -> Visit:
         """As the loader's `native` says, if one is fetching. Scaled decoding has no stock form."""
-        native = resolve_native(True) if current.visit is None else current.visit.native
+        native = resolve_native(True) if current.fetch is None else current.fetch.native
         return Visit(native or self._reader.scaled_decode)
 
     def _load(self, image: Any) -> Any:

@@ -18,8 +18,9 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from shmloader._accel.registry import stock_libraries
-from shmloader._image.sources import ArraySource, CopySource, Pixels, open_jpeg
+from shmloader._accel.thread import stock_libraries
+from shmloader._adapters.pillow.files import jpeg_view
+from shmloader._image.sources import ArraySource, CopySource, Pixels
 from shmloader._image.view import View
 from shmloader._warnings import DataWarning
 
@@ -124,16 +125,6 @@ class Reader:
         if topic not in self._warned:
             warnings.warn(message, DataWarning, stacklevel=2)
             self._warned.add(topic)
-
-
-def jpeg_view(data: bytes, shrinks: tuple[int, ...] = (1,)) -> View | None:
-    """As RGB. Pillow parses the header only if someone asks for `info`."""
-    source = open_jpeg(data, shrinks)
-    if source is None:
-        return None
-    view = View(source, lambda: Image.open(io.BytesIO(data)).info)
-    view.set_channels(3)
-    return view
 
 
 def is_encoded(image: Any) -> bool:

@@ -48,7 +48,7 @@ def test_loaders_on_several_threads_count_apart():
 @both_loaders
 @pytest.mark.parametrize("native", [1, None, "exact"])
 def test_native_is_checked(kind, native):
-    with pytest.raises(ValueError, match='native must be True, "close" or False'):
+    with pytest.raises(ValueError, match='native must be True, "close", "verify" or False'):
         getattr(shmloader, kind)(Counting(), native=native)
 
 
@@ -58,5 +58,5 @@ def test_the_environment_overrides_native(monkeypatch):
     monkeypatch.setenv("SHMLOADER_NATIVE", "0")
     assert fast_paths.resolve_native("close") is False
     monkeypatch.setenv("SHMLOADER_NATIVE", "off")
-    with pytest.raises(ValueError, match="SHMLOADER_NATIVE must be 0 or 1"):
+    with pytest.raises(ValueError, match="SHMLOADER_NATIVE must be 0, 1 or verify"):
         shmloader.Loader(Counting())

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from shmloader._accel import fast_paths
-from shmloader._accel.registry import DIFFERS
+from shmloader._accel.ops import CRASHED, DIFFERS
 from shmloader._accel.scope import Scope
 
 
@@ -66,7 +66,7 @@ def assert_unnoticed(function, seed=0, native=True):
             seed_all(seed)
             Scope(native).run(function)
         raise AssertionError(f"expected {str(expected)[:300]}\nfound {str(found)[:300]}")
-    assert not [step for step, reason in counts if reason == DIFFERS]
+    assert not [step for step, reason in counts if reason in (DIFFERS, CRASHED)]
     return counts
 
 

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageFile, ImageOps
 
 from shmloader import DataWarning
+from shmloader._image import _native
 from shmloader.vision import Decode, ImageFolder, fuse
 from shmloader.vision._reader import Reader
 from tests.vision.pictures import (
@@ -102,7 +103,7 @@ def test_the_sample_formats_equal_pillow(folder):
         top, left = image.height // 3, image.width // 5
         view = Reader().view(path)
         view.crop(top, left, image.height - top, image.width - 2 * left)
-        view.resize(37, 41, bicubic=True, like_torch=False)
+        view.resize(37, 41, _native.BICUBIC, like_torch=False)
         part = image.crop((left, top, image.width - left, image.height))
         np.testing.assert_array_equal(view.array(), part.resize((41, 37), Image.BICUBIC), path.name)
 
@@ -191,7 +192,7 @@ def test_exif_orientation_is_ignored_unless_asked_for(orientation, format):
     upright = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
     view = Reader(exif_orientation=True).view(data)
     view.crop(3, 8, 40, 31)
-    view.resize(17, 23, bicubic=False, like_torch=False)
+    view.resize(17, 23, _native.BILINEAR, like_torch=False)
     expected = upright.crop((8, 3, 39, 43)).resize((23, 17), Image.BILINEAR)
     np.testing.assert_array_equal(view.array(), expected)
 

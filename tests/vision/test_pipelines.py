@@ -15,8 +15,9 @@ from torchvision import models, tv_tensors
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from shmloader._accel.registry import INEXACT, INTERCEPTED
+from shmloader._accel.ops import INEXACT
 from shmloader._accel.scope import Scope
+from shmloader._adapters.torch_tensors import INTERCEPTED
 from shmloader._image import _native
 from shmloader._image.pending import Pending
 from shmloader.vision._deferred import plan, plan_file

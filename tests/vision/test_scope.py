@@ -18,8 +18,7 @@ from PIL import Image, ImageEnhance, ImageOps, JpegImagePlugin
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from shmloader._accel import fast_paths
-from shmloader._accel import registry as _registry
+from shmloader._accel import fast_paths, ops
 from shmloader._accel.scope import Scope
 from shmloader._adapters.torchvision.draws import TorchDice
 from shmloader._image import _native
@@ -45,11 +44,9 @@ def state_of_the_libraries():
         v2.Compose,
     ]
     modules = [Image, ImageOps, v1.functional, v1._functional_pil]
-    tables = [Image.OPEN, *v2.functional._utils._KERNEL_REGISTRY.values()]
     return [
-        *(dict(vars(each)) for each in classes + modules),
-        *map(dict, tables),
-        *map(type, modules),
+        {name: (value, getattr(value, "__code__", None)) for name, value in vars(each).items()}
+        for each in classes + modules
     ]
 
 
@@ -58,7 +55,7 @@ def fail():
 
 
 def test_the_libraries_are_as_they_were_after_a_fetch_and_after_an_error():
-    thumbnail()
+    Scope(True).run(thumbnail)
     before = state_of_the_libraries()
     assert Scope(True).run(lambda: (thumbnail(), state_of_the_libraries())[1]) != before
     with pytest.raises(LookupError) as caught:
@@ -85,7 +82,7 @@ def test_another_thread_finds_the_libraries_own_functions_and_can_use_a_lazy_ima
 
     def fetch():
         image = thumbnail()
-        assert all(ours is not theirs for ours, theirs in zip(functions(), stock, strict=True))
+        assert pickle.loads(pickle.dumps(functions())) == stock
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(trainer, image).result()
 
@@ -164,8 +161,8 @@ def test_a_dataset_may_script_its_transform():
 @pytest.fixture
 def unchecked():
     def forget():
-        for op in _registry.OPS:
-            op._agrees = None
+        for op in ops.OPS:
+            op.forget()
 
     forget()
     yield
@@ -184,7 +181,7 @@ def test_an_operation_that_differs_from_the_library_turns_itself_off(unchecked, 
     monkeypatch.setattr(_native, "apply", wrong)
     assert outcome(lambda: Scope(True).run(run)) == outcome(run)
     counts = fast_paths.take()
-    differs = {step for step, reason in counts if reason == _registry.DIFFERS}
+    differs = {step for step, reason in counts if reason == ops.DIFFERS}
     assert differs == {"Image.resize", "Resize"} and "Normalize" in ran(counts)
 
 
@@ -194,7 +191,7 @@ def test_a_step_that_draws_differently_turns_itself_off(unchecked, monkeypatch):
 
     monkeypatch.setattr(TorchDice, "chance", lambda self, p: bool(torch.rand(2)[0] < p))
     assert outcome(lambda: Scope(True).run(run)) == outcome(run)
-    assert ("RandomHorizontalFlip", _registry.DIFFERS) in fast_paths.take()
+    assert ("RandomHorizontalFlip", ops.DIFFERS) in fast_paths.take()
 
 
 def test_every_check_passes_and_draws_from_no_global_generator(unchecked):
@@ -204,18 +201,20 @@ def test_every_check_passes_and_draws_from_no_global_generator(unchecked):
     with Scope("close").enter():
         for make in RECIPES.values():
             make()(thumbnail())
-        for op in _registry.OPS:
-            op._agrees = None
+        for op in ops.OPS:
+            op.forget()
         before = states()
         not_built = [] if _native.LIBJPEG_TURBO else ["JPEG decoding"]
-        assert [op.name for op in list(_registry.OPS) if not op.usable()] == not_built
+        assert [op.name for op in list(ops.OPS) if not op.usable()] == not_built
         assert states() == before
 
 
 def test_a_scope_that_gains_nothing_is_rarely_entered_and_wakes_up_again():
-    scope, stock = Scope(True), Image.Image.__init__
-    watched = sum(scope.run(lambda: Image.Image.__init__ is not stock) for _ in range(10_000))
-    assert watched < 25
+    scope, stock = Scope(True), Image.Image.__init__.__code__
+    watched = sum(
+        scope.run(lambda: Image.Image.__init__.__code__ is not stock) for _ in range(10_000)
+    )
+    assert 0 < watched < 25
     fast_paths.take()
     for _ in range(1030):
         scope.run(lambda: scope.idle or thumbnail().resize((300, 300)))

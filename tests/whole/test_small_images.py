@@ -11,7 +11,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import shmloader
-from shmloader._accel import registry as _registry
+from shmloader._accel import ops
 from shmloader._adapters.torchvision.batches.reasons import (
     DEFAULT_DTYPE,
     NO_TENSOR,
@@ -190,7 +190,7 @@ def test_a_torchvision_that_differs_turns_it_off(monkeypatch):
     dataset = cifar([v1.RandomVerticalFlip(0.987), v1.ToTensor()])
     loader = shmloader.DataLoader(dataset, 6)
     list(loader)
-    assert counts(loader) == declined(_registry.DIFFERS, 2)
+    assert counts(loader) == declined(ops.DIFFERS, 2)
 
 
 def test_an_error_of_the_transform_is_torchvisions():

@@ -7,15 +7,20 @@ between the two calls.
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 from PIL import ImageEnhance
 
-from shmloader._accel.fast_paths import Reason
-from shmloader._accel.registry import ARGUMENTS, Function
-from shmloader._adapters.pillow.checks import same_image, sample_images
-from shmloader._adapters.pillow.lazy import any_view, lazy, noted_view
+from shmloader._accel.compare import against, difference, is_handed_back
+from shmloader._accel.fast_paths import Reason, ran
+from shmloader._accel.hooks import Function
+from shmloader._accel.ops import ARGUMENTS
+from shmloader._accel.thread import current
+from shmloader._adapters.pillow.arguments import are_numbers
+from shmloader._adapters.pillow.examples import GREY, sample_image
+from shmloader._adapters.pillow.lazy import any_view, lazy, lazy_view, noted_view
 from shmloader._image import colours as _colours
 from shmloader._image.view import View
 
@@ -42,6 +47,8 @@ def prepare(self: Any, image: Any) -> Any:
     kind = ENHANCERS.get(type(self))
     if kind is None or (kind == "saturation" and getattr(image, "mode", None) != "RGB"):
         return NotImplemented
+    if kind in ("contrast", "saturation") and not GREY.usable():
+        return NotImplemented
     if isinstance(view := any_view(image), Reason):
         return view
     degenerate = view.copy()
@@ -58,13 +65,15 @@ def enhance(self: Any, factor: Any) -> Any:
     prepared = _prepared.get(self) if type(self) in ENHANCERS else None
     if prepared is None or noted_view(self.degenerate) is not prepared.degenerate:
         return NotImplemented
-    if not isinstance(factor, int | float | np.floating) or not -1000 < factor < 1000:
+    if not are_numbers((factor,), 1) or not -1000 < factor < 1000:
         return ARGUMENTS
     if not _is_unedited(self.image, prepared):
         return NotImplemented
     view = prepared.view.fork()
     view.add(ENHANCERS[type(self)], float(factor))
     view.info = self.degenerate.info.copy
+    if not current.checking:
+        ran(f"ImageEnhance.{type(self).__name__}")
     return lazy(view)
 
 
@@ -75,14 +84,41 @@ def _is_unedited(image: Any, prepared: _Prepared) -> bool:
     return isinstance(now, View) and now.source == prepared.view.source
 
 
-def enhances_alike(enhancer: Any, stock: Function, fast: Function) -> bool:
-    for real, noted in sample_images():
-        theirs, ours = enhancer(real), enhancer.__new__(enhancer)
-        if prepare(ours, noted) is not None:
-            continue
-        for factor in (0.37, 1.62):
-            if not same_image(theirs.enhance(factor), enhance(ours, factor)):
-                return False
-        if vars(theirs) != vars(ours):
-            return False
-    return True
+def unprepared(enhancer: Any) -> Iterator[tuple[Any, ...]]:
+    """Examples for `prepare`."""
+    return ((enhancer.__new__(enhancer), sample_image(channels)) for channels in (3, 1))
+
+
+def compare_prepared(stock: Function, fast: Function, self: Any, image: Any) -> tuple[Any, Any]:
+    """On real data there is nothing to compare until `enhance`."""
+    result = fast(self, image)
+    if is_handed_back(result) or not current.checking:
+        return result, None
+    theirs = type(self)(_lazy_copy(image))
+    # These put many results beside a whole number, where a fused multiply-add rounds otherwise.
+    details = [
+        against(partial(theirs.enhance, factor), enhance(self, factor))
+        for factor in (0.4, 0.7, 1.2, 1.6)
+    ]
+    return result, next(filter(None, details), None) or difference(vars(theirs), vars(self))
+
+
+def compare_enhanced(stock: Function, fast: Function, self: Any, factor: Any) -> tuple[Any, Any]:
+    """Our degenerate image is no evidence, so Pillow makes its own."""
+    ours = fast(self, factor)
+    if is_handed_back(ours):
+        return ours, None
+    return ours, against(lambda: stock(type(self)(_lazy_copy(self.image)), factor), ours)
+
+
+def _lazy_copy(image: Any) -> Any:
+    """A copy that Pillow can read without making the image itself real."""
+    view = lazy_view(image)
+    return image if view is None else lazy(view)
+
+
+def prepared_examples() -> Iterator[tuple[Any, ...]]:
+    """Examples for `enhance`. Each enhancer's arithmetic is checked with its `prepare`."""
+    for self, image in unprepared(ImageEnhance.Brightness):
+        prepare(self, image)
+        yield self, 0.5

@@ -1,26 +1,32 @@
 """Pillow images whose pixels do not exist yet.
 
-A lazy image is an ordinary `Image.Image` or `JpegImageFile` that lacks the attribute in which
-Pillow keeps its pixels. During a fetch the class has a stand-in for that attribute, which makes the
-pixels when anything reads it. So code that we know nothing of always finds real pixels, and
-`type(image)` is what it would have been: torchvision looks its fill colours up by exact type. When
-the fetch ends, every lazy image that is still alive is made real.
+A lazy image is an ordinary `Image.Image` or opened file that lacks the attribute in which Pillow
+keeps its pixels. The class gets a stand-in for that attribute, which makes the pixels when anything
+reads it. So code that we know nothing of always finds real pixels, and `type(image)` is what it
+would have been: torchvision looks its fill colours up by exact type. When the fetch ends, every
+lazy image that is still alive is made real.
 """
 
 from __future__ import annotations
 
 import weakref
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
-from PIL import Image, JpegImagePlugin
+import numpy as np
+from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
 
+from shmloader._accel.compare import properties
 from shmloader._accel.fast_paths import Reason
-from shmloader._accel.patches import ClassPatch
-from shmloader._accel.registry import MODE
+from shmloader._accel.guards import is_own
 from shmloader._accel.thread import current
 from shmloader._image.sources import CopySource
 from shmloader._image.view import View
+
+MODE = Reason("the image is neither RGB nor grey")
+SUBCLASS = Reason("the image's class is not one of Pillow's")
 
 _PIXELS = "_im" if "_im" in vars(Image.Image()) else "im"  # renamed in Pillow 11
 _NOTED = "_shmloader_noted"
@@ -39,13 +45,15 @@ class _Noted:
         self._cores: list[Any] = []  # two threads may both make one; all use the first
 
     def attach(self, image: Image.Image) -> None:
-        assert current.visit is not None
         self._image = weakref.ref(image)
         state = image.__dict__
-        del state[_PIXELS]
+        state.pop(_PIXELS, None)
+        if (earlier := state.get(_NOTED)) is not None:
+            earlier._image = lambda: None
         # On the instance, so that real images keep Pillow's own `load`, which runs for each pixel.
         state[_NOTED], state["load"] = self, self._load
-        current.visit.unfinished.append(weakref.ref(self))
+        if current.fetch is not None:
+            current.fetch.unfinished.append(weakref.ref(self))
 
     def core(self) -> Any:
         if (view := self.view) is not None:
@@ -105,7 +113,7 @@ class _MissingPixels:
         return state[_PIXELS]
 
 
-MISSING_PIXELS = ClassPatch(Image.Image, _PIXELS, _MissingPixels())
+setattr(Image.Image, _PIXELS, _MissingPixels())
 
 
 def lazy(view: View) -> Image.Image:
@@ -119,7 +127,7 @@ def lazy(view: View) -> Image.Image:
 
 
 def make_lazy(image: Image.Image, view: View) -> Any:
-    """Let a view stand for the pixels of a file that is not loaded. Returns what `load()` does."""
+    """Let a view stand for the image's pixels from now on. Returns what `load()` does."""
     noted = _Noted(view)
     noted.attach(image)
     return _PixelAccess(noted)
@@ -127,13 +135,13 @@ def make_lazy(image: Image.Image, view: View) -> Any:
 
 def lazy_view(image: Any) -> View | None:
     """A fork of a lazy image's view, for a caller that Pillow would have loaded the image for."""
-    if type(image) is JpegImagePlugin.JpegImageFile and image.tile:
+    if type(image) in (JpegImageFile, PngImageFile) and image.tile:
         image.load()
-    view = noted_view(image) if isinstance(image, Image.Image) else None
+    view = noted_view(image) if is_pillows(type(image)) else None
     if view is None or "transparency" in image.info:
         return None
     view = view.fork()
-    view.info = partial(_copy_info, image.info)
+    view.info = partial(copy_info, image.info)
     return view
 
 
@@ -141,12 +149,18 @@ def any_view(image: Any) -> View | Reason:
     """The same, or else a view of a copy: for operations that save more than the copy costs."""
     if (view := lazy_view(image)) is not None:
         return view
-    if not isinstance(image, Image.Image) or type(image)._new is not Image.Image._new:
-        return MODE
+    if not is_pillows(type(image)):
+        return SUBCLASS
     image.load()
     if image.mode not in ("RGB", "L") or not all(image.size) or "transparency" in image.info:
         return MODE
-    return View(CopySource(image), partial(_copy_info, image.info))
+    return View(CopySource(image), partial(copy_info, image.info))
+
+
+@lru_cache(maxsize=256)
+def is_pillows(kind: type) -> bool:
+    """Whether it is one of Pillow's own image classes, and makes new images as they all do."""
+    return issubclass(kind, Image.Image) and is_own(kind, "PIL") and kind._new is Image.Image._new
 
 
 def noted_view(image: Image.Image) -> View | None:
@@ -158,5 +172,18 @@ def noted_view(image: Image.Image) -> View | None:
     return noted.view
 
 
-def _copy_info(info: dict[Any, Any]) -> dict[Any, Any]:
+def copy_info(info: dict[Any, Any]) -> dict[Any, Any]:
     return {key: value.copy() if type(value) is list else value for key, value in info.items()}
+
+
+@properties.register
+def _(image: Image.Image) -> dict[str, Any]:
+    view = noted_view(image)
+    return {
+        "mode": image.mode,
+        "size": image.size,
+        "values": np.asarray(image if view is None else view.copy().image()),
+        "palette": image.getpalette(None) if image.mode in ("P", "PA") else None,
+        "info": repr(image.info),  # a resolution may be NaN
+        "attributes": vars(image).keys() - {_PIXELS, _NOTED, "load", "_PngImageFile__idat"},
+    }

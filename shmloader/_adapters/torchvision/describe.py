@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from shmloader._accel.registry import is_library_code
+from shmloader._accel.guards import is_own
 from shmloader._adapters.torchvision import colours, erasing
 from shmloader._adapters.torchvision.draws import log_bounds
 from shmloader._image import steps as _steps
@@ -93,7 +93,7 @@ def _resize(step: Any, library: str) -> dict[str, Any]:
     if step.max_size is not None:
         _require(type(step.max_size) is int and len(size) < 2 and step.max_size > sum(size))
     _require(size or (step.max_size and library == V2))
-    return {"size": size, "max_size": step.max_size, "bicubic": _is_bicubic(step)}
+    return {"size": size, "max_size": step.max_size, "filter": _is_bicubic(step)}
 
 
 def _center_crop(step: Any, library: str) -> dict[str, Any]:
@@ -124,7 +124,7 @@ def _random_resized_crop(step: Any, library: str) -> dict[str, Any]:
     if library == V2:  # it goes on drawing from the ratio that it was made with
         _require(tuple(step._log_ratio.tolist()) == log_bounds(*ratio, torch.get_default_dtype()))
     size = _integers(step.size, (2,), 1)
-    return {"size": size, "scale": scale, "ratio": ratio, "bicubic": _is_bicubic(step)}
+    return {"size": size, "scale": scale, "ratio": ratio, "filter": _is_bicubic(step)}
 
 
 def _chance(step: Any, library: str) -> dict[str, Any]:
@@ -328,7 +328,12 @@ def _is_editable(value: Any) -> bool:
 
 def _read(step: Any, entry: Known) -> tuple[Any, ...]:
     try:
-        _require(all(map(is_library_code, entry.code(type(step)))))
+        _require(
+            all(
+                any(is_own(f, p) for p in ("torch", "torchvision", "timm"))
+                for f in entry.code(type(step))
+            )
+        )
         options = entry.read(step, entry.library)
     except _Unusual:
         return _UNKNOWN

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torchvision import transforms as v1
 
-from shmloader._adapters.pillow.checks import same_image, sample_images
+from shmloader._accel.compare import difference
+from shmloader._adapters.pillow.examples import sample_image
 from shmloader._adapters.torchvision.describe import V1, V2, Known
 from shmloader._adapters.torchvision.draws import private_generator, torch_dice
 from shmloader._adapters.torchvision.erasing import draw_timm
@@ -36,11 +37,7 @@ _EXAMPLES: dict[str, list[tuple[tuple[Any, ...], dict[str, Any]]]] = {
 
 
 def same_result(theirs: Any, ours: Any, tolerance: int = 0) -> bool:
-    if not isinstance(theirs, torch.Tensor):
-        return same_image(theirs, ours, tolerance)
-    if (type(theirs), theirs.dtype, theirs.shape) != (type(ours), ours.dtype, ours.shape):
-        return False
-    return bool((theirs.double() - ours.double()).abs().max() <= tolerance)
+    return not difference(theirs, ours, tolerance=tolerance, ignore=["strides", "ability to grow"])
 
 
 def agree(
@@ -53,7 +50,7 @@ def agree(
         return _timm_erases_alike(step_type)
     for seed, (arguments, options) in enumerate(_EXAMPLES.get(entry.name, ())):
         steps = [*before, step_type(*arguments, **options)]
-        real, noted = list(sample_images())[seed % 3 == 1]
+        real, noted = (sample_image(1 if seed % 3 == 1 else 3) for _ in range(2))
         with private_generator(seed) as their_generator:
             theirs = v1.Compose(steps)(real)
         with private_generator(seed) as our_generator:

@@ -16,9 +16,12 @@ from numpy.typing import NDArray
 from PIL import Image
 from torchvision import tv_tensors
 
-from shmloader._accel.registry import save, stock_libraries
+from shmloader._accel.costs import save
+from shmloader._accel.thread import stock_libraries
+from shmloader._adapters.torch_tensors import as_array
 from shmloader._adapters.torchvision.describe import Description, children, describe, is_v1
 from shmloader._adapters.torchvision.erasing import Write
+from shmloader._image import _native
 from shmloader._image.pending import Pending
 from shmloader._image.values import Values
 from shmloader._image.view import View
@@ -116,10 +119,11 @@ class Form:
     def tensor(self, view: View, writes: Sequence[Write] = ()) -> torch.Tensor:
         """The real tensor for a view."""
         save(_TENSOR_MICROSECONDS + view.height * view.width * _TENSOR_PIXEL_MICROSECONDS)
-        array = view.array(not self.channels_last, self.values)
-        tensor = torch.from_numpy(array.transpose(2, 0, 1) if self.channels_last else array)
-        if not self.numpy_has_dtype:
-            tensor = tensor.view(self.ramp.dtype)
+        tensor = torch.empty(view.shape(not self.channels_last), dtype=self.ramp.dtype)
+        view.render(
+            as_array(tensor), _native.HWC if self.channels_last else _native.CHW, self.values
+        )
+        tensor = tensor.permute(2, 0, 1) if self.channels_last else tensor
         for index, value in writes:
             tensor[index] = value
         return tensor if self.is_plain_tensor else tensor.as_subclass(tv_tensors.Image)

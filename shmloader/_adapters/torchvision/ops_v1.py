@@ -7,66 +7,61 @@ torch, and `Compose`, which sees several steps at once. v2 and timm call them to
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torchvision import transforms as v1
-from torchvision.transforms import _functional_pil, _functional_tensor, _presets, functional
+from torchvision.transforms import functional
 
+from shmloader._accel.compare import by_result
 from shmloader._accel.fast_paths import Reason
-from shmloader._accel.registry import ARGUMENTS, INEXACT, INTERCEPTED, Function, Replacements
+from shmloader._accel.ops import ARGUMENTS, INEXACT, Adapter
 from shmloader._accel.thread import current
-from shmloader._adapters.pillow.checks import on_images, sample_images
+from shmloader._adapters.pillow.arguments import are_numbers
+from shmloader._adapters.pillow.examples import GREY, IMAGE_CLASS, on_images, sample_image
 from shmloader._adapters.pillow.lazy import any_view, lazy, lazy_view
-from shmloader._adapters.pillow.ops import are_numbers
+from shmloader._adapters.torch_tensors import as_array, interception
 from shmloader._adapters.torchvision import colours
 from shmloader._adapters.torchvision.describe import describe_step
-from shmloader._adapters.torchvision.examples import same_result
 from shmloader._adapters.torchvision.forms import start
-from shmloader._adapters.torchvision.pipeline import Pipeline, is_intercepted
+from shmloader._adapters.torchvision.pipeline import Pipeline
 from shmloader._image import _native
 from shmloader._image import colours as _colours
 
-replacements = Replacements()
-replaces = replacements.of
+adapter = Adapter(IMAGE_CLASS, unless=interception)
+replaces = adapter.replaces
 
 _TO_TENSOR = v1.ToTensor()
+_V1 = "torchvision.transforms"
 
 
-def alike_with(make: Function) -> Any:
-    """A check of a method of the transform that `make` returns."""
-
-    def check(stock: Function, fast: Function) -> bool:
-        pairs = ((stock(make(), real), fast(make(), noted)) for real, noted in sample_images())
-        return all(same_result(*pair) for pair in pairs)
-
-    return check
+def once(stock: Any, fast: Any, *arguments: Any) -> Any:
+    return by_result()(stock, fast, *arguments) if current.checking else (fast(*arguments), None)
 
 
 @replaces(
-    v1.Compose,
-    "__call__",
+    f"{_V1}:Compose.__call__",
     "Compose",
-    alike_with(lambda: v1.Compose([v1.Compose([v1.PILToTensor()]), torch.neg])),
+    lambda: [(v1.Compose([v1.Compose([v1.PILToTensor()]), torch.neg]), sample_image())],
+    compare=once,
     counted=False,
 )
 def compose(self: Any, img: Any) -> Any:
-    return INTERCEPTED if is_intercepted() else Pipeline(img).run(self.transforms).real()
+    return Pipeline(img).run(self.transforms).real()
 
 
-_PRESET = functools.partial(
-    _presets.ImageClassification, crop_size=9, resize_size=14, mean=(0.4,), std=(0.3,)
-)
+def _presets() -> list[tuple[Any, ...]]:
+    preset = sys.modules[f"{_V1}._presets"].ImageClassification
+    return [(preset(crop_size=9, resize_size=14, mean=(0.4,), std=(0.3,)), sample_image())]
 
 
-@replaces(_presets.ImageClassification, "forward", "Weights.transforms()", alike_with(_PRESET))
+@replaces(f"{_V1}._presets:ImageClassification.forward", "Weights.transforms()", _presets)
 def classify(self: Any, img: Any) -> Any:
     if not isinstance(img, Image.Image):
         return NotImplemented
-    if is_intercepted():
-        return INTERCEPTED
     img = functional.resize(img, self.resize_size, self.interpolation, antialias=self.antialias)
     img = functional.center_crop(img, self.crop_size)
     return Pipeline(img).run(_normalising(tuple(self.mean), tuple(self.std))).real()
@@ -77,7 +72,7 @@ def _normalising(mean: Any, std: Any) -> list[Any]:
     return [v1.PILToTensor(), v1.ConvertImageDtype(torch.float), v1.Normalize(mean, std)]
 
 
-@replaces(functional, "to_tensor", "to_tensor", on_images((), same=same_result))
+@replaces(f"{_V1}.functional:to_tensor", "to_tensor", on_images(()))
 def to_tensor(pic: Any) -> Any:
     if not isinstance(pic, Image.Image):
         return NotImplemented
@@ -87,12 +82,11 @@ def to_tensor(pic: Any) -> Any:
     return ARGUMENTS if form is None else form.tensor(view)
 
 
-def _normalizes_alike(stock: Function, fast: Function) -> bool:
-    arguments = _TO_TENSOR(next(sample_images())[0]), (0.485, 0.456, 0.406), [0.229, 0.3, 7]
-    return same_result(stock(*arguments), fast(*arguments))
-
-
-@replaces(_functional_tensor, "normalize", "normalize", _normalizes_alike)
+@replaces(
+    f"{_V1}._functional_tensor:normalize",
+    "normalize",
+    lambda: [(_TO_TENSOR(sample_image()), (0.485, 0.456, 0.406), [0.229, 0.3, 7])],
+)
 def normalize(tensor: Any, mean: Any, std: Any, inplace: Any = False) -> Any:
     """For a tensor that the user's own code has had in hand since its conversion."""
     if type(tensor) is not torch.Tensor or tensor.dtype != torch.float32 or tensor.ndim != 3:
@@ -104,11 +98,11 @@ def normalize(tensor: Any, mean: Any, std: Any, inplace: Any = False) -> Any:
     if min(map(abs, std)) < 1e-30 or tensor.is_neg():
         return ARGUMENTS
     out = torch.empty_like(tensor)
-    _native.normalize(tensor.numpy(), out.numpy(), *np.array([mean, std], np.float32))
+    _native.normalize(as_array(tensor), as_array(out), *np.array([mean, std], np.float32))
     return out
 
 
-@replaces(_functional_pil, "adjust_hue", "adjust_hue", on_images((0.23,), (-0.41,)))
+@replaces(f"{_V1}._functional_pil:adjust_hue", "adjust_hue", on_images((0.23,), (-0.41,)))
 def adjust_hue(img: Any, hue_factor: Any) -> Any:
     if not isinstance(hue_factor, int | float) or not -0.5 <= hue_factor <= 0.5:
         return ARGUMENTS
@@ -120,31 +114,29 @@ def adjust_hue(img: Any, hue_factor: Any) -> Any:
     return lazy(view)
 
 
-@replaces(_functional_pil, "to_grayscale", "to_grayscale", on_images((1,), (3,)))
+@replaces(f"{_V1}._functional_pil:to_grayscale", "to_grayscale", on_images((1,), (3,)))
 def to_grayscale(img: Any, num_output_channels: Any) -> Any:
-    if num_output_channels not in (1, 3) or (view := lazy_view(img)) is None:
+    if num_output_channels not in (1, 3) or (view := lazy_view(img)) is None or not GREY.usable():
         return NotImplemented
     _colours.make_grey(view, num_output_channels)
     return lazy(view)
 
 
-def blurs_alike(stock: Function, fast: Function) -> bool:
-    close = functools.partial(same_result, tolerance=1)
-    return on_images(([5, 9], [0.7, 1.9]), ([3, 3], None), same=close)(stock, _blur)
+BLURS = on_images(([5, 9], [0.7, 1.9]), ([3, 3], None))
 
 
-@replaces(functional, "gaussian_blur", "GaussianBlur", blurs_alike)
+@replaces(f"{_V1}.functional:gaussian_blur", "GaussianBlur", BLURS, compare=by_result(tolerance=1))
 def gaussian_blur(img: Any, kernel_size: Any, sigma: Any = None) -> Any:
     if not isinstance(img, Image.Image):
         return NotImplemented
-    if current.visit is None or current.visit.native != "close":
+    if not current.checking and (current.fetch is None or current.fetch.native != "close"):
         return INEXACT
     return _blur(img, kernel_size, sigma)
 
 
 def _blur(image: Any, size: Any, sigma: Any) -> Any:
     size = (size, size) if type(size) is int else size
-    if not are_numbers(size, 2, int) or not all(side > 0 and side % 2 for side in size):
+    if not are_numbers(size, 2, (int,)) or not all(side > 0 and side % 2 for side in size):
         return ARGUMENTS
     sigma = [side * 0.15 + 0.35 for side in size] if sigma is None else sigma
     sigma = (sigma, sigma) if isinstance(sigma, int | float) else sigma

@@ -8,40 +8,40 @@ from typing import Any
 
 import torch
 from PIL import Image
-from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import _transform
-from torchvision.transforms.v2.functional._utils import _KERNEL_REGISTRY
 
+from shmloader._accel.compare import by_result
 from shmloader._accel.fast_paths import ran
-from shmloader._accel.registry import ARGUMENTS, INTERCEPTED, Replacements, stock_libraries
-from shmloader._adapters.pillow.checks import on_images
+from shmloader._accel.ops import ARGUMENTS, Adapter
+from shmloader._accel.thread import stock_libraries
+from shmloader._adapters.pillow.arguments import are_numbers
+from shmloader._adapters.pillow.examples import IMAGE_CLASS, on_images, sample_image
 from shmloader._adapters.pillow.lazy import any_view, lazy, lazy_view
-from shmloader._adapters.pillow.ops import are_numbers
+from shmloader._adapters.torch_tensors import interception
 from shmloader._adapters.torchvision import masks, ops_v1
 from shmloader._adapters.torchvision.describe import Description, describe
 from shmloader._adapters.torchvision.forms import Form, start
-from shmloader._adapters.torchvision.pipeline import Pipeline, is_intercepted
+from shmloader._adapters.torchvision.pipeline import Pipeline
 from shmloader._image.view import View
 
-replacements = Replacements()
-replaces = replacements.of
+adapter = Adapter(IMAGE_CLASS, unless=interception)
+replaces = adapter.replaces
 
 _MOST_FORMS = 64
+_KERNELS = "torchvision.transforms.v2.functional"
 
 
 @replaces(
-    v2.Compose,
-    "forward",
+    "torchvision.transforms.v2:Compose.forward",
     "Compose",
-    ops_v1.alike_with(lambda: v2.Compose([v2.Compose([v2.ToImage()]), torch.neg])),
+    lambda: [(v2.Compose([v2.Compose([v2.ToImage()]), torch.neg]), sample_image())],
+    compare=ops_v1.once,
     counted=False,
 )
 def compose(self: Any, *inputs: Any) -> Any:
     if not inputs or not self.transforms:
         return NotImplemented
-    if is_intercepted():
-        return INTERCEPTED
     if len(inputs) == 1 and isinstance(inputs[0], Image.Image | torch.Tensor):
         return Pipeline(inputs[0]).run(self.transforms).real()
     return _run_jointly(self.transforms, inputs)
@@ -119,31 +119,24 @@ def _like_ramp(ramp: Any, view: View, run: list[Description]) -> Any:
     return form.tensor(view)
 
 
-def _kernels(function: Any) -> dict[Any, Any]:
-    """v2 finds its function for each type of input in such a table."""
-    table: dict[Any, Any] = _KERNEL_REGISTRY.get(function, {})
-    return table
-
-
-replaces(
-    _kernels(v2.functional.adjust_hue), Image.Image, "adjust_hue", on_images((0.23,), (-0.41,))
-)(ops_v1.adjust_hue)
-replaces(_kernels(v2.functional.resize), tv_tensors.Mask, "mask resize", masks.resizes_alike)(
-    masks.resize
-)
-replaces(_kernels(v2.functional.resized_crop), tv_tensors.Mask, "mask resize", masks.crops_alike)(
+replaces(f"{_KERNELS}._geometry:_resize_mask_dispatch", "mask resize", masks.RESIZES)(masks.resize)
+replaces(f"{_KERNELS}._geometry:_resized_crop_mask_dispatch", "mask resize", masks.CROPS)(
     masks.resized_crop
 )
 
 
-@replaces(_kernels(v2.functional.gaussian_blur), Image.Image, "GaussianBlur", ops_v1.blurs_alike)
+@replaces(
+    f"{_KERNELS}._misc:_gaussian_blur_image_pil",
+    "GaussianBlur",
+    ops_v1.BLURS,
+    compare=by_result(tolerance=1),
+)
 def gaussian_blur(image: Any, kernel_size: Any, sigma: Any = None) -> Any:
     return ops_v1.gaussian_blur(image, kernel_size, sigma)
 
 
 @replaces(
-    _kernels(v2.functional.permute_channels),
-    Image.Image,
+    f"{_KERNELS}._color:_permute_channels_image_pil",
     "permute_channels",
     on_images(([2, 0, 1],)),
 )
@@ -151,7 +144,7 @@ def permute_channels(image: Any, permutation: Any) -> Any:
     order = permutation.tolist() if type(permutation) is torch.Tensor else permutation
     if image.mode != "RGB":
         return NotImplemented
-    if not are_numbers(order, 3, int) or sorted(order) != [0, 1, 2]:
+    if not are_numbers(order, 3, (int,)) or sorted(order) != [0, 1, 2]:
         return ARGUMENTS
     if (view := lazy_view(image)) is None:
         return NotImplemented

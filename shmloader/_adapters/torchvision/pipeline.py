@@ -10,8 +10,9 @@ import torch
 from PIL import Image
 from torch.overrides import has_torch_function_unary
 
+from shmloader._accel.costs import save
 from shmloader._accel.fast_paths import declined
-from shmloader._accel.registry import INEXACT, Op, save
+from shmloader._accel.ops import INEXACT, Op
 from shmloader._accel.thread import current
 from shmloader._adapters.pillow.lazy import any_view, lazy, lazy_view
 from shmloader._adapters.torchvision import examples
@@ -146,7 +147,7 @@ class Pipeline:
         action, width = description.action, view.width
         if description.kind == "RandomResizedCrop":
             view.crop(*action.draw(view.height, view.width, self._dice))
-            action = Resize(action.size, None, action.bicubic)
+            action = Resize(action.size, None, action.filter)
         size, was_changed, view.changed = view.size, view.changed, False
         action(view, self._dice, True)
         flipped = description.kind == "Flip" and view.changed
@@ -199,7 +200,7 @@ def _fits(description: Description, view: View, form: Form) -> bool:
     if kind == "Erase":  # it may be meant to change the user's own tensor
         return not (view.source.borrowed and form.holds_bytes)
     if kind == "GaussianBlur":
-        if current.visit is None or current.visit.native != "close":
+        if current.fetch is None or current.fetch.native != "close":
             if form.is_tensor:  # for a Pillow image, torchvision's replaced function counts it
                 declined("GaussianBlur", INEXACT)
             return False

@@ -12,7 +12,7 @@ from PIL import Image
 from torchvision import datasets
 from torchvision.datasets import folder
 
-from shmloader._accel.registry import is_library_code
+from shmloader._accel.guards import is_own
 from shmloader._adapters.torchvision.batches.reasons import (
     OWN_LOADER,
     PATCHED_PILLOW,
@@ -34,7 +34,7 @@ def _prepare_folder(dataset: Any) -> Callable[[int], tuple[Any, Any]]:
         loader = folder.pil_loader if torchvision.get_image_backend() == "PIL" else None
     if loader is not folder.pil_loader or not _is_stock(loader):
         raise Declined(OWN_LOADER)
-    if not (is_library_code(Image.open) and is_library_code(Image.Image.convert)):
+    if not (is_own(Image.open, "PIL") and is_own(Image.Image.convert, "PIL")):
         raise Declined(PATCHED_PILLOW)  # planning a JPEG calls neither
 
     def plan(index: int) -> tuple[Any, Any]:

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from PIL import Image
 from torchvision import tv_tensors
 
-from shmloader._accel import registry as _registry
 from shmloader._accel.fast_paths import Reason
+from shmloader._accel.ops import DIFFERS
+from shmloader._accel.thread import stock_libraries
+from shmloader._adapters.torch_tensors import INTERCEPTED
 from shmloader._adapters.torchvision.batches.erasing import Boxes, Erasing
 from shmloader._adapters.torchvision.batches.reasons import (
     DEFAULT_DTYPE,
@@ -55,7 +57,7 @@ def image_column(
     if transform is None:
         raise Declined(NO_TENSOR)
     if is_intercepted():
-        raise Declined(_registry.INTERCEPTED)
+        raise Declined(INTERCEPTED)
     descriptions = describe(transform)
     erasing = None
     if descriptions and descriptions[-1].kind == "Erase":
@@ -164,7 +166,7 @@ def _compile(
     images = np.random.default_rng(0).integers(0, 256, (_CHECKED_IMAGES, *shape), np.uint8)
     try:
         program = _Program(descriptions, erasing, shape)
-        with _registry.stock_libraries(), private_generator(0) as theirs:
+        with stock_libraries(), private_generator(0) as theirs:
             expected = torch.stack([transform(Image.fromarray(image)) for image in images])
     except Declined as refusal:
         return refusal.reason
@@ -177,5 +179,5 @@ def _compile(
     found = Deferred(batch.shape, program.form.values.dtype, batch.fill).array()
     same = found.shape == expected.shape and found.tobytes() == expected.numpy().tobytes()
     if not same or not torch.equal(ours.get_state(), theirs.get_state()):
-        return _registry.DIFFERS
+        return DIFFERS
     return program

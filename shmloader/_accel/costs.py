@@ -1,0 +1,34 @@
+"""Every estimate by which a fetch decides whether the ops are worth their cost, in microseconds.
+
+They need only be right about the sign of a fetch's total. A name that ends in PIXEL is per pixel.
+"""
+
+from shmloader._accel.thread import current
+
+# Spent.
+TURNING_ON = 40.0  # putting the hooks in, checking the guards and taking the hooks out
+CALL = 10.0  # of a replacement that takes the call
+HANDING_BACK = 1.5
+RENDER = 20.0  # planning one native pass
+COPIED_PIXEL = 0.001  # into or out of Pillow's memory
+
+# Saved.
+# For each format: against the library's decoder, and further where a pixel is not decoded at all.
+DECODED_PIXEL = {"JPEG": 0.003, "PNG": 0.015}
+SKIPPED_PIXEL = 0.004
+TRANSFORM_STEP = 15.0  # torchvision's own Python
+TENSOR, TENSOR_PIXEL = 50.0, 0.004  # converting and normalising in one pass
+SLOT_PIXEL = 0.02  # writing it straight into the batch
+MASK_PIXEL = 0.002
+# For each step of a native pass, against Pillow. The others save nothing.
+STEP_PIXEL = {
+    **{"resize": 0.008, "affine": 0.008, "hue": 0.03, "gaussian": 0.05},
+    **dict.fromkeys(("blur", "sharpness"), 0.015),
+    **dict.fromkeys(("brightness", "contrast", "saturation", "autocontrast", "equalize"), 0.003),
+}
+
+
+def save(microseconds: float) -> None:
+    """Add to the running fetch's total. A negative amount is time spent."""
+    if (fetch := current.fetch) is not None and not current.checking:
+        fetch.saved += microseconds

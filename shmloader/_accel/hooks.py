@@ -1,0 +1,210 @@
+"""Sends the calls of a library's function to other code, for as long as some thread needs that.
+
+A function written in Python stays the same object and gets other code. So every name and container
+that holds it is covered, and it pickles and compares as ever. A function written in C cannot be
+changed, so a stand-in takes its place under each global name that holds it.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import functools
+import inspect
+import os
+import pkgutil
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+Function = Callable[..., Any]
+
+_TABLE_NAME = "__shmloader_hooks__"  # the global through which a function's new code finds its hook
+_hooks: dict[int, Hook] = {}  # by the id of the function, which the hook keeps alive
+_lock = threading.RLock()
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+# Another thread may hold it at the moment of a fork.
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+class Hook:
+    """While it is installed, all threads' calls go to `call`. `stock` is the library's own code."""
+
+    def __init__(self, function: Any, stock: Function) -> None:
+        self.function, self.stock, self.call = function, stock, stock
+        self.users = 0
+
+    def install(self) -> None:
+        """This and `remove` leave alone what someone else has put in its place."""
+        raise NotImplementedError
+
+    def remove(self) -> None:
+        raise NotImplementedError
+
+
+def hook_for(function: Any, path: str) -> Hook:
+    """The one hook of a function, which was found at `path`, such as "cv2:imread"."""
+    with _lock:
+        if id(function) not in _hooks:
+            in_python = type(function) is FunctionType
+            _hooks[id(function)] = _CodeHook(function) if in_python else _NameHook(function, path)
+        return _hooks[id(function)]
+
+
+def acquire(hooks: Iterable[Hook]) -> None:
+    with _lock:
+        for hook in hooks:
+            if not hook.users:
+                hook.install()
+            hook.users += 1
+
+
+def release(hooks: Iterable[Hook]) -> None:
+    with _lock:
+        for hook in hooks:
+            hook.users -= 1
+            if not hook.users:
+                hook.remove()
+
+
+def unhooked(value: Any) -> Any:
+    """The library's function if `value` is a stand-in for it, and otherwise `value`."""
+    return value.hook.function if type(value) is _StandIn else value
+
+
+def own_code(function: FunctionType) -> CodeType:
+    """The code that the function has while no hook is installed."""
+    hook = _hooks.get(id(function))
+    return (hook.stock if hook else function).__code__
+
+
+class _CodeHook(Hook):
+    def __init__(self, function: FunctionType) -> None:
+        self._own = code = function.__code__
+        stock = FunctionType(
+            code, function.__globals__, None, function.__defaults__, function.__closure__
+        )
+        stock.__kwdefaults__ = function.__kwdefaults__
+        super().__init__(function, stock)
+        self._forwarding = _forwarding_code(code, id(function))
+        function.__globals__[_TABLE_NAME] = _hooks
+
+    def install(self) -> None:
+        if self.function.__code__ is self._own:
+            self.function.__code__ = self._forwarding
+
+    def remove(self) -> None:
+        if self.function.__code__ is self._forwarding:
+            self.function.__code__ = self._own
+
+
+def _forwarding_code(code: CodeType, key: int) -> CodeType:
+    """It has the same parameters and place, so `inspect` and TorchScript see the function's own."""
+    names, rest, options = inspect.getargs(code)
+    positional, keywords = names[: code.co_argcount], names[code.co_argcount :]
+    head = [*positional, *([f"*{rest}"] if rest else [])]
+    tail = [f"**{options}"] if options else []
+    parameters = [*head, *(["*"] if keywords and not rest else []), *keywords, *tail]
+    arguments = [*head, *(f"{name}={name}" for name in keywords), *tail]
+    cells = ", ".join(code.co_freevars)  # a function takes only code with as many as it has
+    source = (
+        f"def outer({cells}):\n"
+        f" def inner({', '.join(parameters)}): {f'nonlocal {cells};' if cells else ''}"
+        f" return {_TABLE_NAME}[{key}].call({', '.join(arguments)})"
+    )
+    found = compile(source, code.co_filename, "exec")
+    for _ in "outer", "inner":
+        found = next(each for each in found.co_consts if type(each) is CodeType)
+    return found.replace(
+        co_name=code.co_name,
+        co_qualname=code.co_qualname,
+        co_firstlineno=code.co_firstlineno,
+        co_posonlyargcount=code.co_posonlyargcount,
+    )
+
+
+class _NameHook(Hook):
+    def __init__(self, function: Any, path: str) -> None:
+        super().__init__(function, function)
+        self.path, self._stand_in = path, _StandIn(self)
+        self._places: list[tuple[dict[str, Any], str]] = []
+        self._searched = (0, 0)
+        copyreg.pickle(type(function), _reduce)
+
+    def install(self) -> None:
+        # A notebook binds names in __main__ without importing anything.
+        sizes = len(sys.modules), len(getattr(sys.modules.get("__main__"), "__dict__", ()))
+        if sizes != self._searched:
+            self._places, self._searched = list(self._find_places()), sizes
+        self._swap(self.function, self._stand_in)
+
+    def remove(self) -> None:
+        self._swap(self._stand_in, self.function)
+
+    def _swap(self, old: Any, new: Any) -> None:
+        for names, name in self._places:
+            if names.get(name) is old:
+                names[name] = new
+
+    def _find_places(self) -> Iterator[tuple[dict[str, Any], str]]:
+        """The program's modules are searched for any name, and installed ones for its own.
+
+        To read every global of every library would copy their pages in a forked worker.
+        """
+        home, _, own_name = self.path.partition(":")
+        yield vars(sys.modules[home]), own_name
+        for module_name in list(sys.modules):
+            package = module_name.partition(".")[0]
+            if package in sys.stdlib_module_names or package in ("shmloader", home):
+                continue
+            if type(module := sys.modules.get(module_name)) is ModuleType:
+                names = vars(module)
+                for name in [own_name] if _is_installed(package) else list(names):
+                    if unhooked(names.get(name)) is self.function:
+                        yield names, name
+
+
+@functools.cache
+def _is_installed(package: str) -> bool:
+    file = getattr(sys.modules.get(package), "__dict__", {}).get("__file__")
+    return package != "__main__" and f"-packages{os.sep}" in str(file)
+
+
+class _StandIn:
+    """Equal to the C function that it stands for, and pickled as that."""
+
+    def __init__(self, hook: _NameHook) -> None:
+        self.hook = hook
+
+    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
+        return self.hook.call(*arguments, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.hook.function, name)
+
+    def __eq__(self, other: object) -> bool:
+        return unhooked(other) is self.hook.function
+
+    def __hash__(self) -> int:
+        return hash(self.hook.function)
+
+    def __repr__(self) -> str:
+        return repr(self.hook.function)
+
+    def __reduce__(self) -> Any:
+        return pkgutil.resolve_name, (self.hook.path,)
+
+
+def _reduce(function: Any) -> Any:
+    """pickle refuses a function that it does not find under its own name."""
+    hook = _hooks.get(id(function))
+    if type(hook) is _NameHook and hook.users:
+        return pkgutil.resolve_name, (hook.path,)
+    return function.__reduce__()

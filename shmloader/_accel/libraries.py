@@ -1,0 +1,62 @@
+"""Loads the adapter of a library that the program uses. One that fails to load only costs speed."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import logging
+import sys
+from types import ModuleType
+from typing import NamedTuple
+
+from shmloader._accel.thread import stock_libraries
+
+log = logging.getLogger("shmloader")
+
+
+class Library(NamedTuple):
+    """One row of the table in `shmloader._adapters`. No library is imported for its sake."""
+
+    module: str
+    tested: tuple[str, str]  # the oldest and the newest version; self-checks decide for any version
+    # The module whose `adapter` replaces functions. It is loaded once a fetch has called one of
+    # the `entry_points` of any library, given as "module:name".
+    ops: str | None = None
+    entry_points: tuple[str, ...] = ()
+    # Modules that register something for the library's types. They are loaded by `load_for_type`.
+    types: tuple[str, ...] = ()
+
+
+@functools.cache
+def table() -> tuple[Library, ...]:
+    rows: tuple[Library, ...] = importlib.import_module("shmloader._adapters").LIBRARIES
+    return rows
+
+
+def is_imported(module: str) -> bool:
+    """False too while it is being imported, which a dataset may do during a fetch."""
+    found = sys.modules.get(module)
+    return found is not None and not getattr(found.__spec__, "_initializing", False)
+
+
+@functools.cache
+def load(library: Library, module: str) -> ModuleType | None:
+    try:
+        with stock_libraries():
+            return importlib.import_module(module)
+    except MemoryError:
+        raise
+    except Exception:  # a library that has changed can fail in any way
+        message = "%s did not load. It was tested with versions %s to %s of %s."
+        log.info(message, module, *library.tested, library.module, exc_info=True)
+        return None
+
+
+@functools.lru_cache(maxsize=256)
+def load_for_type(kind: type) -> None:
+    """Load the `types` modules of each library that defines the class or one of its bases."""
+    homes = [f"{base.__module__}." for base in kind.__mro__]
+    for library in table():
+        if library.types and any(home.startswith(f"{library.module}.") for home in homes):
+            for module in library.types:
+                load(library, module)

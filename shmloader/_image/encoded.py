@@ -1,0 +1,55 @@
+"""An image file in memory. Whichever library's function was called, its pixels come from here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shmloader._accel import costs
+
+Box = tuple[int, int, int, int]  # top, left, height, width
+Allocate = Callable[[tuple[int, ...], Any], NDArray[Any]]  # like `np.empty(shape, dtype)`
+
+
+class Format(NamedTuple):
+    """One row of the table in `formats`."""
+
+    name: str  # as Pillow has it
+    signature: bytes
+    # Gives a header with a `height` and a `width`, or None for what only a library should judge.
+    inspect: Callable[[bytes], Any]
+    # Takes the data and then the arguments of `EncodedImage.decode`, with a box always.
+    decode: Callable[..., NDArray[Any] | None]
+
+
+class EncodedImage:
+    """A file whose header its format's decoder accepts."""
+
+    __slots__ = ("data", "format", "header", "height", "width")
+
+    def __init__(self, data: bytes, format: Format, header: Any) -> None:
+        self.data, self.format, self.header = data, format, header
+        self.height: int = header.height
+        self.width: int = header.width
+
+    def decode(
+        self,
+        channels: str,
+        box: Box | None = None,
+        shrink: int = 1,
+        allocate: Allocate = np.empty,
+        **options: Any,
+    ) -> NDArray[Any] | None:
+        """Height x width x channels, or None for a file that is damaged or is unusual.
+
+        `channels` has a letter for each, such as "RGB" or "L". `box` lies in the image after it is
+        reduced by `shrink`. `options` are the format's own, and are hashable.
+        """
+        box = box or (0, 0, -(-self.height // shrink), -(-self.width // shrink))
+        area = self.height * self.width
+        skipped = (area - box[2] * box[3]) * costs.SKIPPED_PIXEL
+        costs.save(area * costs.DECODED_PIXEL[self.format.name] + skipped)
+        return self.format.decode(self.data, channels, box, shrink, allocate, **options)
