@@ -9,9 +9,12 @@ from shmloader._enable import disable, enable
 from shmloader._fetch.info import worker_info
 from shmloader._sharding import shard
 from shmloader._warnings import DataWarning
+from shmloader.budget_sampler import BudgetSampler
 from shmloader.caching import cache
 from shmloader.integrations import _rules
 from shmloader.loader import Loader
+from shmloader.mixed_sampler import MixedSampler
+from shmloader.packed import Packed
 from shmloader.ranks import check_same_length
 from shmloader.sampler import ShardedSampler
 from shmloader.shared_list import SharedList
@@ -22,8 +25,11 @@ if TYPE_CHECKING:
 
 # DataLoader is left out, so that `from shmloader import *` does not need torch.
 __all__ = [
+    "BudgetSampler",
     "DataWarning",
     "Loader",
+    "MixedSampler",
+    "Packed",
     "ShardedSampler",
     "SharedList",
     "Stream",

@@ -11,7 +11,9 @@ from typing import Any
 from shmloader import _sampling
 from shmloader._fetch.dataset_state import keeps_state
 from shmloader._runtime.epoch.sampler import SamplerAdapter, SamplerKinds, SharedOrder
-from shmloader.sampler import ShardedSampler
+from shmloader.budget_sampler import BudgetSampler
+from shmloader.mixed_sampler import MixedSampler
+from shmloader.sampler import ShardedSampler, _RankSampler
 
 
 def _own_arrays(source: Any) -> Iterator[Any] | None:
@@ -21,19 +23,18 @@ def _own_arrays(source: Any) -> Iterator[Any] | None:
 
 
 def _own_order(sampler: Any) -> SharedOrder | None:
-    is_own = (
-        isinstance(sampler, ShardedSampler) and type(sampler).__iter__ is ShardedSampler.__iter__
-    )
-    return (
-        SharedOrder(sampler.seed, (sampler.rank, sampler.world_size), sampler._positions)
-        if is_own
-        else None
-    )
+    if not isinstance(sampler, _RankSampler) or type(sampler).__iter__ is not _RankSampler.__iter__:
+        return None
+    place = sampler._batch_place if isinstance(sampler, BudgetSampler) else None
+    return SharedOrder(sampler.seed, (sampler.rank, sampler.world_size), sampler._positions, place)
 
 
 _OWN = SamplerKinds(
     (_sampling.BatchSampler,),
-    (_sampling.SequentialSampler, _sampling.RandomSampler, ShardedSampler, list, range),
+    (
+        *(_sampling.SequentialSampler, _sampling.RandomSampler, list, range),
+        *(ShardedSampler, MixedSampler, BudgetSampler),
+    ),
     _own_arrays,
     _own_order,
 )
@@ -57,13 +58,14 @@ def describe_sampler(source: Any, *, arrays: bool) -> SamplerAdapter:
         length=partial(_length, source) if isinstance(inner, Sized) else None,
         stateful=stateful,
         batch_size=source.batch_size if is_batcher else None,
-        begin_pass=inner._begin_pass if isinstance(inner, ShardedSampler) else None,
+        begin_pass=inner._begin_pass if isinstance(inner, _RankSampler) else None,
         with_epoch=with_epoch,
         needs_set_epoch=any(each.needs_set_epoch(with_epoch) for each in libraries),
         random_in_first_draw_only=any(
             type(inner) in each.random_in_first_draw_only for each in libraries
         ),
         shared_order=next(filter(None, (each.shared_order(inner) for each in libraries)), None),
+        reorders=inner._reorders if isinstance(inner, MixedSampler) else None,
     )
 
 

@@ -58,7 +58,7 @@ def _fill(
     )
     indices = itertools.repeat(None) if order is None else iter(order)
     room = available_memory()
-    with loader, SharedWriter() as writer, _progress_bar(length, progress) as advance:
+    with loader, SharedWriter() as writer, _progress_bar("caching", length, progress) as advance:
         builder = _records.Builder(writer, length or 0)
         stored = 0
         for records in loader:
@@ -107,7 +107,9 @@ def _check_estimate(estimate: int, room: int, length: int) -> None:
 
 
 @contextlib.contextmanager
-def _progress_bar(total: int | None, shown: bool | None) -> Iterator[Callable[[int], None]]:
+def _progress_bar(
+    title: str, total: int | None, shown: bool | None
+) -> Iterator[Callable[[int], None]]:
     if shown is None:
         shown = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
     if not shown:
@@ -124,7 +126,7 @@ def _progress_bar(total: int | None, shown: bool | None) -> Iterator[Callable[[i
         redirect_stdout=False,
         redirect_stderr=False,
     )
-    task, drawn = bar.add_task("caching", total=total), 0.0
+    task, drawn = bar.add_task(title, total=total), 0.0
 
     def advance(count: int) -> None:
         nonlocal drawn
