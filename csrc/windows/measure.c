@@ -13,11 +13,14 @@
 #define MAX_CANDIDATES (1 << 20)
 #define DIGIT_BITS 16
 
-typedef enum { STANDARD, MINMAX, ROBUST } Method;
+typedef enum { STANDARD, MINMAX, ROBUST, MEAN } Method;
 
 typedef struct {
     int64_t block, first, stop;
 } Span;
+
+typedef double Pair __attribute__((vector_size(16), aligned(8), may_alias));
+typedef int64_t Flags __attribute__((vector_size(16)));
 
 typedef struct {
     Source source;
@@ -54,8 +57,6 @@ static Py_ssize_t read_lanes(Measure *job, int64_t *row) {
 /* Written in pairs, because compilers do not vectorise arithmetic that follows a test for NaN. */
 static void add_moments(const double *values, const double *shift, double *count, double *sum,
                         double *squares, Py_ssize_t lanes) {
-    typedef double Pair __attribute__((vector_size(16), aligned(8), may_alias));
-    typedef int64_t Flags __attribute__((vector_size(16)));
     const Pair ones = {1, 1};
     for (Py_ssize_t lane = 0; lane < lanes; lane += 2) {
         const Pair distance = *(const Pair *)(values + lane) - *(const Pair *)(shift + lane);
@@ -95,6 +96,36 @@ static void mean_and_deviation(Measure *job, double *centre, double *spread) {
         const double variance = squares[channel] / count[channel] - mean * mean;
         centre[channel] = shift[channel] + mean;
         spread[channel] = sqrt(variance < 0 ? 0 : variance);
+    }
+}
+
+/* In pairs, for the same reason as `add_moments`. */
+static void add_magnitudes(const double *values, double *count, double *sum, Py_ssize_t lanes) {
+    const Pair ones = {1, 1};
+    const Flags without_sign = {INT64_MAX, INT64_MAX};
+    for (Py_ssize_t lane = 0; lane < lanes; lane += 2) {
+        const Pair value = *(const Pair *)(values + lane);
+        const Flags present = (Flags)(value == value);
+        *(Pair *)(count + lane) += (Pair)((Flags)ones & present);
+        *(Pair *)(sum + lane) += (Pair)((Flags)value & without_sign & present);
+    }
+}
+
+static void zero_and_mean_magnitude(Measure *job, double *centre, double *spread) {
+    const Py_ssize_t lanes = job->lanes, channels = job->channels;
+    double *count = job->totals, *sum = count + lanes;
+    for (Py_ssize_t lane = 0; lane < lanes; lane++)
+        count[lane] = sum[lane] = 0;
+    for (int64_t row = job->span.first; row < job->span.stop;)
+        for (Py_ssize_t i = 0, size = read_lanes(job, &row); i < size; i += lanes)
+            add_magnitudes(job->chunk + i, count, sum, lanes);
+    for (Py_ssize_t lane = lanes - 1; lane >= channels; lane--) {
+        count[lane - channels] += count[lane];
+        sum[lane - channels] += sum[lane];
+    }
+    for (Py_ssize_t channel = 0; channel < channels; channel++) {
+        centre[channel] = count[channel] ? 0 : NAN;
+        spread[channel] = sum[channel] / count[channel];
     }
 }
 
@@ -239,6 +270,8 @@ static int measure_spans(Measure *job, Method method, const Span *spans, Py_ssiz
             mean_and_deviation(job, out, out + job->channels);
         else if (method == MINMAX)
             minimum_and_range(job, out, out + job->channels);
+        else if (method == MEAN)
+            zero_and_mean_magnitude(job, out, out + job->channels);
         else
             median_and_quartile_range(job, out, out + job->channels);
     }

@@ -48,14 +48,15 @@ def read_arrays(
     names: Sequence[Any], members: Sequence[Any], covariates: Any, dtype: np.dtype[Any]
 ) -> Series:
     values, lengths = _table(names, members, dtype, "series")
-    series = Series(names, lengths, values)
+    series = Series(names, lengths, values, lengths)
     if covariates is not None:
         matched = _one_each(covariates, names, "covariates")
         series.covariates, steps = _table(names, matched, dtype, "the covariates of series")
         for number in np.flatnonzero(steps != lengths)[:1]:
             raise ValueError(
                 f"series {names[number]!r} has {lengths[number]} steps, "
-                f"but its covariates have {steps[number]}"
+                f"but its covariates have {steps[number]}. For steps of the future, which have "
+                "only covariates, end the series with NaN."
             )
     return series
 

@@ -24,7 +24,7 @@ def one_of(name: str, value: Any, *choices: str) -> None:
 
 
 def warn_about_data(message: str) -> None:
-    """Warn at the user's line, however deep in this package the doubt arose."""
+    """Warn at the user's line, however deep in this package the call is."""
     level, frame = 2, sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__package__") == __package__:
         level, frame = level + 1, frame.f_back

@@ -1,22 +1,20 @@
-"""Decides what each column of a pandas frame is, and reads columns as numbers."""
+"""Decides what each column of a pandas frame is used for."""
 
 from __future__ import annotations
 
 import datetime
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from pandas.api.types import infer_dtype, is_list_like
+from pandas.api.types import is_list_like
 
-from shmloader.timeseries._times import date_formats
+from shmloader.timeseries import _headings
+from shmloader.timeseries._series import FrameOptions
+from shmloader.timeseries._times import are_dates
 
 # Numbers under these headings are seldom meant to be forecast, so the caller has to say.
 _TIME_HEADINGS = {"time", "timestamp", "date", "datetime", "ds", "time_idx"}
-_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 
 
 @dataclass
@@ -31,12 +29,11 @@ class Columns:
     static: list[Any]
 
 
-def assign_columns(
-    frame: Any, time: Any, ids: Any, values: Any, covariates: Any, static: Any
-) -> Columns:
-    time, ids, covariates, static = map(_listed, (time, ids, covariates, static))
-    if isinstance(frame.columns, pd.MultiIndex):
-        raise ValueError("the frame has several levels of headings: stack or flatten them")
+def assign_columns(frame: Any, options: FrameOptions, covariates: Any, static: Any) -> Columns:
+    values, undated = options.values, options.time is False
+    time = [] if undated else _listed(options.time)
+    ids, covariates, static = map(_listed, (options.id, covariates, static))
+    _headings.require_one_level(frame)
     for heading in frame.columns[frame.columns.duplicated()][:1]:
         raise ValueError(f"the frame has more than one column {heading!r}")
     if not len(frame):
@@ -45,22 +42,29 @@ def assign_columns(
     unnamed = [name for name in frame.columns if str(name).startswith("Unnamed: ")]
     empty = [name for name in unnamed if frame[name].isna().all()]
     frame, levels = _index_as_columns(frame.drop(columns=empty) if empty else frame)
+    _headings.require_all_read(frame)
     for heading in [*time, *ids, *_listed(values), *covariates, *static]:
         if not pd.api.types.is_hashable(heading):
             raise TypeError("with a frame, covariates and values are given by their headings")
         if heading not in frame.columns:
             raise ValueError(
-                f"the frame has no column {heading!r}, only {list(frame.columns)}.{_misread(frame)}"
+                f"the frame has no column {heading!r}, only {list(frame.columns)}."
+                f"{_headings.advice(frame)}"
             )
 
     free = [name for name in frame.columns if name not in {*time, *ids, *covariates, *static}]
-    if not time:
+    if not time and not undated:
         unused = [name for name in free if name not in _listed(values)]
-        time = _find_time(frame, unused, levels, values_given=values is not None)
+        time = _find_time(frame, unused, levels, options)
+    if not time and options.time_format is not None:
+        raise ValueError(
+            f"no column is found with time_format={options.time_format!r}: name it with time="
+        )
     if values is None:
+        _headings.require_not_data(frame.drop(columns=levels))
         values = [name for name in free if name not in time and name not in levels]
         for heading in values:
-            if _is_time_heading(heading) or heading == "Unnamed: 0":
+            if (_is_time_heading(heading) and not undated) or heading == "Unnamed: 0":
                 raise ValueError(
                     f"column {heading!r} looks like a time or a row number: pass time={heading!r} "
                     "if it is the time, or name the columns to forecast in values="
@@ -70,23 +74,14 @@ def assign_columns(
         raise ValueError(f"none of the columns {list(frame.columns)} is left to forecast")
     for heading in set(values) & set(covariates):
         raise ValueError(f"column {heading!r} is in values, so as a covariate it leaks the future")
+    if len(ids) == 1 and not time and len(values) > 1 and frame[ids[0]].is_unique:
+        raise ValueError(f"each series has only one row.{_headings.by_row_advice(frame, ids[0])}")
     if time:  # without times, a blank row is a step whose values are missing
         blank = frame[[*time, *values]].isna().all(axis=1)
         if blank.all():
             raise ValueError("the frame has no rows but blank ones")
         frame = frame[~blank] if blank.any() else frame
     return Columns(frame, time, ids, values, covariates, static)
-
-
-def _misread(frame: Any) -> str:
-    """Advice for headings that show a file read with the wrong separator or from the wrong line."""
-    headings = [str(name) for name in frame.columns]
-    for separator in ";\t|":
-        if separator in headings[0]:
-            return f" The headings hold {separator!r}: pass sep={separator!r} to read_csv."
-    if any(name.startswith(("Unnamed: ", "index level ")) for name in headings[1:]):
-        return " If the file has lines above its headings, pass skiprows= to read_csv."
-    return ""
 
 
 def _listed(headings: Any) -> list[Any]:
@@ -109,7 +104,7 @@ def _index_as_columns(frame: Any) -> tuple[Any, list[Any]]:
     return frame, list(levels)
 
 
-def _find_time(frame: Any, free: list[Any], levels: list[Any], values_given: bool) -> list[Any]:
+def _find_time(frame: Any, free: list[Any], levels: list[Any], options: FrameOptions) -> list[Any]:
     dated = [
         name
         for name in free
@@ -118,8 +113,8 @@ def _find_time(frame: Any, free: list[Any], levels: list[Any], values_given: boo
     candidates = dated or [name for name in free if name in levels]
     if not candidates:
         # Rows must be sorted by what is plainly the time, also when values= leaves it out.
-        candidates = [name for name in free if _holds_date_text(frame[name])]
-    if not candidates and values_given:
+        candidates = [name for name in free if _holds_date_text(frame[name], options.time_format)]
+    if not candidates and (options.values is not None or options.time_format is not None):
         candidates = [name for name in free if _is_time_heading(name)]
     if len(candidates) > 1:
         raise ValueError(
@@ -133,36 +128,10 @@ def _is_time_heading(heading: Any) -> bool:
     return str(heading).strip().lower() in _TIME_HEADINGS
 
 
-def _holds_date_text(column: Any) -> bool:
+def _holds_date_text(column: Any, time_format: str | None) -> bool:
     if column.dtype.kind not in "OU" or (row := column.first_valid_index()) is None:
         return False
     first = column[row]
     if not isinstance(first, str | datetime.date):
         return False
-    # pandas would take a number such as "2024" for a year.
-    is_number = str(first).strip().replace(".", "", 1).isdecimal()
-    return _is_time_heading(column.name) or (not is_number and bool(date_formats(str(first))))
-
-
-def holds_numbers(column: Any) -> bool:
-    return column.dtype.kind in "biuf" or infer_dtype(column) in _NUMBERS
-
-
-def read_numbers(
-    frame: Any, headings: list[Any], dtype: Any, series_at: Callable[[int], str]
-) -> NDArray[Any]:
-    """The columns as one (rows, columns) array, with NaN where a value is missing."""
-    numbers = np.empty((len(frame), len(headings)), dtype)
-    for place, heading in enumerate(headings):
-        column = frame[heading]
-        if not holds_numbers(column):
-            unreadable = pd.to_numeric(column.astype(str), errors="coerce").isna() & column.notna()
-            row = int(np.argmax(unreadable if unreadable.any() else column.notna()))
-            raise TypeError(
-                f"column {heading!r} is not numeric: {series_at(row)} has {column.iloc[row]!r}. "
-                "Convert it (read_csv takes thousands=, decimal= and na_values=); pass it as "
-                f"time=, id= or static=; or leave it out of values=.{_misread(frame)}"
-            )
-        with np.errstate(over="ignore"):  # what overflows is reported as missing
-            numbers[:, place] = column.to_numpy(np.float64, na_value=np.nan)
-    return numbers
+    return _is_time_heading(column.name) or are_dates([first], time_format)

@@ -11,7 +11,8 @@ from shmloader.timeseries._checks import whole_number
 from shmloader.timeseries._gather import gather
 from shmloader.timeseries._series import LARGEST, Ints, Series, Table
 
-# A slot with an array this large has left the cache by the time that its turn comes again.
+# Shared memory that holds an array this large is no longer in the processor's cache when it is
+# reused, so it is written with streaming stores.
 _COLD_BYTES = 512 << 10
 
 
@@ -40,10 +41,14 @@ class Target(NamedTuple):
         if not wanted:
             raise ValueError("target names no column")
         channels = np.array([headings.index(one) for one in wanted], np.int64)
-        values, table = series.values, None
-        if not any(values.blocks.mapped) and 2 * len(channels) <= values.channels:
-            table = Table.of(values.blocks.arrays[0].take(channels, axis=1), values.offset)
-        return cls(channels, channels.shape if several else (), table)
+        return cls(channels, channels.shape if several else (), None)
+
+    def copied_from(self, values: Table) -> Target:
+        """With a table of its own, if these channels are few and in memory."""
+        if any(values.blocks.mapped) or 2 * len(self.channels) > values.channels:
+            return self._replace(table=None)
+        rows = values.blocks.arrays[0].take(self.channels, axis=1)
+        return self._replace(table=Table.of(rows, values.offset))
 
 
 class Field(NamedTuple):

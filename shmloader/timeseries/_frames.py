@@ -1,4 +1,4 @@
-"""Reads series from tables, wide or long, and lays their rows out step by step."""
+"""Reads series from tables, wide or long."""
 
 from __future__ import annotations
 
@@ -11,22 +11,19 @@ from numpy.typing import NDArray
 from pandas.api.types import is_list_like
 
 from shmloader.timeseries._arrays import is_pandas, is_table
-from shmloader.timeseries._columns import assign_columns, read_numbers
-from shmloader.timeseries._grid import Grid
+from shmloader.timeseries._codes import encode, encode_covariates
+from shmloader.timeseries._columns import assign_columns
+from shmloader.timeseries._layout import Layout, column_spans, long_series, wide_series
+from shmloader.timeseries._numbers import read_numbers
 from shmloader.timeseries._rows import Rows, check_steps, identify, put_in_order
 from shmloader.timeseries._series import (
     COVARIATE_ADVICE,
     MISSING_ADVICE,
-    Clock,
     FrameOptions,
-    Ints,
-    Runs,
     Series,
-    Table,
     is_missing,
 )
-from shmloader.timeseries._static import encode
-from shmloader.timeseries._time_warnings import warn_of_unused_times
+from shmloader.timeseries._unused_times import refuse_unused_times
 
 _MEMBER = "series number"
 
@@ -37,6 +34,7 @@ def read_frames(
     options: FrameOptions,
     covariates: Any,
     static: Any,
+    target: Any,
     missing: str,
     dtype: np.dtype[Any],
 ) -> Series:
@@ -51,43 +49,43 @@ def read_frames(
     )
     if options.per_column and in_frame:
         raise ValueError("with per_column=True, give static as a mapping or a frame by column")
-    ids = _MEMBER if several else options.id
-    columns = assign_columns(
-        frame, options.time, ids, options.values, covariates, static if in_frame else None
-    )
-    unsorted = identify(columns, names, numbered=several)
+    options = options._replace(id=_MEMBER) if several else options
+    columns = assign_columns(frame, options, covariates, static if in_frame else None)
+    unsorted = identify(columns, names, several, options.time_format)
     rows = put_in_order(unsorted, columns, options.duplicates)
-
-    def read(headings: list[Any]) -> NDArray[Any]:
-        return read_numbers(columns.frame, headings, dtype, unsorted.label)[rows.source]
-
-    values, known = read(columns.values), read(columns.covariates)
+    values = read_numbers(columns.frame, columns.values, dtype, unsorted.label)[rows.source]
+    coded, vocabulary = encode_covariates(columns.frame[list(dict.fromkeys(columns.covariates))])
+    known = read_numbers(coded, columns.covariates, dtype, unsorted.label)[rows.source]
     if missing != "split":
         _require_complete(known, columns.covariates, rows, COVARIATE_ADVICE)
-    layout = _Layout(rows, check_steps(rows, options), options.gaps)
-    if rows.times is None:
-        warn_of_unused_times(columns, rows, values_given=options.values is not None)
+    layout = Layout(rows, check_steps(rows, options), options)
+    if rows.times is None and options.time is not False:
+        refuse_unused_times(columns, rows, values_given=options.values is not None)
     if options.per_column:
-        spans = _column_spans(values)
+        spans = column_spans(values)
         if missing == "error":
             for place, (start, stop) in enumerate(spans):
                 part = rows.take(np.arange(start, stop))
                 part.names = [columns.values[place]]
                 _require_complete(values[start:stop, [place]], part.names, part, MISSING_ADVICE)
-        series = _wide(values, known, spans, columns.values, layout)
+        series = wide_series(values, known, spans, columns.values, layout)
     else:
         if missing == "error":
-            _require_complete(values, columns.values, rows, MISSING_ADVICE)
+            past: Any = slice(None)
+            if columns.covariates:
+                past = _up_to_last_target(values, columns.values, target, rows)
+            _require_complete(values[past], columns.values, rows.take(past), MISSING_ADVICE)
         if len(columns.values) == 1 and not is_list_like(options.values):
             values = values[:, 0]
-        series = _long(values, known, rows, layout)
+        series = long_series(values, known, rows, layout)
         series.columns = columns.values
     if in_frame:
-        coded, series.vocabulary = encode(columns.frame[list(dict.fromkeys(columns.static))])
+        coded, of_static = encode(columns.frame[list(dict.fromkeys(columns.static))])
+        vocabulary |= of_static
         whole = all(coded[name].dtype.kind in "biu" for name in columns.static)
         numbers = read_numbers(coded, columns.static, np.float64, unsorted.label)[rows.source]
         static = _constants(numbers, columns.static, rows, whole)
-    series.static = static
+    series.static, series.vocabulary = static, vocabulary
     return series
 
 
@@ -147,6 +145,18 @@ def _require_complete(numbers: NDArray[Any], headings: Any, rows: Rows, advice: 
         )
 
 
+def _up_to_last_target(
+    values: NDArray[Any], headings: list[Any], target: Any, rows: Rows
+) -> NDArray[np.bool_]:
+    """False for the rows that follow their series' last target, and give only covariates."""
+    wanted = list(target) if np.ndim(target) else [target]
+    places = [place for place, heading in enumerate(headings) if heading in wanted]
+    observed = np.flatnonzero(~np.isnan(values[:, places or slice(None)]).all(axis=1))
+    last = np.full(len(rows.names), -1)
+    np.maximum.at(last, rows.series[observed], observed)
+    return np.asarray(np.arange(len(values)) <= last[rows.series])
+
+
 def _constants(numbers: NDArray[Any], headings: list[Any], rows: Rows, whole: bool) -> Any:
     _require_complete(numbers, headings, rows, "A static feature is needed on every row.")
     follows = rows.follows()
@@ -157,80 +167,3 @@ def _constants(numbers: NDArray[Any], headings: list[Any], rows: Rows, whole: bo
         )
     firsts = numbers[~follows].astype(np.int64 if whole else np.float64)
     return dict(zip((rows.names[number] for number in rows.series[~follows]), firsts, strict=True))
-
-
-class _Layout:
-    """Where the rows go once masked gaps are given room."""
-
-    def __init__(self, rows: Rows, grid: Grid | None, gaps: str) -> None:
-        self.rows, self.grid = rows, grid
-        steps = np.ones_like(rows.source) if grid is None else grid.steps.astype(np.int64)
-        self.room = steps if gaps == "mask" else np.ones_like(steps)
-        self.places = np.cumsum(self.room) - 1
-        self.size = int(self.room.sum())
-        self.breaks = np.flatnonzero((steps > 1) & (gaps == "split"))
-
-    def spread(self, numbers: NDArray[Any], filler: float) -> NDArray[Any]:
-        if self.size == len(numbers):
-            return numbers
-        spread = np.full((self.size, *numbers.shape[1:]), filler, numbers.dtype)
-        spread[self.places] = numbers
-        return spread
-
-    def attach(self, series: Series, known: NDArray[Any], offset: Ints) -> Series:
-        """Give the series, which begin at `offset`, their covariates and their times."""
-        if known.shape[1]:
-            series.covariates = Table.of(self.spread(known, 0), offset)
-        series.clock = self._clock(offset)
-        return series
-
-    def _clock(self, offset: Ints) -> Clock | None:
-        times = self.rows.times
-        if times is None:
-            return None
-        ticks = self.spread(times.ticks(), 0)
-        offsets = None if times.offsets is None else self.spread(times.offsets, 0)
-        is_row = uncertain = None
-        if self.grid is not None and self.size > len(self.places):
-            present = self.spread(np.ones(len(self.places), bool), False)
-            absent, is_row = np.flatnonzero(~present), Table.of(present, offset)
-            before = np.searchsorted(self.places, absent) - 1
-            ticks[absent], carried = self.grid.times_after(before, absent - self.places[before])
-            if offsets is not None and times.offsets is not None:
-                offsets[absent] = carried
-                for row in before[times.offsets[before + 1] != carried][:1]:
-                    uncertain = None if self.grid.local else self.rows.stretch(row + 1)
-        zone = getattr(times.index, "tz", None)
-        shifts = None if offsets is None else Table.of(offsets, offset)
-        return Clock(Table.of(ticks, offset), times.kind, zone, shifts, is_row, uncertain)
-
-
-def _long(values: NDArray[Any], known: NDArray[Any], rows: Rows, layout: _Layout) -> Series:
-    first_rows = np.searchsorted(rows.series, np.arange(len(rows.names) + 1))
-    bounds = np.append(layout.places, layout.size)[first_rows]
-    offset = bounds[:-1]
-    series = Series(rows.names, np.diff(bounds), Table.of(layout.spread(values, np.nan), offset))
-    broken = rows.series[layout.breaks]
-    series.breaks = Runs(broken, layout.breaks - offset[broken], layout.breaks - offset[broken])
-    return layout.attach(series, known, offset)
-
-
-def _column_spans(values: NDArray[Any]) -> Ints:
-    """From each column's first value to its last: in a wide frame, blanks fill out short series."""
-    present = ~np.isnan(values)
-    stop = np.where(present.any(axis=0), len(values) - present[::-1].argmax(axis=0), 0)
-    return np.stack([present.argmax(axis=0), stop], axis=1)
-
-
-def _wide(
-    values: NDArray[Any], known: NDArray[Any], spans: Ints, names: list[Any], layout: _Layout
-) -> Series:
-    start = layout.places[spans[:, 0]]
-    stop = np.where(spans[:, 1] > 0, layout.places[spans[:, 1] - 1] + 1, start)
-    end_to_end = layout.spread(values, np.nan).T.ravel()
-    offset = np.arange(len(names)) * layout.size + start
-    series = Series(names, stop - start, Table.of(end_to_end, offset))
-    broken, gap = np.nonzero((start[:, None] < layout.breaks) & (layout.breaks < stop[:, None]))
-    step = layout.breaks[gap] - start[broken]
-    series.breaks = Runs(broken, step, step)
-    return layout.attach(series, known, start)

@@ -39,6 +39,7 @@ def measure(
 ) -> None:
     """Fill `out` (spans, 2, channels) with centres and spreads; NaN where all values are missing.
 
-    A span is a block, its first row and the row after its last. Methods 0, 1 and 2 give the mean
-    and standard deviation, the minimum and range, and the median and interquartile range.
+    A span is a block, its first row and the row after its last. Methods 0 to 3 give the mean
+    and standard deviation, the minimum and range, the median and interquartile range, and 0 and
+    the mean absolute value.
     """

@@ -40,9 +40,8 @@ class Grid:
     places: NDArray[Any]  # ticks, or a count of months or business days; NaN off the grid
     step: Any = None  # in places; by default the median distance between rows
     local: bool = False  # counted on the local clock, where days differ in length
-    ticks_at: Callable[[Any, Ints], Ints] | None = (
-        None  # of places after rows, unless they are ticks
-    )
+    # Turns places, and the rows that they follow, into ticks. None if places are ticks already.
+    ticks_at: Callable[[Any, Ints], Ints] | None = None
 
     def __post_init__(self) -> None:
         distances = np.diff(self.places, prepend=self.places[0])[self.follows]
@@ -76,6 +75,14 @@ def find_grid(times: Times, follows: NDArray[np.bool_], freq: Any) -> Grid:
             return grid
         tried.append(grid)
     return tried[0]
+
+
+def business_days(times: Times, follows: NDArray[np.bool_]) -> Grid | None:
+    """The grid of Monday to Friday, if the rows are those days, less any holidays."""
+    if not times.dated or not follows.any():
+        return None
+    grid = find_grid(times, follows, "B")
+    return grid if not grid.off_grid.any() and np.median(grid.steps[follows]) == 1 else None
 
 
 def _grids(times: Times, follows: NDArray[np.bool_], freq: Any) -> Iterator[Grid]:
@@ -114,7 +121,7 @@ def _grids(times: Times, follows: NDArray[np.bool_], freq: Any) -> Iterator[Grid
         else:
             dates = pd.date_range(clock.min(), clock.max(), freq=offset.base).as_unit("ns")
             places = dates.get_indexer(clock)
-            listed = partial(_listed_ticks, dates.asi8)
+            listed = partial(_listed_ticks, dates[:1], offset.base)
             yield grid(np.where(places < 0, np.nan, places), offset.n, local, listed)
     if offset is None:
         yield grid(times.ticks())
@@ -143,5 +150,6 @@ def _month_ticks(ticks: Ints, day: int, places: Ints, rows: Ints) -> Ints:
     return np.asarray(date.astype("M8[ns]").view(np.int64) + ticks[rows] % DAY)
 
 
-def _listed_ticks(dates: Ints, places: NDArray[Any], rows: Ints) -> Ints:
-    return dates[places.astype(np.int64)]
+def _listed_ticks(first: Any, offset: Any, places: NDArray[Any], rows: Ints) -> Ints:
+    dates = pd.date_range(first[0], periods=int(places.max()) + 1, freq=offset).as_unit("ns")
+    return np.asarray(dates.asi8[places.astype(np.int64)])

@@ -15,7 +15,7 @@ from shmloader.timeseries._series import Ints, Runs, Table
 
 @dataclass
 class Index:
-    """Maps the number of a window to its series and its origin. It never changes."""
+    """Maps the number of a window to its series and its origin. Immutable."""
 
     runs: Runs
     history: int  # the steps that a window needs before its origin
@@ -44,6 +44,12 @@ class Index:
     def origins_of(self, windows: Ints, pieces: Ints) -> Ints:
         origins: Ints = self.origin[pieces] + (windows - self.first_window[pieces]) * self.stride
         return origins
+
+    def counts(self) -> Ints:
+        """The number of windows of each series."""
+        counts = np.zeros_like(self.latest)
+        np.add.at(counts, self.series, np.diff(self.first_window))
+        return counts
 
     def checked(self, indices: Any) -> Ints:
         """A user's indices as a flat array, with negative ones counted from the end."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from shmloader.timeseries._checks import warn_about_data
 from shmloader.timeseries._columns import Columns
-from shmloader.timeseries._grid import DAY, Grid, find_grid
+from shmloader.timeseries._grid import DAY, Grid, business_days, find_grid
 from shmloader.timeseries._series import FrameOptions, Ints
 from shmloader.timeseries._time_parts import join_times, unit_of
 from shmloader.timeseries._times import Times, parse_times
@@ -60,7 +60,9 @@ class Rows:
         )
 
 
-def identify(columns: Columns, names: Sequence[Any], numbered: bool) -> Rows:
+def identify(
+    columns: Columns, names: Sequence[Any], numbered: bool, time_format: str | None
+) -> Rows:
     """Find each row's series and time. Series are numbered in the order of their ids."""
     frame = columns.frame
     series = np.zeros(len(frame), np.int64)
@@ -75,10 +77,10 @@ def identify(columns: Columns, names: Sequence[Any], numbered: bool) -> Rows:
     rows = Rows(names, np.arange(len(frame), dtype=np.int64), series)
     if len(columns.time) == 1:
         rows.heading = columns.time[0]
-        rows.times = parse_times(frame[rows.heading], rows.heading, rows.label)
+        rows.times = parse_times(frame[rows.heading], rows.heading, rows.label, time_format)
     elif columns.time:
         rows.heading = columns.time
-        rows.times = join_times(frame, columns.time, rows.label)
+        rows.times = join_times(frame, columns.time, rows.label, time_format)
     return rows
 
 
@@ -120,15 +122,16 @@ def put_in_order(rows: Rows, columns: Columns, duplicates: str) -> Rows:
     )
     if parts := [name for name in columns.frame if unit_of(name) and name not in columns.time]:
         message += f" If the time has several parts, pass time={[*columns.time, *parts]}."
-    raise ValueError(message + (_LOCALIZE if _clocks_may_change(rows, row) else ""))
+    raise ValueError(message + (_LOCALIZE if _clocks_may_change(rows.times, row) else ""))
 
 
-def _clocks_may_change(rows: Rows, row: int) -> bool:
-    """Whether times without a zone are of the kind that summer time repeats or skips."""
-    if rows.times is None or rows.times.kind != "naive":
+def _clocks_may_change(times: Times | None, row: int) -> bool:
+    """Whether the hour that ends at this row is one that summer time may repeat or skip."""
+    if times is None or times.kind != "naive":
         return False
-    ticks = rows.times.ticks()
-    return bool((ticks % DAY).any() and ticks[row] - ticks[row - 1] <= 2 * _HOUR)
+    ticks = times.ticks()
+    at_night = (ticks[row] + _HOUR) % DAY < 6 * _HOUR
+    return bool(at_night and (ticks % DAY).any())
 
 
 def check_steps(rows: Rows, options: FrameOptions) -> Grid | None:
@@ -151,7 +154,7 @@ def check_steps(rows: Rows, options: FrameOptions) -> Grid | None:
         for row in np.flatnonzero(steps > 1)[:1]:
             raise ValueError(
                 f"{rows.stretch(row)}, a gap of {steps[row] - 1:.0f} steps. "
-                f'Pass gaps="mask", "split" or "ignore".{_gap_advice(rows, grid, row)}'
+                f'Pass gaps="mask", "split" or "ignore".{_gap_advice(grid, row)}'
             )
     if options.gaps == "mask" and steps.sum() > max(_MAX_FILL_STEPS, _MAX_FILL_FACTOR * len(steps)):
         raise ValueError(
@@ -161,19 +164,19 @@ def check_steps(rows: Rows, options: FrameOptions) -> Grid | None:
     return grid
 
 
-def _gap_advice(rows: Rows, grid: Grid, row: int) -> str:
-    if _clocks_may_change(rows, row):
+def _gap_advice(grid: Grid, row: int) -> str:
+    ticks = grid.times.ticks()
+    absent = (ticks[row] - ticks[row - 1]) * (1 - 1 / grid.steps[row])
+    if np.isclose(absent, _HOUR) and _clocks_may_change(grid.times, row):
         return _LOCALIZE
-    if grid.times.dated:
-        business = find_grid(grid.times, grid.follows, "B")
-        if not business.off_grid.any() and np.median(business.steps[grid.follows]) == 1:
-            if (business.steps == 1).all():
-                return ' The rows are business days: freq="B" reads them without a gap.'
-            return (
-                ' If the absent days are holidays, pass gaps="ignore", or '
-                "freq=pandas.offsets.CustomBusinessDay(holidays=[...])."
-            )
-    return ""
+    if (business := business_days(grid.times, grid.follows)) is None:
+        return ""
+    if (business.steps == 1).all():
+        return ' The rows are business days: freq="B" reads them without a gap.'
+    return (
+        ' If the absent days are holidays, pass gaps="ignore", or '
+        "freq=pandas.offsets.CustomBusinessDay(holidays=[...])."
+    )
 
 
 def _refuse_packed_dates(rows: Rows, grid: Grid) -> None:
@@ -194,6 +197,6 @@ def _refuse_packed_dates(rows: Rows, grid: Grid) -> None:
     differs &= np.diff(numbers // 100, prepend=0) != 0
     for row in np.flatnonzero(differs)[:1]:
         raise ValueError(
-            f"{rows.stretch(row)}, which look like dates but would be read as counts. Convert the "
-            f'column with pandas.to_datetime(column.astype(int).astype(str), format="{form}").'
+            f"{rows.stretch(row)}, which look like dates but would be read as counts. "
+            f'Pass time_format="{form}".'
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ class FrameOptions(NamedTuple):
     """The arguments of `Windows` that only a table can use."""
 
     time: Any = None
+    time_format: str | None = None
     id: Any = None
     values: Any = None
     per_column: bool = False
@@ -74,6 +75,31 @@ class Table:
     def column(self) -> NDArray[Any]:
         """All the rows of a table that has one block and one channel."""
         return self.blocks.arrays[0][:, 0]
+
+    def read(self, series: Ints, steps: Ints) -> NDArray[np.float64]:
+        """The array (series, steps, channels), for a row of `steps` for each of `series`."""
+        found = np.empty((*steps.shape, self.channels))
+        rows, blocks = self.offset[series, None] + steps, self.block[series]
+        by_block = np.argsort(blocks, kind="stable")
+        for places in np.split(by_block, np.flatnonzero(np.diff(blocks[by_block])) + 1):
+            if len(places):
+                found[places] = self.blocks.arrays[blocks[places[0]]][rows[places]]
+        return found
+
+    def observed_until(
+        self, stop: Ints, channels: Ints | slice, absent: Callable[[Any], NDArray[np.bool_]]
+    ) -> Ints:
+        """By series, the step after the last one before `stop` that has any of `channels`."""
+        until, width = stop.copy(), 1
+        series = np.flatnonzero(until > 0)
+        while len(series):
+            steps = np.maximum(until[series, None] - 1 - np.arange(width), 0)
+            present = np.asarray(~absent(self.read(series, steps)[..., channels]).all(axis=2))
+            found = present.any(axis=1)
+            until[series] -= np.where(found, present.argmax(axis=1), width)
+            series = series[~found & (until[series] > 0)]
+            width = max(1, min(2 * width, _SCAN_VALUES // (self.channels * len(series) + 1)))
+        return np.maximum(until, 0)
 
     def holes(self, lengths: Ints, dtype: np.dtype[Any], *, read_files: bool) -> Iterator[Runs]:
         """Find the steps at which any channel is missing."""
@@ -122,6 +148,9 @@ class Clock:
     offsets: Table | None = None  # nanoseconds ahead of UTC, where no zone tells them
     is_row: Table | None = None  # false for the steps of a masked gap, if there are any
     uncertain_gap: str | None = None  # names a masked gap in which `offsets` are only a guess
+    firsts: Sequence[int] | Ints = (0,)  # the rows of `ticks` that follow no row of their series
+    freq: Any = None  # as the user gave it
+    ignores_gaps: bool = False
 
 
 @dataclass
@@ -131,12 +160,14 @@ class Series:
     names: Sequence[Any]
     lengths: Ints
     values: Table
+    # The steps that have covariates and times, which may go on after the values end.
+    known_lengths: Ints
     covariates: Table | None = None
     static: Any = None  # a row of features for each series, as the user gave them
     clock: Clock | None = None
     breaks: Runs = NO_RUNS  # empty runs, at the gaps that no window may span
     columns: list[Any] | None = None  # the heading of each channel, if it has one
-    vocabulary: dict[Any, list[Any]] = field(default_factory=dict)  # of coded static columns
+    vocabulary: dict[Any, list[Any]] = field(default_factory=dict)  # by coded column
 
     def headings(self) -> list[Any]:
         """A name for each channel: its column, or else its number."""
@@ -146,7 +177,9 @@ class Series:
         """What is left of the series between `holes` and the breaks, in order."""
         everyone = np.arange(len(self.lengths), dtype=np.int64)
         ends = Runs(everyone, self.lengths, self.lengths)
-        series, start, stop = map(np.concatenate, zip(ends, self.breaks, *holes, strict=True))
+        inside = self.breaks.start < self.lengths[self.breaks.series]
+        breaks = Runs(*(column[inside] for column in self.breaks))
+        series, start, stop = map(np.concatenate, zip(ends, breaks, *holes, strict=True))
         # Lay the series end to end, so that one running maximum merges overlapping holes.
         base = (np.cumsum(self.lengths) - self.lengths)[series]
         order = np.lexsort((start, series))

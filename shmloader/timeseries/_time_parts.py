@@ -29,7 +29,9 @@ def unit_of(heading: Any) -> str | None:
     return unit if unit in _DATE_UNITS + _CLOCK_UNITS else None
 
 
-def join_times(frame: Any, headings: list[Any], series_at: Callable[[int], str]) -> Times:
+def join_times(
+    frame: Any, headings: list[Any], series_at: Callable[[int], str], time_format: str | None
+) -> Times:
     for heading in headings:
         for row in np.flatnonzero(frame[heading].isna())[:1]:
             raise ValueError(f"{series_at(row)} has a row without a time in column {heading!r}")
@@ -58,10 +60,10 @@ def join_times(frame: Any, headings: list[Any], series_at: Callable[[int], str])
         times = Times(pd.DatetimeIndex(_dates(pd.DataFrame(parts))))
         require(times.index.notna(), rest)
     elif len(rest) == 1 and unit_of(rest[0]) in (None, "day"):
-        times = parse_times(frame[rest[0]], rest[0], series_at)
+        times = parse_times(frame[rest[0]], rest[0], series_at, time_format)
     elif len(rest) == 2 and all(frame[heading].dtype.kind not in "biuf" for heading in rest):
         date, time = (frame[heading].astype(str).str.strip() for heading in rest)
-        times = parse_times(date + " " + time, rest, series_at)
+        times = parse_times(date + " " + time, rest, series_at, time_format)
     else:
         times = None
     if times is None or not times.dated:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,11 +12,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype, is_numeric_dtype
-from pandas.tseries.api import guess_datetime_format
 
 from shmloader.timeseries._series import Ints
 
-_UTC_OFFSET = r"\d:\d\d.*(Z|UTC|[+-]\d\d(?::?\d\d)?)$"
+_UTC_OFFSET = r"(?:\d:\d\d|T\d{4}).*(Z|UTC|[+-]\d\d(?::?\d\d)?)$"
+_EPOCH_UNITS = ("s", "ms", "us", "ns")
+_DAY_AND_MONTH = r"(?:^|\s)(\d\d?)[-/. ]+(\d\d?)[-/. ]+\d\d"
+_CLOCK_ALONE = r"(?i)\d\d?:[\d:.]+ *([AP]M)?"
+_FORMAT_ADVICE = 'pass its format, such as time_format="%d/%m/%Y %H:%M"'
+
+_Refuse = Callable[[int, str], ValueError]  # makes the error for a flaw in one of the texts
 
 
 @dataclass
@@ -58,7 +62,14 @@ class Times:
         return str(time if self.offsets is None else time.tz_convert(_zone(self.offsets[row])))
 
 
-def parse_times(column: Any, heading: Any, series_at: Callable[[int], str]) -> Times:
+def parse_times(
+    column: Any,
+    heading: Any,
+    series_at: Callable[[int], str],
+    time_format: str | None,
+    advice: str = _FORMAT_ADVICE,
+) -> Times:
+    """`series_at` names a row's series in an error, and `advice` says how to state the format."""
     if isinstance(getattr(column, "dtype", None), pd.ArrowDtype):
         column = column.array.__arrow_array__().to_pandas(date_as_object=False)
     times = pd.Index(column)
@@ -68,56 +79,109 @@ def parse_times(column: Any, heading: Any, series_at: Callable[[int], str]) -> T
         raise ValueError(f"{series_at(row)} has a row without a time in column {heading!r}")
     if isinstance(times, pd.PeriodIndex):
         return Times(times.to_timestamp())
-    if isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex) or is_numeric_dtype(times):
+    if isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex):
         return Times(times)
     if infer_dtype(times) in ("integer", "floating", "mixed-integer-float"):
-        return Times(pd.Index(pd.to_numeric(times)))
-    codes, texts = pd.factorize(times)
+        times = pd.Index(pd.to_numeric(times))
+    if is_numeric_dtype(times) and time_format is None:
+        return Times(times)
+    codes, distinct = pd.factorize(times)
 
     def refuse(code: int, flaw: str) -> ValueError:
         return ValueError(
-            f"{series_at(int(np.argmax(codes == code)))} has the {flaw}. Correct column "
-            f"{heading!r}, or convert it with pandas.to_datetime(column, format=...)."
+            f"{series_at(int(np.argmax(codes == code)))} has the {flaw}. "
+            f"Correct column {heading!r}, or {advice}."
         )
 
-    return _parse_text(texts.astype(str).str.strip(), refuse)[codes]
+    if time_format in _EPOCH_UNITS:
+        counts = pd.to_numeric(distinct, errors="coerce")
+        dates = pd.to_datetime(counts, unit=time_format, errors="coerce", utc=True)
+        for code in np.flatnonzero(dates.isna())[:1]:
+            raise refuse(code, f"time {distinct[code]}, which is no count of {time_format!r}")
+        return Times(dates[codes])
+    texts = distinct.astype(str).str.strip()
+    if time_format is not None and is_numeric_dtype(times):  # read_csv has dropped leading zeros
+        texts = texts.str.removesuffix(".0").str.zfill(len(f"{pd.Timestamp(0):{time_format}}"))
+    return _parse_text(texts, time_format, refuse)[codes]
 
 
-def date_formats(text: str) -> list[str]:
-    """The formats that one date may be written in."""
+def are_dates(cells: Any, time_format: str | None = None) -> bool:
+    """Whether all these cells read as dates. A number such as "2024" does not count."""
+    texts = pd.Index(cells, dtype=object).astype(str).str.strip()
+    if time_format is None and texts.str.fullmatch(r"[-+]?([\d,]*\.?|[\d.]*,)\d*").any():
+        return False
+    return time_format not in _EPOCH_UNITS and not _to_datetime(texts, time_format, True).hasnans
+
+
+def _to_datetime(texts: Any, time_format: str | None, utc: bool, dayfirst: bool = False) -> Any:
+    """NaT for what pandas cannot read."""
+    if time_format is None:
+        # pandas does not read 18.00.00, takes UTC+1 for UTC-1, and puts a bare 18:00 on today.
+        texts = texts.str.replace(r"(?<=\d[ T])(\d\d?)\.(\d\d)\.(\d\d)\b", r"\1:\2:\3", regex=True)
+        texts = texts.str.replace(r"(UTC|GMT)(?=[+-]\d)", "", regex=True)
+        texts = texts.where(~texts.str.fullmatch(_CLOCK_ALONE))
+        # With the year first, rows may differ in precision, as those of isoformat() do.
+        time_format = "mixed" if str(texts[0])[:4].isdecimal() else None
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # pandas warns when a guess goes against dayfirst
-        guesses = {guess_datetime_format(text.strip(), dayfirst=first) for first in (False, True)}
-    # Nobody writes the year, then the day, then the month.
-    return sorted(guess for guess in guesses if guess and not re.match("%Y.?%d", guess))
+        warnings.simplefilter("ignore", UserWarning)  # advice on pandas' own arguments
+        return pd.to_datetime(
+            texts, format=time_format, dayfirst=dayfirst, errors="coerce", utc=utc
+        )
 
 
-def _parse_text(texts: Any, refuse: Callable[[int, str], ValueError]) -> Times:
-    """Accept a format only if it fits every row, and no other format does."""
+def _parse_text(texts: Any, time_format: str | None, refuse: _Refuse) -> Times:
+    """`texts` are distinct, and in the order of the rows."""
     suffixes = texts.str.extract(_UTC_OFFSET, expand=False)
     zoned = np.asarray(suffixes.notna())
+    dayfirst = time_format is None and _is_day_first(texts, refuse)
+    dates = _to_datetime(texts, time_format, bool(zoned.any()), dayfirst)
+    for code in np.flatnonzero(dates.isna())[:1]:
+        raise refuse(code, f"unreadable time {texts[code]!r}")
     for code in np.flatnonzero(zoned != zoned[0])[:1]:
         pair = f"{texts[code]!r} beside {texts[0]!r}"
         raise refuse(code, f"time {pair}, and only one of them has a time zone")
-    readings = [
-        pd.to_datetime(texts, format=form, errors="coerce", utc=bool(zoned[0]))
-        for form in ["ISO8601", *date_formats(texts[0])]
-    ]
-    whole = [reading for reading in readings if not reading.hasnans]
-    if not whole:
-        code = int(np.argmax(min((reading.isna() for reading in readings), key=np.sum)))
-        raise refuse(code, f"unreadable time {texts[code]!r}")
-    for code in np.flatnonzero(whole[0] != whole[-1])[:1]:
-        raise refuse(
-            code, f"time {texts[code]!r}, where either the day or the month may come first"
-        )
+    if not isinstance(dates, pd.DatetimeIndex):
+        raise refuse(0, f"time {texts[0]!r}, whose zone is not that of all rows")
+    if time_format is None and not texts[:1].str.contains(r"\d{4}")[0]:
+        _require_order(texts, dates, refuse)
     if not zoned[0]:
-        return Times(whole[0])
+        return Times(dates)
     codes, distinct = pd.factorize(suffixes)
     offsets = np.array([-pd.Timestamp(f"1970-01-01 00:00 {suffix}").value for suffix in distinct])
     if (offsets == offsets[0]).all():
-        return Times(whole[0].tz_convert(_zone(offsets[0])))
-    return Times(whole[0], offsets[codes])
+        return Times(dates.tz_convert(_zone(offsets[0])))
+    return Times(dates, offsets[codes])
+
+
+def _is_day_first(texts: Any, refuse: _Refuse) -> bool:
+    """pandas decides this from one row, and would swap day and month in those that allow it."""
+    if texts[0][:4].isdecimal():
+        return False
+    first, second = texts.str.extract(_DAY_AND_MONTH).to_numpy(np.float64, na_value=np.nan).T
+    day_first, month_first = first > 12, second > 12
+    if day_first.any() and month_first.any():
+        rare, usual = map(np.argmax, sorted([day_first, month_first], key=np.sum))
+        pair = f"{texts[rare]!r} beside {texts[usual]!r}"
+        raise refuse(int(rare), f"time {pair}, and no order of day and month fits both")
+    if not (day_first | month_first).any():
+        for code in np.flatnonzero(np.abs(first - second) > 0)[:1]:
+            raise refuse(
+                code, f"time {texts[code]!r}, where either the day or the month may come first"
+            )
+    return bool(day_first.any())
+
+
+def _require_order(texts: Any, dates: Any, refuse: _Refuse) -> None:
+    """Two digits do not tell the century, or which number is the year. A wrong guess at either
+    takes the rows out of the order in which they were written."""
+    directions = np.sign(np.diff(dates.normalize().asi8))
+    usual = 1 if directions.sum() >= 0 else -1
+    for code in np.flatnonzero(directions == -usual)[:1] + 1:
+        raise refuse(
+            code,
+            f"time {texts[code]!r} after {texts[code - 1]!r}, read as {dates[code]:%Y-%m-%d} "
+            f"after {dates[code - 1]:%Y-%m-%d}, so its two-digit year may be misread",
+        )
 
 
 def _zone(offset: int) -> datetime.timezone:

@@ -189,7 +189,7 @@ def test_a_csv_needs_no_preparation():
     [
         ("when;load\n2024-01-01;1\n2024-01-02;2000\n", "sep=';'", {"sep": ";"}),
         ("when\tload\n2024-01-01\t1\n2024-01-02\t2000\n", r"sep='\\t'", {"sep": "\t"}),
-        ("Report,\nwhen,load\n2024-01-01,1\n2024-01-02,2000\n", "skiprows=", {"skiprows": 1}),
+        ("Report,\nwhen,load\n2024-01-01,1\n2024-01-02,2000\n", "header=1", {"header": 1}),
         ('when,load\n2024-01-01,1\n2024-01-02,"2,000"\n', "thousands=", {"thousands": ","}),
     ],
 )

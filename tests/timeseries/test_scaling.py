@@ -15,7 +15,8 @@ from shmloader import DataWarning
 from shmloader.timeseries import Windows
 from tests.timeseries.test_windows import listed, mapped
 
-METHODS = ["standard", "minmax", "robust"]
+CENTRED = ["standard", "minmax", "robust"]
+METHODS = [*CENTRED, "mean"]
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 
 
@@ -24,6 +25,8 @@ def by_numpy(values, method):
     values = np.asarray(values, np.float64)
     if method == "standard":
         centre, spread = np.nanmean(values, 0), np.nanstd(values, 0)
+    elif method == "mean":
+        centre, spread = np.zeros(values.shape[1:]), np.nanmean(np.abs(values), 0)
     elif method == "minmax":
         centre, spread = np.nanmin(values, 0), np.nanmax(values, 0) - np.nanmin(values, 0)
     else:
@@ -73,9 +76,8 @@ def test_scaled_windows_are_numpys_and_unscale_inverts_them(
             np.testing.assert_allclose(future[k], expected[context:, picked], rtol=1e-4, atol=1e-4)
         plain = everything(part)
         for place, side in enumerate(["past", "future"]):
-            if side == "past" and past.shape == future.shape:
-                continue  # it would be taken for the future
-            restored = scaled.unscale((past, future)[place], extras["index"])
+            of = "past" if side == "past" else None
+            restored = scaled.unscale((past, future)[place], extras["index"], of=of)
             observed = extras.get(f"{side}_observed", True)
             np.testing.assert_allclose(restored * observed, plain[place], atol=1e-2)
 
@@ -117,7 +119,7 @@ def test_nothing_from_after_a_cut_reaches_training(seed, cut, sizes, method, fla
     assert not np.array_equal(first[2], second[2])
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", CENTRED)
 @pytest.mark.parametrize("fit", [None, "window"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_constant_series_is_only_centred(method, fit, dtype):
@@ -175,7 +177,7 @@ def test_large_scaled_batches_with_odd_rows_are_exact():
         assert np.array_equal(past, [scaled[index][0] for index in range(400)])
         assert np.array_equal(future, [scaled[index][1] for index in range(400)])
         np.testing.assert_allclose(
-            scaled.unscale(past, range(400))[-1, -1],
+            scaled.unscale(past, range(400), of="past")[-1, -1],
             series[399 + (0 if options else 300)],
             atol=1e-6,
         )
@@ -187,7 +189,9 @@ def test_unscale_takes_tensors_samples_and_extra_axes():
     past, future = scaled[-1]
     expected = series[-2:, 1] + 5
     np.testing.assert_allclose(scaled.unscale(future, -1), expected, rtol=1e-6)
-    np.testing.assert_allclose(scaled.unscale(past[2:], -1), series[-4:-2] + 5, rtol=1e-6)
+    np.testing.assert_allclose(
+        scaled.unscale(past[2:], -1, of="past"), series[-4:-2] + 5, rtol=1e-6
+    )
     quantiles = torch.tensor(future)[None, :, None].repeat(1, 1, 5).requires_grad_()
     restored = scaled.unscale(quantiles, torch.tensor([len(scaled) - 1]))
     assert (restored.dtype, restored.requires_grad) == (torch.float32, True)
@@ -225,3 +229,17 @@ def test_another_tables_series_are_matched_by_name():
     assert [future for _, future in listed(later)] == [[2], [3]]
     with pytest.raises(ValueError, match="fit has the channels"):
         Windows(np.zeros((9, 2)), 2, 1).scaled(fit=train)
+
+
+def test_quantiles_are_not_taken_for_the_channels_of_the_past():
+    series = np.arange(60.0).reshape(20, 3) * [1000, 1, 0.1]
+    scaled = Windows(series, 4, 2, target=0).scaled()
+    quantiles = np.repeat(scaled[0][1][:, None], 3, axis=1)
+    for values in quantiles, scaled[0][0]:
+        with pytest.raises(ValueError, match=r'of="target".* of="past"'):
+            scaled.unscale(values, 0)
+    np.testing.assert_allclose(scaled.unscale(quantiles, 0, of="target")[0], 12000, rtol=1e-5)
+    reordered = Windows(series, 4, 2, target=[2, 1, 0]).scaled()
+    np.testing.assert_allclose(reordered.unscale(reordered[0][1], 0), series[4:6, ::-1], rtol=1e-5)
+    with pytest.raises(ValueError, match='of="past"'):
+        reordered.unscale(reordered[0][0], 0)

@@ -174,7 +174,7 @@ def test_parts_that_make_no_time_are_named(parts, message):
 )
 def test_a_column_that_could_be_the_time_is_asked_about(columns, values, advice):
     frame = pd.DataFrame({"y": np.arange(24) ** 2, **columns}).sample(frac=1, random_state=0)
-    with pytest.warns(DataWarning, match=re.escape(f"pass time={advice!r};")):
+    with pytest.raises(ValueError, match=re.escape(f"pass time={advice!r};")):
         Windows(frame, 1, 1, values=values)
     assert futures(Windows(frame, 1, 1, values=values, time=advice)) == [y**2 for y in range(1, 24)]
 
@@ -185,7 +185,7 @@ def test_columns_that_change_nothing_raise_no_doubt():
         {"week": range(20), "year": 2020, "note": "ok", "x": other, "y": range(20)}
     )
     assert futures(Windows(frame, 1, 1, values="y")) == list(range(1, 20))
-    with pytest.warns(DataWarning, match="'week' could be it"):
+    with pytest.raises(ValueError, match="'week' could be it"):
         Windows(frame.drop(index=7), 1, 1, values="y")
 
 
@@ -195,9 +195,8 @@ def test_dates_written_as_numbers_are_not_counted(step, form, gaps):
     numbers = pd.date_range("2020", periods=40, freq=step).strftime(form).astype(int)
     with pytest.raises(ValueError, match="in column 't', which look like dates") as caught:
         timed(numbers, gaps=gaps)
-    advice = re.search(r"pandas\.to_datetime.*\)", str(caught.value))[0]
-    dates = eval(advice, {"pandas": pd, "column": pd.Series(numbers)})
-    assert futures(timed(dates, gaps=gaps)) == list(range(1, 40))
+    advice = re.search(r'time_format="(.*)"', str(caught.value))[1]
+    assert futures(timed(numbers, gaps=gaps, time_format=advice)) == list(range(1, 40))
     assert futures(timed(numbers, gaps="ignore")) == list(range(1, 40))
     assert futures(timed(numbers[:9].delete(3), gaps="mask")) == [1, 2, 0, 3, 4, 5, 6, 7]
 

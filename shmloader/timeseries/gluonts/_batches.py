@@ -99,7 +99,7 @@ class Batches:
         return map(_to_numpy, batches)
 
     def _endless(self) -> Any:
-        """Go round all the series, from a starting point of this worker's own.
+        """Cycle through all the series, from a starting point of this worker's own.
 
         With shards, a series would be drawn more or less often according to its shard's size
         and to the lengths of its neighbours.
@@ -114,7 +114,7 @@ class Batches:
         return _epoch_after_epoch(loader)
 
     def _one_pass(self) -> Any:
-        """Deal out the series a batch at a time, which keeps the stock loader's batches."""
+        """Take turns by whole batches of series, which keeps the stock loader's batches."""
         info, count, size = worker_info(), len(self.prepared), self.batch_size
         assert info is not None
         firsts = range(info.id * size, count, info.num_workers * size)

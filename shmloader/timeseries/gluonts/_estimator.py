@@ -121,7 +121,7 @@ class _Hooks:
         else:
             length = getattr(self.estimator, "num_batches_per_epoch", None)
         # MXNet's trainer cuts the epochs itself. Any other loader without a length may be a
-        # single pass, which every worker would repeat unless the series were dealt out.
+        # single pass, which every worker would repeat unless the series were divided among them.
         return self._loader(stock, data, length, length is not None or is_mxnet(self.estimator))
 
     def create_validation_data_loader(self, data: Any, *args: Any, **kwargs: Any) -> Any:
@@ -135,7 +135,7 @@ class _Hooks:
             import mxnet
 
             estimator.trainer = copy.copy(estimator.trainer)
-            estimator.trainer.ctx = mxnet.cpu()  # workers keep off the GPU
+            estimator.trainer.ctx = mxnet.cpu()  # workers must not use the GPU
         return StockLoader(estimator, method, args, kwargs)
 
     def _loader(self, stock: StockLoader, data: Any, length: int | None, endless: bool) -> _Loader:

@@ -27,9 +27,9 @@ class Prepared:
 
     def __init__(self, data: Any, cache_bytes: int, *, read_only: bool) -> None:
         """`read_only` says that nothing writes to the series after the transformation."""
-        base, steps, vouched = _unwrap(data)
+        base, steps, user_cached = _unwrap(data)
         self._reader = Reader(base)
-        fixed = _count_fixed(self._reader, steps, vouched) if len(self) else None
+        fixed = _count_fixed(self._reader, steps, user_cached) if len(self) else None
         self._reader.rewind()
         self._fixed, self._varying = steps[: fixed or 0], steps[fixed or 0 :]
         self._cache = None if fixed is None else SharedCache(len(self), cache_bytes)
@@ -69,25 +69,25 @@ def _unwrap(data: Any) -> tuple[Any, list[_Step], int]:
         base, steps, _ = _unwrap(data.iterable)
         return base, steps, len(steps)
     if type(data) is TransformedDataset:
-        base, steps, vouched = _unwrap(data.base_dataset)
+        base, steps, user_cached = _unwrap(data.base_dataset)
         chain = Chain([data.transformation]).transformations
-        return base, [*steps, *((step, data.is_train) for step in chain)], vouched
+        return base, [*steps, *((step, data.is_train) for step in chain)], user_cached
     return data, [], 0
 
 
-def _count_fixed(reader: Reader, steps: list[_Step], vouched: int) -> int | None:
+def _count_fixed(reader: Reader, steps: list[_Step], user_cached: int) -> int | None:
     """How many leading steps work series by series, and give the same result every time.
 
     None if even reading a series varies. Each step is tried twice on the first series.
     """
     same, entries = _repeats(lambda: [reader.read(0)])
-    if not same and not vouched:
+    if not same and not user_cached:
         return None
     for count, step in enumerate(steps):
         if not isinstance(step[0], MapTransformation | FlatMapTransformation):
             return count
         same, results = _repeats(partial(_try_step, step, entries))
-        if not same and count >= vouched:
+        if not same and count >= user_cached:
             return count
         entries = results or entries  # a filter may drop the first series
     return len(steps)

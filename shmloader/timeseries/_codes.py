@@ -1,4 +1,4 @@
-"""Reads static features from the columns of a frame, with codes in place of text."""
+"""Replaces the text and categories of static features and covariates with codes."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from shmloader.timeseries._checks import warn_about_data
-from shmloader.timeseries._columns import holds_numbers
+from shmloader.timeseries._numbers import holds_numbers, is_mostly_numbers, unreadable_row
 from shmloader.timeseries._rows import require_distinct
 
 
@@ -23,7 +24,7 @@ def encode(frame: Any) -> tuple[Any, dict[Any, list[Any]]]:
             continue
         if not isinstance(column.dtype, pd.CategoricalDtype):
             column = column.astype(object).astype("category")
-            _warn_of_numbers(column.cat.categories, heading)
+            _warn_of_numbers(column.cat.categories.to_series(), heading)
         vocabulary[heading] = column.cat.categories.tolist()
         require_distinct(vocabulary[heading], f"column {heading!r}")
         codes = column.cat.codes.to_numpy(np.int64)
@@ -31,11 +32,22 @@ def encode(frame: Any) -> tuple[Any, dict[Any, list[Any]]]:
     return coded, vocabulary
 
 
+def encode_covariates(frame: Any) -> tuple[Any, dict[Any, list[Any]]]:
+    """The same, but dates and text that is mostly numbers are left for an error to name."""
+    words = [
+        heading
+        for heading, column in frame.items()
+        if isinstance(column.dtype, pd.CategoricalDtype)
+        or (infer_dtype(column) == "string" and not is_mostly_numbers(column))
+    ]
+    coded, vocabulary = encode(frame[words])
+    return pd.concat([frame.drop(columns=words), coded], axis=1), vocabulary
+
+
 def _warn_of_numbers(texts: Any, heading: Any) -> None:
     """One mistyped entry makes read_csv keep a whole column of numbers as text."""
-    numeric = pd.to_numeric(texts.astype(str), errors="coerce").notna()
-    if 0.5 <= numeric.mean() < 1:
+    if is_mostly_numbers(texts) and (row := unreadable_row(texts)) is not None:
         warn_about_data(
-            f"static column {heading!r} holds numbers, but also {texts[~numeric][0]!r}, so all of "
+            f"static column {heading!r} holds numbers, but also {texts.iloc[row]!r}, so all of "
             'it becomes codes. Correct that entry, or confirm with column.astype("category").'
         )

@@ -1,0 +1,113 @@
+"""Recognises a table whose headings were read wrongly, and names the call that reads them."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shmloader.timeseries._times import are_dates
+
+_MAX_HEADING_ROWS = 10
+_DUPLICATE_SUFFIX = re.compile(r"(?<=\d)(\.\d+)\.\d+$")  # read_csv renames a second 0.5 to 0.5.1
+
+
+def advice(frame: Any) -> str:
+    """For the end of a message, if the headings show that the file was read wrongly."""
+    for separator in ";\t|":
+        if any(separator in str(heading) for heading in frame.columns):
+            return f" The headings hold {separator!r}: pass sep={separator!r} to read_csv."
+    if _has_title(frame):
+        return " If the file has lines above its headings, pass skiprows= to read_csv."
+    if _are_data(frame):
+        return " If the file has no headings, pass header=None and names=[...] to read_csv."
+    return ""
+
+
+def by_row_advice(frame: Any, ids: Any) -> str:
+    """For a table with a row for each series and a column for each step."""
+    steps = frame.select_dtypes("number").columns.drop(ids, errors="ignore")
+    time = "" if len(steps) and are_dates(steps) else ", time=False"
+    return (
+        f' If each row is a series, pass frame.set_index({ids!r}).select_dtypes("number").T '
+        f"with per_column=True{time}."
+    )
+
+
+def require_one_level(frame: Any) -> None:
+    if isinstance(frame.columns, pd.MultiIndex):
+        last = frame.columns.nlevels - 1
+        if frame.columns.droplevel(last).is_unique:
+            cure = f"frame.droplevel({last}, axis=1)"
+        else:
+            name = frame.columns.names[last] or f"index level {frame.index.nlevels}"
+            cure = f"frame.stack({last}, future_stack=True) with id={name!r}"
+        raise ValueError(f"the frame has several levels of headings: pass {cure}")
+
+
+def require_all_read(frame: Any) -> None:
+    """Refuse a frame whose first rows are more headings: only text, above numbers."""
+    top = frame.head(_MAX_HEADING_ROWS + 1)
+    if top.iloc[:1].select_dtypes(["number", "bool", "datetime", "datetimetz"]).count().any():
+        return
+    cells = top.to_numpy(object)
+    filled = pd.notna(cells)
+    numeric = np.array([[_number(cell) is not None for cell in row] for row in cells], bool)
+    count = int(np.argmax(numeric.any(axis=1)))
+    if not (filled[:count] & numeric[count]).any():
+        return
+    above = cells[:count][filled[:count]]
+    if _has_title(frame):
+        line = int(np.argmax(filled[:count].sum(axis=1))) + 1
+        cure = f"If the file has lines above its headings, pass header={line}"
+    elif any(are_dates([cell]) for cell in above):
+        return  # a row of data with a damaged cell
+    else:
+        cure = f"If they are more rows of headings, pass skiprows={list(range(1, count + 1))}"
+    raise ValueError(
+        f"the frame begins with {above.tolist()!r:.80}, where numbers follow. {cure} to read_csv."
+    )
+
+
+def require_not_data(frame: Any) -> None:
+    """Refuse a frame whose headings are its first row of data."""
+    if _are_data(frame):
+        raise ValueError(
+            f"the headings {list(frame.columns)!r:.80} look like a row of data.{advice(frame)} "
+            "If they are headings, name the columns to forecast in values=."
+        )
+
+
+def _has_title(frame: Any) -> bool:
+    """read_csv takes a title for the headings, and then lacks a name for most columns."""
+    return any(str(name).startswith(("Unnamed: ", "index level ")) for name in frame.columns[1:])
+
+
+def _are_data(frame: Any) -> bool:
+    headings = list(frame.columns)
+    if not all(isinstance(heading, str) for heading in headings):
+        return False
+    numbers = [number for number in map(_number, headings) if number is not None]
+    if not numbers or numbers == list(range(len(numbers))):
+        return False
+    return all(_fits(heading, column) for heading, column in frame.items())
+
+
+def _fits(heading: str, column: Any) -> bool:
+    """Whether the heading could be one more cell of its column."""
+    cells, number = column.dropna(), _number(_DUPLICATE_SUFFIX.sub(r"\1", heading))
+    if not len(cells):
+        return heading.startswith("Unnamed: ")
+    if column.dtype.kind not in "iuf":
+        return bool((cells.astype(str) == heading).any()) or are_dates([heading])
+    if number is None:
+        return False
+    low, high = float(cells.min()), float(cells.max())
+    return low - (high - low) <= number <= high + (high - low)
+
+
+def _number(cell: Any) -> float | None:
+    number = pd.to_numeric(str(cell), errors="coerce")
+    return None if pd.isna(number) else float(number)

@@ -1,0 +1,185 @@
+"""Files as people save them are read, or the message names a cure that works."""
+
+import io
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from shmloader.timeseries import Windows
+from tests.timeseries.test_frames import futures, timed
+from tests.timeseries.test_times import table, through_csv, times_of
+from tests.timeseries.test_windows import listed
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+DAYS = pd.date_range("2015", periods=40)
+
+
+def read(text, **options):
+    return pd.read_csv(io.StringIO(text), **options)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("step", "form"),
+    [
+        ("13h", "%m/%d/%Y %I:%M:%S %p"),
+        ("13h", "%d/%m/%Y %I:%M %p"),
+        ("13h", "%Y/%m/%d %I:%M %p"),
+        ("13h", "%d/%m/%Y %H.%M.%S"),
+        ("13h", "%H:%M %d.%m.%Y"),
+        ("D", "%m/%d/%y"),
+        ("D", "%d.%m.%y"),
+        ("D", "%d-%b-%y"),
+        ("5D", "%d %B %Y"),
+        ("5D", "%b %d, %Y"),
+        ("MS", "%b %Y"),
+        ("MS", "%m/%Y"),
+        ("QS", "%YQ%q"),
+    ],
+)
+def test_ordinary_dates_are_found_read_and_sorted(step, form, order):
+    times = pd.date_range("2015", periods=40, freq=step)
+    texts = (times.to_period() if "%q" in form else times).strftime(form)
+    windows = Windows(table(texts)[::order], 1, 1)
+    assert (futures(windows), times_of(windows)) == (list(range(1, 40)), list(times[1:]))
+
+
+@pytest.mark.parametrize(
+    ("times", "form", "message"),
+    [
+        (DAYS[:9], "%d/%m/%Y", "either the day or the month"),
+        (DAYS, "%y/%m/%d", "two-digit year may be misread"),
+        (pd.date_range("1970", periods=60, freq="YE"), "%d.%m.%y", "two-digit year may be misread"),
+        (pd.date_range("2015", periods=9, freq="MS"), "%b-%y", "unreadable time"),
+        (pd.date_range("1900", periods=9, freq="h"), "%H:%M", "unreadable time"),
+    ],
+)
+def test_a_format_settles_what_is_ambiguous_or_unreadable(times, form, message):
+    with pytest.raises(ValueError, match=f"{message}.* column 't'.* time_format="):
+        timed(times.strftime(form), gaps="ignore")
+    assert times_of(timed(times.strftime(form), time_format=form)) == list(times[1:])
+
+
+def test_a_format_reads_numbers_too():
+    assert times_of(timed(DAYS.strftime("%d%m%Y").astype(int), time_format="%d%m%Y")) == list(
+        DAYS[1:]
+    )
+    milliseconds = DAYS.as_unit("ms").asi8
+    assert times_of(timed(milliseconds, time_format="ms")) == list(DAYS[1:].tz_localize("UTC"))
+    with pytest.raises(ValueError, match="no count of 's'"):
+        timed(milliseconds * 1000, time_format="s")
+    with pytest.raises(ValueError, match="name it with time="):
+        Windows(table(milliseconds), 1, 1, time_format="ms")
+
+
+def test_rows_that_disagree_on_the_order_of_day_and_month_are_refused():
+    with pytest.raises(ValueError, match="'01/15/15' beside '13/01/15'"):
+        timed(["13/01/15", "14/01/15", "01/15/15"])
+
+
+def test_an_offset_after_utc_keeps_its_sign():
+    windows = timed([f"2024-01-01 0{hour}:00 UTC+01:00" for hour in (1, 2)])
+    assert times_of(windows) == [pd.Timestamp("2024-01-01 01:00Z")]
+
+
+@pytest.mark.parametrize("values", [None, "y"])
+@pytest.mark.parametrize(
+    ("heading", "times"),
+    [
+        ("open_time", DAYS.as_unit("ms").asi8),
+        ("Zeit", 1.7e9 + np.arange(40) ** 2),
+        ("Tag", DAYS.strftime("%Y%m%d").astype(int)),
+        ("Jahr", range(1980, 2020)),
+        ("Monat", [f"Mär {year}" for year in range(10, 50)]),
+    ],
+)
+def test_rows_never_run_backwards_in_silence(heading, times, values):
+    frame = pd.DataFrame({heading: times, "y": np.arange(40) ** 2})[::-1]
+    with pytest.raises((ValueError, TypeError), match=f"{heading!r}.* time="):
+        Windows(frame, 1, 1, values=values)
+    assert futures(Windows(frame, 1, 1, values="y", time=False))[0] == 38**2
+
+
+def test_values_that_fall_are_not_taken_for_times():
+    noise = np.random.default_rng(0).random(20)
+    frame = pd.DataFrame({"life": range(20, 0, -1), "response_time": noise})
+    assert len(Windows(frame, 1, 1, values=["life", "response_time"])) == 19
+    assert len(Windows(frame[["life"]], 1, 1)) == 19
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0.5,0.5\n0.7,0.4\n0.6,0.6\n",
+        "12\n15\n11\n",
+        "2024-01-01,5\n2024-01-02,7\n2024-01-03,4\n",
+    ],
+)
+def test_a_file_without_headings_loses_no_row(text):
+    with pytest.raises(ValueError, match="header=None"):
+        Windows(read(text), 1, 1)
+    with pytest.raises(ValueError, match=r"no column 'y'.* header=None"):
+        Windows(read(text), 1, 1, values="y")
+    assert len(Windows(read(text, header=None), 1, 1)) == 2
+
+
+@pytest.mark.parametrize("headings", ["0,1", "773869,767541", "400.5,401.0"])
+def test_numbers_may_be_headings(headings):
+    assert len(Windows(read(f"{headings}\n0.5,1.5\n0.1,0.9\n0.7,1.1\n"), 1, 1)) == 2
+
+
+def test_several_rows_of_headings_are_named():
+    text = "Price,Close,Volume\nTicker,XYZ,XYZ\nDate,,\n2024-01-02,2.5,7\n2024-01-01,1.5,8\n"
+    for options in {}, {"values": "Close"}, {"time": "Price"}:
+        with pytest.raises(ValueError, match=re.escape("skiprows=[1, 2]")):
+            Windows(read(text), 1, 1, **options)
+    assert futures(Windows(read(text, skiprows=[1, 2]), 1, 1, values="Close")) == [2.5]
+    one = read(text, header=[0, 1], index_col=0)
+    two = one.join(one.rename(columns={"XYZ": "ABC"}))
+    for frame, options in (one, {}), (two, {"id": "Ticker"}):
+        with pytest.raises(ValueError, match="several levels") as caught:
+            Windows(frame, 1, 1)
+        cured = eval(re.search(r"frame\..*\)", str(caught.value))[0], {"frame": frame})
+        assert set(futures(Windows(cured, 1, 1, values="Close", **options))) == {2.5}
+
+
+@pytest.mark.parametrize("ids", [None, "V1"])
+@pytest.mark.parametrize("steps", ["V2,V3,V4", "2024-01-01,2024-01-02,2024-01-03"])
+def test_the_advice_for_a_row_for_each_series_works(steps, ids):
+    frame = read(f"V1,{steps}\nH1,1,2,3\nH2,4,5,\n")
+    with pytest.raises((TypeError, ValueError), match="If each row is a series") as caught:
+        Windows(frame, 1, 1, id=ids)
+    turned, options = re.search(r"pass (frame.*) with (.*)\.", str(caught.value)).groups()
+    windows = eval(f"Windows({turned}, 1, 1, {options})", {"Windows": Windows, "frame": frame})
+    assert listed(windows) == [([1], [2]), ([2], [3]), ([4], [5])]
+
+
+@pytest.mark.parametrize("use", [{}, {"values": "y", "covariates": "x"}])
+@pytest.mark.parametrize("damaged", ["#REF!", "1,2,3", "-"])
+@pytest.mark.parametrize("sound", ["1.5", "1,5", "1.234,5", "1,234.5"])
+@pytest.mark.parametrize("row", [0, 2])
+def test_a_damaged_cell_is_the_one_named(row, sound, damaged, use):
+    frame = table(DAYS[:4]).assign(x=sound)
+    frame.loc[row, "x"] = damaged
+    with pytest.raises(TypeError, match=re.escape(f"has {damaged!r} in row {row}. Correct")):
+        Windows(through_csv(frame), 1, 1, **use)
+
+
+def test_text_and_categorical_covariates_become_codes():
+    size = pd.Categorical([30, 10, 30], [30, 20, 10])
+    frame = table(DAYS[:3]).assign(sky=["sun", "rain", "sun"], size=size, price=0.5)
+    windows = Windows(frame[::-1], 2, 1, covariates=["sky", "price", "size"])
+    assert windows.vocabulary == {"sky": ["rain", "sun"], "size": [30, 20, 10]}
+    assert windows[0][2]["past_covariates"].tolist() == [[1, 0.5, 0], [0, 0.5, 2]]
+    with pytest.raises(ValueError, match="missing or infinite value in column 'sky'"):
+        Windows(frame.assign(sky=["sun", None, "sun"]), 2, 1, values="y", covariates="sky")
+
+
+@pytest.mark.parametrize(
+    ("start", "step"), [("2024-03-31 01:55", "min"), ("2024-03-31 09:00", "h")]
+)
+def test_an_ordinary_gap_is_not_blamed_on_the_clocks(start, step):
+    with pytest.raises(ValueError, match=r'or "ignore"\.$'):
+        timed(pd.date_range(start, periods=12, freq=step).delete(5))
