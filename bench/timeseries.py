@@ -1,4 +1,4 @@
-"""The time-series figures: `python -m bench.timeseries [gluonts] [windows] [forecasting] [scale]`.
+"""The time-series figures: `python -m bench.timeseries [PART...]`.
 
 Rates and ratios are medians of interleaved rounds, with a consumer that does nothing.
 """
@@ -8,16 +8,14 @@ from __future__ import annotations
 import argparse
 import itertools
 import multiprocessing
-import statistics
 import tempfile
 import time
-import timeit
 import tracemalloc
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
+from timeit import timeit
 from typing import Any
 
 import numpy as np
@@ -26,6 +24,7 @@ import torch
 from torch.utils.data import ConcatDataset, Subset
 
 import shmloader
+from bench.rounds import medians, ratio, take_turns
 from shmloader.timeseries import Windows
 
 CONTEXT, HORIZON, CHANNELS, BATCH = 336, 96, 8, 256
@@ -77,24 +76,21 @@ def in_two_processes(stream: Iterator[Any]) -> float:
 def race(loaders: dict[str, Iterable[Any]], doubled: str | None = None) -> dict[str, list[float]]:
     """Batches a second, by round. The loader named `doubled` also runs in two processes."""
     streams = {name: epochs(loader) for name, loader in loaders.items()}
-    rates: dict[str, list[float]] = defaultdict(list)
-    for _ in range(ROUNDS):
-        for name, stream in streams.items():
-            rates[name].append(batches_a_second(stream))
-        if doubled:
-            rates[TWO_PROCESSES].append(in_two_processes(streams[doubled]))
-    return rates
+    contenders = {name: partial(batches_a_second, stream) for name, stream in streams.items()}
+    if doubled:
+        contenders[TWO_PROCESSES] = partial(in_two_processes, streams[doubled])
+    return take_turns(contenders, ROUNDS)
 
 
-def report(rates: dict[str, list[float]], baseline: str, *limits: str) -> None:
-    def ratio(name: str, other: str) -> float:
-        return statistics.median(a / b for a, b in zip(rates[name], rates[other], strict=True))
-
+def report(rates: dict[str, list[float]], baselines: Iterable[str], *limits: str) -> None:
+    """Each rate, its ratio to the fastest of `baselines`, and its share of each limit."""
+    middle = medians(rates)
+    baseline = rates[max(baselines, key=middle.__getitem__)]
     for name, found in rates.items():
-        shares = " and ".join(f"{ratio(name, limit):4.0%}" for limit in limits)
+        shares = " and ".join(f"{ratio(found, rates[limit]):4.0%}" for limit in limits)
+        shares += f" of the limit{'s' * (len(limits) > 1)}" if limits else ""
         print(
-            f"  {name:42} {statistics.median(found):6,.0f} batches/s "
-            f"{ratio(name, baseline):6.2f}x  {shares} of the limit{'s' * (len(limits) > 1)}"
+            f"  {name:42} {middle[name]:6,.0f} batches/s {ratio(found, baseline):6.2f}x  {shares}"
         )
 
 
@@ -120,10 +116,7 @@ def gluonts() -> None:
     for workers in 1, 2:
         loader = parallelize(stock, workers).create_training_data_loader(series, module)
         loaders[f"parallelize, num_workers={workers}"] = loader
-    rates = race(loaders, doubled=cached)
-    report(
-        rates, max(cached, single, key=lambda name: statistics.median(rates[name])), TWO_PROCESSES
-    )
+    report(race(loaders, doubled=cached), [cached, single], TWO_PROCESSES)
 
 
 def on_one_thread(stream: Iterator[Any]) -> Iterator[Any]:
@@ -189,7 +182,7 @@ def against_torch(loaders: dict[str, Any], sliced: type[Slices], *arrays: Any) -
         stock |= shuffled(torch.utils.data.DataLoader, f"torch, {name} slices", dataset, 0, 1, 2)
     limits = {name: bare_copies(sliced(*arrays)[0], size) for name, size in BARE_COPIES.items()}
     rates = race({**stock, **loaders, **limits})
-    report(rates, max(stock, key=lambda name: statistics.median(rates[name])), *limits)
+    report(rates, stock, *limits)
 
 
 def windows() -> None:
@@ -199,14 +192,19 @@ def windows() -> None:
     against_torch(shuffled(shmloader.DataLoader, "shmloader", dataset, 0, 1, 2), Slices, series)
 
 
+def hourly() -> pd.DataFrame:
+    hours = pd.date_range("2000", periods=STEPS, freq="h")
+    return pd.DataFrame(np.random.default_rng(0).random((STEPS, CHANNELS)), hours)
+
+
+def windows_of(rows: Any, horizon: int = HORIZON, **options: Any) -> Windows:
+    options = {"target": CHANNELS - 1, "calendar": CALENDAR, **options}
+    return Windows(rows, CONTEXT, horizon, **options)
+
+
 def forecasting() -> None:
     print(f"The same windows with one channel as the target, standard scaling and {CALENDAR}")
-    hours = pd.date_range("2000", periods=STEPS, freq="h")
-    frame = pd.DataFrame(np.random.default_rng(0).random((STEPS, CHANNELS)), hours)
-
-    def windows_of(rows: Any) -> Windows:
-        return Windows(rows, CONTEXT, HORIZON, target=CHANNELS - 1, calendar=CALENDAR)
-
+    frame = hourly()
     whole = windows_of(frame).scaled("standard")
     halves = [windows_of(rows).scaled() for rows in (frame[: STEPS // 2], frame[STEPS // 2 :])]
     ours = partial(shuffled, shmloader.DataLoader)
@@ -218,8 +216,34 @@ def forecasting() -> None:
         **ours('shmloader, fit="window"', whole.scaled("standard", fit="window"), 0, 2),
     }
     series = np.ascontiguousarray((frame - frame.mean()) / frame.std(ddof=0), np.float32)
-    calendar = np.stack([getattr(hours, name) for name in CALENDAR], axis=1, dtype=np.float32)
+    calendar = np.stack([getattr(frame.index, name) for name in CALENDAR], 1, dtype=np.float32)
     against_torch(loaders, ForecastSlices, series, calendar)
+
+
+def options() -> None:
+    """Every batch here has the same number of bytes, so that each ratio is an option's own cost."""
+    print("The forecasting windows with one option changed, without workers")
+    frame = hourly()
+    whole, plain = windows_of(frame), 'scaled("standard")'
+    sky = np.where(frame[0] < 0.5, "rain", "sun")
+    coded = windows_of(frame.assign(sky=sky), calendar=CALENDAR[:1], covariates="sky")
+    # As many series as fill 32 batches, each just long enough for one window.
+    count, steps = 32 * BATCH, CONTEXT + HORIZON
+    rows = np.arange(count * steps)
+    many = windows_of(frame.iloc[rows % steps].assign(id=rows // steps), id="id").scaled()
+    datasets = {
+        plain: whole.scaled("standard"),
+        'scaled("mean")': whole.scaled("mean"),
+        "a saved scaling": whole.scaled(fit=whole.scaled().saved_scaling()),
+        "overlap=48": windows_of(frame, HORIZON - 48, overlap=48).scaled(),
+        "a text covariate for a calendar name": coded.scaled(),
+        f"latest() of {count:,} series": many.latest(),
+    }
+    loaders = {
+        name: shmloader.DataLoader(dataset, BATCH, shuffle=True)
+        for name, dataset in datasets.items()
+    }
+    report(race(loaders), [plain])
 
 
 def collate(samples: list[Any]) -> Any:
@@ -231,12 +255,12 @@ def scale() -> None:
     print("Windows with a target, over 100 series in a sparse float32 file")
 
     def cost(make: Callable[[], Any], rounds: int) -> str:
-        seconds = timeit.repeat(make, number=1, repeat=rounds)
+        seconds = medians(take_turns({make: partial(timeit, make, number=1)}, rounds))[make]
         tracemalloc.start()
         make()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        return f"{statistics.median(seconds) * 1e3:7.1f} ms, {peak / 1024:4.0f} KiB"
+        return f"{seconds * 1e3:7.1f} ms, {peak / 1024:4.0f} KiB"
 
     def make(series: list[Any]) -> Windows:
         return Windows(series, CONTEXT, HORIZON, target=0).scaled(fit="window")
@@ -258,7 +282,7 @@ def scale() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (gluonts, windows, forecasting, scale)}
+    parts = {part.__name__: part for part in (gluonts, windows, forecasting, options, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="|".join(parts))
     chosen = parser.parse_args().parts or parts

@@ -1,15 +1,18 @@
-"""Forecasts the last days of a CSV file, and compares with repeating the season before.
+"""Forecasts a CSV file beyond its end, after testing the model on the file's last fifth.
 
-    python examples/forecast_csv.py [FILE] [--target value] [--out FOLDER]
+    python examples/forecast_csv.py [FILE] [--target COLUMN] [--set NAME=VALUE]... [--out FOLDER]
 
-FILE has a column of times and columns of numbers, such as nyc_taxi.csv of the Numenta Anomaly
-Benchmark. Without it, the series is synthetic. The defaults suit half-hourly data: two weeks
-in, one day out. It writes forecasts.csv and forecasts.png.
+FILE has columns of numbers, with or without a column of times, such as nyc_taxi.csv of the
+Numenta Anomaly Benchmark. Without it, the series is synthetic. Each row counts as one step, which
+suits trading days; --set gaps=error checks for absent rows. It writes future.csv, the tested
+forecasts as forecasts.csv, and a plot of both as forecasts.png.
 """
 
 from __future__ import annotations
 
 import argparse
+import ast
+import inspect
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +26,8 @@ import shmloader
 from shmloader.timeseries import Windows
 
 CALENDAR = {"hour": 24, "weekday": 7}  # with the number of values of each
-PLOTTED_WINDOWS = 10
+PLOTTED_WINDOWS = 8
+DAY = pd.Timedelta(days=1)
 
 
 def synthetic() -> pd.DataFrame:
@@ -33,17 +37,40 @@ def synthetic() -> pd.DataFrame:
     return pd.DataFrame({"timestamp": times, "value": np.random.default_rng(0).poisson(rate)})
 
 
-class Model(torch.nn.Module):
-    """A linear map of the past, plus a level for each hour of the week."""
+def season_and_horizon(times: pd.Series) -> tuple[int, int]:
+    """In steps, to suit the distance between rows."""
+    if times.dtype.kind != "M":
+        return 1, 12
+    step = times.diff().median()
+    if step < DAY:
+        day = round(DAY / step)
+        return (7 * day, day) if day <= 48 else (day, 48)
+    if step == DAY:
+        week = times.dt.weekday.nunique()
+        return week, 2 * week
+    year = max(1, round(365 * DAY / step))
+    return year, min(max(year, 4), 12)
 
-    def __init__(self, context: int, horizon: int, channels: int) -> None:
+
+class Model(torch.nn.Module):
+    """The season before, plus a linear map of the past and a level for each hour of the week."""
+
+    def __init__(self, windows: Windows, args: argparse.Namespace) -> None:
         super().__init__()
-        self.linear = torch.nn.Linear(context * channels, horizon)
+        self.channel = windows.columns.index(args.target)
+        self.season_before = torch.arange(args.horizon) % args.season - args.season
+        self.linear = torch.nn.Linear(args.context * len(windows.columns), args.horizon, bias=False)
+        torch.nn.init.zeros_(self.linear.weight)
         self.levels = torch.nn.Parameter(torch.zeros(*CALENDAR.values()))
 
+    def naive(self, past: torch.Tensor) -> torch.Tensor:
+        return torch.atleast_3d(past)[:, self.season_before, self.channel]
+
     def forward(self, past: torch.Tensor, extras: dict[str, torch.Tensor]) -> torch.Tensor:
-        hour, weekday = extras["future_calendar"].long().unbind(-1)
-        return self.linear(past.flatten(1)) + self.levels[hour, weekday]
+        calendar = extras.get("future_calendar", torch.zeros(len(CALENDAR)))
+        hour, weekday = calendar.long().unbind(-1)
+        centred = (past - past.mean(1, keepdim=True)).flatten(1)
+        return self.naive(past) + self.linear(centred) + self.levels[hour, weekday]
 
 
 def fit(model: Model, train: Windows, epochs: int) -> None:
@@ -53,31 +80,32 @@ def fit(model: Model, train: Windows, epochs: int) -> None:
         for _ in range(epochs):
             for past, future, extras in loader:
                 optimizer.zero_grad()
-                (model(past, extras) - future).abs().mean().backward()
+                errors = (model(past, extras) - future).abs() * extras.get("future_observed", 1)
+                errors.mean().backward()
                 optimizer.step()
                 schedule.step()
 
 
 @torch.no_grad()
-def forecast(model: Model, test: Windows, target: str, horizon: int, season: int) -> pd.DataFrame:
-    """A row for each step of back-to-back forecasts, in the units of the file."""
-    apart = torch.utils.data.Subset(test, range(0, len(test) - horizon + 1, horizon))
-    past, future, extras = next(iter(shmloader.DataLoader(apart, batch_size=len(apart))))
-    index = extras["index"]
-    history = past.reshape(*past.shape[:2], -1)[..., test.columns.index(target)]
+def forecast(model: Model, windows: Windows, which: range) -> pd.DataFrame:
+    """A row for each step of each of these windows, in the units of the file."""
+    loader = shmloader.DataLoader(torch.utils.data.Subset(windows, which), batch_size=len(which))
+    past, future, extras = next(iter(loader))
+    if "future_observed" in extras:
+        future = future.where(extras["future_observed"], torch.nan)
     scaled = {
         "actual": future,
         "forecast": model(past, extras),
-        "seasonal naive": history[:, -season:][:, torch.arange(horizon) % season],
+        "seasonal naive": model.naive(past),
     }
-    # With a stride of 1, the time of a window's step k is where the k-th window after it begins.
-    steps = test.locate((index[:, None] + torch.arange(horizon)).flatten())
-    made = test.locate(index.repeat_interleave(horizon))["time"]
-    values = {name: test.unscale(one, index).flatten().numpy() for name, one in scaled.items()}
-    return pd.DataFrame({"from": made, "time": steps["time"], **values})
+    rows = windows.locate(extras["index"], every_step=True)
+    rows.insert(1, "from", rows["time"].array[:: future.shape[1]].repeat(future.shape[1]))
+    for name, values in scaled.items():
+        rows[name] = windows.unscale(values, extras["index"]).flatten().numpy()
+    return rows
 
 
-def plot(rows: pd.DataFrame, title: str, target: str, path: Path) -> None:
+def plot(tested: pd.DataFrame, ahead: pd.DataFrame, title: str, target: str, path: Path) -> None:
     figure = Figure(figsize=(11, 4), layout="constrained")
     axes = figure.subplots()
     styles: dict[str, dict[str, Any]] = {
@@ -86,56 +114,111 @@ def plot(rows: pd.DataFrame, title: str, target: str, path: Path) -> None:
         "forecast": {"color": "tab:blue", "linewidth": 1.6},
     }
     for name, style in styles.items():
-        axes.plot(rows["time"], rows[name], label=name, **style)
-    for start in rows["from"].unique():
+        axes.plot(tested["time"], tested[name], label=name, **style)
+    for start in tested["from"].unique():
         axes.axvline(start, color="0.88", linewidth=0.8, zorder=0)
-    axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+    axes.axvspan(tested["time"].iloc[-1], ahead["time"].iloc[-1], color="0.94", zorder=0)
+    axes.plot(ahead["time"], ahead["forecast"], ".-", color="tab:red", label="beyond the file")
+    dated = ahead["time"].dtype.kind == "M"
+    if dated:
+        zone = ahead["time"].dt.tz
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator(), zone))
     axes.set_title(title, loc="left", parse_math=False)
     axes.set_ylabel(target, parse_math=False)
-    axes.set_xlabel("a new forecast begins at each grey line")
+    axes.set_xlabel(f"{'' if dated else 'step; '}a new forecast begins at each grey line")
     axes.margins(x=0)
-    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
     figure.savefig(path, dpi=120)
 
 
+def setting(text: str) -> tuple[str, Any]:
+    name, value = text.split("=", 1)
+    try:
+        return name, ast.literal_eval(value)
+    except (ValueError, SyntaxError):  # text that lost its quotes to the shell
+        return name, value
+
+
+def read(args: argparse.Namespace) -> tuple[Windows, Windows, Windows]:
+    """The scaled windows to train on, to test on and to forecast from. Completes `args`."""
+    settings = {"gaps": "ignore", **dict(args.set)}
+    options = {k: v for k, v in settings.items() if k in inspect.signature(Windows).parameters}
+    for_csv = {name: value for name, value in settings.items() if name not in options}
+    table = pd.read_csv(args.file, **for_csv) if args.file else synthetic()
+    steps = Windows(table, 1, 1, **options)
+    columns = {str(heading): heading for heading in steps.columns}
+    wanted = args.target or (next(iter(columns)) if len(columns) == 1 else "value")
+    if wanted not in columns:
+        raise ValueError(f"choose the column to forecast with --target: one of {list(columns)}")
+    args.target = columns[wanted]
+
+    found = steps.locate(range(len(steps)))
+    rows = found["series"].value_counts().min() + 1
+    season, horizon = season_and_horizon(found["time"])
+    args.horizon = args.horizon or max(1, min(horizon, rows // 10))
+    args.context = args.context or min(max(2 * (args.season or season), 4 * horizon), rows // 2)
+    args.season = args.season or min(season, args.context)
+    if not 0 < args.season <= args.context:
+        raise ValueError("--season must be from 1 to --context")
+    if found["time"].dtype.kind == "M":
+        options["calendar"] = list(CALENDAR)
+    windows = Windows(table, args.context, args.horizon, target=args.target, index=True, **options)
+    train, test = windows.split(last=0.2)
+    test = test.scaled("standard", fit=train)
+    return train.scaled("standard"), test, test.latest()
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    formatter = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
     parser.add_argument("file", nargs="?", type=Path)
-    parser.add_argument("--target", default="value", help="the column to forecast")
-    parser.add_argument("--context", type=int, default=672)
-    parser.add_argument("--horizon", type=int, default=48)
-    parser.add_argument("--season", type=int, default=336, help="of the naive forecast, in steps")
+    parser.add_argument("--target", help="the column to forecast; by default the only one")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        type=setting,
+        metavar="NAME=VALUE",
+        help="an argument of Windows or of pandas.read_csv, such as time=Date, freq=B or 'sep=;'",
+    )
+    for name in "context", "horizon", "season":
+        parser.add_argument(f"--{name}", type=int, help="in steps; by default to suit the times")
     parser.add_argument("--epochs", type=int, default=20)
     parser.add_argument("--out", type=Path, default=Path())
     args = parser.parse_args()
-    if not 0 < args.season <= args.context:
-        parser.error("--season must be from 1 to --context")
+    try:
+        train, test, latest = read(args)
+    except (OSError, TypeError, ValueError) as error:
+        parser.exit(2, f"{error}\nPass any argument of Windows or read_csv as --set NAME=VALUE.\n")
+
     torch.manual_seed(0)
-
-    table = pd.read_csv(args.file) if args.file else synthetic()
-    windows = Windows(
-        table, args.context, args.horizon, target=args.target, calendar=list(CALENDAR), index=True
-    )
-    train, test = windows.split(last=0.2)
-    train, test = train.scaled("standard"), test.scaled("standard", fit=train)
-    if len(test) < args.horizon:
-        parser.error("the last fifth of the file is shorter than two horizons: lower --horizon")
-    model = Model(args.context, args.horizon, len(windows.columns))
+    model = Model(train, args)
     fit(model, train, args.epochs)
-    rows = forecast(model, test, args.target, args.horizon, args.season)
+    # Back to back, and ending where the file does.
+    tested = forecast(model, test, range(len(test))[:: -args.horizon][::-1])
+    ahead = forecast(model, latest, range(len(latest)))[["series", "time", "forecast"]]
 
-    ours, naive = ((rows[name] - rows["actual"]).abs().mean() for name in rows.columns[-2:])
-    verdict = f"mean absolute error {ours:.5g}, seasonal naive {naive:.5g}"
-    args.out.mkdir(parents=True, exist_ok=True)
-    rows.to_csv(args.out / "forecasts.csv", index=False, float_format="%.6g")
-    count = len(rows) // args.horizon
-    title = (
-        f"{args.file.name if args.file else 'Synthetic series'}: the first "
-        f"{min(count, PLOTTED_WINDOWS)} of {count} forecasts\nOver all {count}: {verdict}"
+    ours, naive = ((tested[name] - tested["actual"]).abs().mean() for name in tested.columns[-2:])
+    count = len(tested) // args.horizon
+    verdict = (
+        f"{count} tested forecasts: mean absolute error {ours:.5g}, seasonal naive {naive:.5g}"
     )
-    plot(rows[: PLOTTED_WINDOWS * args.horizon], title, args.target, args.out / "forecasts.png")
-    print(rows.head().to_string(index=False))
-    print(f"{count} forecasts: {verdict}")
+    last = ahead["series"].iloc[-1]
+    title = args.file.name if args.file else "Synthetic series"
+    title += f", series {last}" if len(latest) > 1 else ""
+    args.out.mkdir(parents=True, exist_ok=True)
+    plot(
+        tested[tested["series"] == last].tail(PLOTTED_WINDOWS * args.horizon),
+        ahead.tail(args.horizon),
+        f"{title}: the last tested forecasts, and the next {args.horizon} steps\n{verdict}",
+        str(args.target),
+        args.out / "forecasts.png",
+    )
+    if len(latest) == 1:
+        tested, ahead = tested.drop(columns="series"), ahead.drop(columns="series")
+    for name, rows in ("forecasts.csv", tested), ("future.csv", ahead):
+        rows.to_csv(args.out / name, index=False, float_format="%.7g")
+    print(f"{verdict}\nBeyond the end of the file:\n{ahead.to_string(index=False, max_rows=14)}")
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ def assign_columns(frame: Any, options: FrameOptions, covariates: Any, static: A
         if heading not in frame.columns:
             raise ValueError(
                 f"the frame has no column {heading!r}, only {list(frame.columns)}."
-                f"{_headings.advice(frame)}"
+                f"{_headings.advice(frame) or _headings.similar(frame, heading)}"
             )
 
     free = [name for name in frame.columns if name not in {*time, *ids, *covariates, *static}]
@@ -61,7 +61,7 @@ def assign_columns(frame: Any, options: FrameOptions, covariates: Any, static: A
             f"no column is found with time_format={options.time_format!r}: name it with time="
         )
     if values is None:
-        _headings.require_not_data(frame.drop(columns=levels))
+        _headings.require_not_data(frame)
         values = [name for name in free if name not in time and name not in levels]
         for heading in values:
             if (_is_time_heading(heading) and not undated) or heading == "Unnamed: 0":

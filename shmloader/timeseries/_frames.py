@@ -51,7 +51,7 @@ def read_frames(
         raise ValueError("with per_column=True, give static as a mapping or a frame by column")
     options = options._replace(id=_MEMBER) if several else options
     columns = assign_columns(frame, options, covariates, static if in_frame else None)
-    unsorted = identify(columns, names, several, options.time_format)
+    unsorted = identify(columns, names, several, options)
     rows = put_in_order(unsorted, columns, options.duplicates)
     values = read_numbers(columns.frame, columns.values, dtype, unsorted.label)[rows.source]
     coded, vocabulary = encode_covariates(columns.frame[list(dict.fromkeys(columns.covariates))])
@@ -66,7 +66,7 @@ def read_frames(
         if missing == "error":
             for place, (start, stop) in enumerate(spans):
                 part = rows.take(np.arange(start, stop))
-                part.names = [columns.values[place]]
+                part.names, part.wide = [columns.values[place]], False
                 _require_complete(values[start:stop, [place]], part.names, part, MISSING_ADVICE)
         series = wide_series(values, known, spans, columns.values, layout)
     else:

@@ -26,6 +26,16 @@ def advice(frame: Any) -> str:
     return ""
 
 
+def similar(frame: Any, wanted: Any) -> str:
+    """For the end of a message about an absent heading, if one differs only in case or spaces."""
+    for heading in frame.columns:
+        if str(heading).strip().casefold() == str(wanted).strip().casefold():
+            spaced = str(heading) != str(heading).strip()
+            cure = ", or remove the spaces with frame.rename(columns=str.strip)" if spaced else ""
+            return f" Write it as {heading!r}{cure}."
+    return ""
+
+
 def by_row_advice(frame: Any, ids: Any) -> str:
     """For a table with a row for each series and a column for each step."""
     steps = frame.select_dtypes("number").columns.drop(ids, errors="ignore")
@@ -87,10 +97,11 @@ def _has_title(frame: Any) -> bool:
 
 def _are_data(frame: Any) -> bool:
     headings = list(frame.columns)
-    if not all(isinstance(heading, str) for heading in headings):
+    if headings == ["0"] or not all(isinstance(heading, str) for heading in headings):
         return False
     numbers = [number for number in map(_number, headings) if number is not None]
-    if not numbers or numbers == list(range(len(numbers))):
+    count = len(numbers)
+    if not count or (count > 1 and numbers in ([*range(count)], [*range(1, count + 1)])):
         return False
     return all(_fits(heading, column) for heading, column in frame.items())
 

@@ -38,6 +38,7 @@ class Rows:
     series: Ints
     times: Times | None = None
     heading: Any = None  # of the times
+    wide: bool = False  # each row belongs to all the series
 
     def take(self, keep: NDArray[Any]) -> Rows:
         times = None if self.times is None else self.times[keep]
@@ -48,7 +49,7 @@ class Rows:
         return np.asarray(np.diff(self.series, prepend=-1) == 0)
 
     def label(self, row: int) -> str:
-        return f"series {self.names[self.series[row]]!r}"
+        return "the table" if self.wide else f"series {self.names[self.series[row]]!r}"
 
     def when(self, row: int) -> str:
         return f"row {self.source[row]}" if self.times is None else self.times.show(row)
@@ -60,11 +61,9 @@ class Rows:
         )
 
 
-def identify(
-    columns: Columns, names: Sequence[Any], numbered: bool, time_format: str | None
-) -> Rows:
+def identify(columns: Columns, names: Sequence[Any], numbered: bool, options: FrameOptions) -> Rows:
     """Find each row's series and time. Series are numbered in the order of their ids."""
-    frame = columns.frame
+    frame, time_format = columns.frame, options.time_format
     series = np.zeros(len(frame), np.int64)
     if numbered:
         series = frame[columns.ids[0]].to_numpy(np.int64)
@@ -74,7 +73,7 @@ def identify(
         groups = frame.groupby(columns.ids, observed=True)
         series, names = groups.ngroup().to_numpy(np.int64), groups.size().index.tolist()
         require_distinct(names, f"column {columns.ids[0]!r}")
-    rows = Rows(names, np.arange(len(frame), dtype=np.int64), series)
+    rows = Rows(names, np.arange(len(frame), dtype=np.int64), series, wide=options.per_column)
     if len(columns.time) == 1:
         rows.heading = columns.time[0]
         rows.times = parse_times(frame[rows.heading], rows.heading, rows.label, time_format)
@@ -87,7 +86,8 @@ def identify(
 def require_distinct(names: Iterable[Any], where: str) -> None:
     """Two spellings that look the same would cut one series, or one category, in two."""
     spelled: dict[str, str] = {}
-    spaced: dict[str, str] = {}
+    simplified: dict[str, str] = {}
+    alike = []
     for name in names:
         if isinstance(name, str):
             twin = spelled.setdefault(unicodedata.normalize("NFC", name.strip()), name)
@@ -96,11 +96,15 @@ def require_distinct(names: Iterable[Any], where: str) -> None:
                     f"{twin!a} and {name!a} in {where} differ only in spaces or in how an accent "
                     "is encoded: give them one spelling, or clearly different ones"
                 )
-            if (twin := spaced.setdefault(" ".join(name.split()), name)) != name:
-                warn_about_data(
-                    f"{twin!a} and {name!a} in {where} differ only in the spaces inside them, "
-                    "and count as two: give them one spelling if they are one"
-                )
+            simple = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+            if (twin := simplified.setdefault(simple, name)) != name:
+                alike.append((twin, name))
+    for twin, name in alike[:1]:
+        warn_about_data(
+            f"{twin!a} and {name!a} in {where} differ only in the spaces inside them, the case or "
+            "width of letters, or a full stop, and count as two: give them one spelling if they "
+            "are one"
+        )
 
 
 def put_in_order(rows: Rows, columns: Columns, duplicates: str) -> Rows:

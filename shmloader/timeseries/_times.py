@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,8 +18,10 @@ from shmloader.timeseries._series import Ints
 
 _UTC_OFFSET = r"(?:\d:\d\d|T\d{4}).*(Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 _EPOCH_UNITS = ("s", "ms", "us", "ns")
-_DAY_AND_MONTH = r"(?:^|\s)(\d\d?)[-/. ]+(\d\d?)[-/. ]+\d\d"
-_CLOCK_ALONE = r"(?i)\d\d?:[\d:.]+ *([AP]M)?"
+_DAY_AND_MONTH = r"(?<![\d:./-])(\d\d?)(?:[-/.] ?| (?=\d\d? \d{4}))(\d\d?)[-/. ] ?\d\d"
+_ISO_8601 = r"\d{4}[-/]\d\d[-/]\d\d([ T][\d:.]+ ?(Z|[+-][\d:]+)?)?"
+# pandas would put a bare 18:00 on today's date, and guess row by row what 201501 means.
+_NO_DATE = r"(?i)\d\d?:[\d:.]+ *([AP]M)?|\d{5,7}"
 _FORMAT_ADVICE = 'pass its format, such as time_format="%d/%m/%Y %H:%M"'
 
 _Refuse = Callable[[int, str], ValueError]  # makes the error for a flaw in one of the texts
@@ -108,20 +111,24 @@ def parse_times(
 def are_dates(cells: Any, time_format: str | None = None) -> bool:
     """Whether all these cells read as dates. A number such as "2024" does not count."""
     texts = pd.Index(cells, dtype=object).astype(str).str.strip()
-    if time_format is None and texts.str.fullmatch(r"[-+]?([\d,]*\.?|[\d.]*,)\d*").any():
-        return False
+    if time_format is None:
+        if texts.str.fullmatch(r"[-+]?([\d,]*\.?|[\d.]*,)\d*").any():
+            return False
+        texts = _respelled(texts)
     return time_format not in _EPOCH_UNITS and not _to_datetime(texts, time_format, True).hasnans
+
+
+def _respelled(texts: Any) -> Any:
+    """pandas does not read the clock time 18.00.00, and takes UTC+1 for UTC-1."""
+    texts = texts.str.replace(r"(?<=\d[ T])(\d\d?)\.(\d\d)\.(\d\d)\b", r"\1:\2:\3", regex=True)
+    texts = texts.str.replace(r"(UTC|GMT)(?=[+-]\d)", "", regex=True)
+    return texts.where(~texts.str.fullmatch(_NO_DATE), "")
 
 
 def _to_datetime(texts: Any, time_format: str | None, utc: bool, dayfirst: bool = False) -> Any:
     """NaT for what pandas cannot read."""
-    if time_format is None:
-        # pandas does not read 18.00.00, takes UTC+1 for UTC-1, and puts a bare 18:00 on today.
-        texts = texts.str.replace(r"(?<=\d[ T])(\d\d?)\.(\d\d)\.(\d\d)\b", r"\1:\2:\3", regex=True)
-        texts = texts.str.replace(r"(UTC|GMT)(?=[+-]\d)", "", regex=True)
-        texts = texts.where(~texts.str.fullmatch(_CLOCK_ALONE))
-        # With the year first, rows may differ in precision, as those of isoformat() do.
-        time_format = "mixed" if str(texts[0])[:4].isdecimal() else None
+    if time_format is None and re.fullmatch(_ISO_8601, texts[0]):
+        time_format = "ISO8601"  # lets rows differ in precision, as those of isoformat() do
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # advice on pandas' own arguments
         return pd.to_datetime(
@@ -129,21 +136,22 @@ def _to_datetime(texts: Any, time_format: str | None, utc: bool, dayfirst: bool 
         )
 
 
-def _parse_text(texts: Any, time_format: str | None, refuse: _Refuse) -> Times:
-    """`texts` are distinct, and in the order of the rows."""
+def _parse_text(written: Any, time_format: str | None, refuse: _Refuse) -> Times:
+    """`written` are distinct texts, in the order of the rows."""
+    texts = _respelled(written) if time_format is None else written
     suffixes = texts.str.extract(_UTC_OFFSET, expand=False)
     zoned = np.asarray(suffixes.notna())
     dayfirst = time_format is None and _is_day_first(texts, refuse)
     dates = _to_datetime(texts, time_format, bool(zoned.any()), dayfirst)
-    for code in np.flatnonzero(dates.isna())[:1]:
-        raise refuse(code, f"unreadable time {texts[code]!r}")
-    for code in np.flatnonzero(zoned != zoned[0])[:1]:
-        pair = f"{texts[code]!r} beside {texts[0]!r}"
+    for code in np.flatnonzero(dates.isna() | (zoned != zoned[0]))[:1]:
+        if dates.isna()[code]:
+            raise refuse(code, f"unreadable time {written[code]!r}")
+        pair = f"{written[code]!r} beside {written[0]!r}"
         raise refuse(code, f"time {pair}, and only one of them has a time zone")
     if not isinstance(dates, pd.DatetimeIndex):
-        raise refuse(0, f"time {texts[0]!r}, whose zone is not that of all rows")
-    if time_format is None and not texts[:1].str.contains(r"\d{4}")[0]:
-        _require_order(texts, dates, refuse)
+        raise refuse(0, f"time {written[0]!r}, whose zone is not that of all rows")
+    if time_format is None and not re.search(r"(?<![\d+.])\d{4}|\.\d{4}\b", texts[0]):
+        _require_order(written, dates, refuse)
     if not zoned[0]:
         return Times(dates)
     codes, distinct = pd.factorize(suffixes)

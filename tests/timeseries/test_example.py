@@ -1,8 +1,13 @@
 """examples/forecast_csv.py, from a file to a table of forecasts."""
 
+import runpy
+import sys
+
 import pandas as pd
+import pytest
 
 from tests.docs.test_examples import run_example
+from tests.support import ROOT
 from tests.timeseries.test_frames import SERIES
 
 
@@ -17,3 +22,34 @@ def test_the_forecasts_join_back_and_beat_the_seasonal_naive_one(tmp_path):
         values = pd.read_csv(path, index_col="timestamp")["value"]
         assert (rows["actual"] - values[rows.index]).abs().max() < 0.1
         assert (rows["seasonal naive"] - values.shift(336)[rows.index]).abs().max() < 0.1
+    future = pd.read_csv(tmp_path / "future.csv", parse_dates=["time"])
+    following = pd.date_range(rows.index[-1], periods=49, freq="30min")[1:]
+    assert future["time"].tolist() == list(following)
+
+
+@pytest.fixture
+def forecast(tmp_path, monkeypatch):
+    def run(frame, *arguments, **how):
+        frame.to_csv(tmp_path / "data.csv", index=False, **how)
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["forecast_csv.py", "data.csv", "--epochs=1", *arguments])
+        runpy.run_path(str(ROOT / "examples/forecast_csv.py"), run_name="__main__")
+        return pd.read_csv(tmp_path / "future.csv")
+
+    return run
+
+
+def test_trading_days_go_on_from_friday_to_monday(forecast):
+    days = pd.bdate_range(end="2024-06-28", periods=201).delete(50)
+    future = forecast(pd.DataFrame({"Date": days, "Close": 100.0, "Volume": 7}), "--target=Close")
+    assert future["time"].tolist() == list(pd.bdate_range("2024-07-01", periods=10).astype(str))
+    assert future["forecast"].tolist() == pytest.approx([100] * 10, abs=0.1)
+
+
+def test_a_table_without_dates_is_read_once_the_advice_is_followed(forecast, capsys):
+    frame = pd.DataFrame({"a": 1, "b": [0, 1] * 60})
+    with pytest.raises(SystemExit, match="2"):
+        forecast(frame, "--target=b", sep=";")
+    assert "pass sep=';' to read_csv" in capsys.readouterr().err
+    future = forecast(frame, "--target=b", "--set", "sep=;", sep=";")
+    assert future["time"].tolist() == list(range(120, 132))

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from shmloader import DataWarning
 from shmloader.timeseries import Windows
 from tests.timeseries.test_frames import futures, timed
 from tests.timeseries.test_times import table, through_csv, times_of
 from tests.timeseries.test_windows import listed
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::FutureWarning")
 DAYS = pd.date_range("2015", periods=40)
 
 
@@ -29,6 +30,8 @@ def read(text, **options):
         ("13h", "%Y/%m/%d %I:%M %p"),
         ("13h", "%d/%m/%Y %H.%M.%S"),
         ("13h", "%H:%M %d.%m.%Y"),
+        ("790min", "%d %b %Y %H.%M.%S"),
+        ("D", "%a,%d/%m/%Y"),
         ("D", "%m/%d/%y"),
         ("D", "%d.%m.%y"),
         ("D", "%d-%b-%y"),
@@ -53,6 +56,7 @@ def test_ordinary_dates_are_found_read_and_sorted(step, form, order):
         (DAYS, "%y/%m/%d", "two-digit year may be misread"),
         (pd.date_range("1970", periods=60, freq="YE"), "%d.%m.%y", "two-digit year may be misread"),
         (pd.date_range("2015", periods=9, freq="MS"), "%b-%y", "unreadable time"),
+        (pd.date_range("2010", periods=9, freq="MS"), "%Y%m", "unreadable time"),
         (pd.date_range("1900", periods=9, freq="h"), "%H:%M", "unreadable time"),
     ],
 )
@@ -77,6 +81,11 @@ def test_a_format_reads_numbers_too():
 def test_rows_that_disagree_on_the_order_of_day_and_month_are_refused():
     with pytest.raises(ValueError, match="'01/15/15' beside '13/01/15'"):
         timed(["13/01/15", "14/01/15", "01/15/15"])
+
+
+def test_rows_may_differ_in_precision():
+    times = pd.date_range("2024", periods=4, freq="500ms")
+    assert times_of(timed([time.isoformat() for time in times])) == list(times[1:])
 
 
 def test_an_offset_after_utc_keeps_its_sign():
@@ -125,7 +134,7 @@ def test_a_file_without_headings_loses_no_row(text):
     assert len(Windows(read(text, header=None), 1, 1)) == 2
 
 
-@pytest.mark.parametrize("headings", ["0,1", "773869,767541", "400.5,401.0"])
+@pytest.mark.parametrize("headings", ["0,1", "1,2", "773869,767541", "400.5,401.0"])
 def test_numbers_may_be_headings(headings):
     assert len(Windows(read(f"{headings}\n0.5,1.5\n0.1,0.9\n0.7,1.1\n"), 1, 1)) == 2
 
@@ -165,6 +174,18 @@ def test_a_damaged_cell_is_the_one_named(row, sound, damaged, use):
     frame.loc[row, "x"] = damaged
     with pytest.raises(TypeError, match=re.escape(f"has {damaged!r} in row {row}. Correct")):
         Windows(through_csv(frame), 1, 1, **use)
+
+
+@pytest.mark.parametrize("twin", ["Sun", "sun.", "\uff53un"])
+def test_two_spellings_of_a_category_are_pointed_out(twin):
+    with pytest.warns(DataWarning, match="in column 'sky' differ only"):
+        Windows(table(DAYS[:3]).assign(sky=["sun", twin, "rain"]), 1, 1, covariates="sky")
+
+
+@pytest.mark.parametrize("heading", ["Y", " y"])
+def test_a_heading_that_differs_in_case_or_spaces_is_offered(heading):
+    with pytest.raises(ValueError, match=f"Write it as {heading!r}"):
+        Windows(read(f"x,{heading}\n1,2\n"), 1, 1, values="y")
 
 
 def test_text_and_categorical_covariates_become_codes():
