@@ -130,7 +130,7 @@ def _to_datetime(texts: Any, time_format: str | None, utc: bool, dayfirst: bool 
     if time_format is None and re.fullmatch(_ISO_8601, texts[0]):
         time_format = "ISO8601"  # lets rows differ in precision, as those of isoformat() do
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # advice on pandas' own arguments
+        warnings.simplefilter("ignore")  # advice on pandas' own arguments
         return pd.to_datetime(
             texts, format=time_format, dayfirst=dayfirst, errors="coerce", utc=utc
         )

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from shmloader._fetch.readers import Rows, in_range, register
 from shmloader._transport.deferred import Deferred
 from shmloader._tree import map_leaves
+from shmloader.mixed_sampler import MixedSampler
 from shmloader.timeseries import _fitting, _latest, _saved_scaling, _split, _unscale
 from shmloader.timeseries._checks import one_of, whole_number
 from shmloader.timeseries._gatherer import Gatherer
@@ -217,6 +218,14 @@ class Windows:
         pieces = index.pieces_of(windows)
         wanted = index.origins_of(windows, pieces)[:, None] + steps
         return locate(self._part.series, index.series[pieces].repeat(len(steps)), wanted.ravel())
+
+    def balanced_sampler(self, **options: Any) -> MixedSampler:
+        """Return a sampler that draws each series equally often, however many windows it has.
+
+        It holds a length and a weight for each series. `options` are those of `MixedSampler`.
+        """
+        counts = self._part.index.counts()
+        return MixedSampler(counts.tolist(), (counts > 0).astype(int).tolist(), **options)
 
     def _use(self, part: Part) -> None:
         self._part, self._gatherer = part, Gatherer(part)

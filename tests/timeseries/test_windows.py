@@ -201,6 +201,14 @@ def test_five_billion_windows_take_no_memory(tmp_path):
     assert len(pickle.dumps(windows)) < 10_000
 
 
+def test_a_balanced_sampler_draws_each_series_equally_often(tmp_path):
+    huge = np.memmap(tmp_path / "sparse", np.int8, "w+", shape=5 * 10**9)
+    windows = Windows([huge, [1, 1, 1], [2], [3] * 50], 2, 1, short="skip")
+    sampler = windows.balanced_sampler(num_samples=300)
+    futures = np.concatenate([batch[1] for batch in shmloader.Loader(windows, 64, sampler=sampler)])
+    assert np.bincount(futures[:, 0].astype(int)).tolist() == [100, 100, 0, 100]
+
+
 def rich_windows(kind=Windows):
     rng = np.random.default_rng(0)
     series = [rng.random((length, 3)) for length in (300, 41, 150)]
