@@ -27,6 +27,14 @@ STEP_PIXEL = {
     **dict.fromkeys(("brightness", "contrast", "saturation", "autocontrast", "equalize"), 0.003),
 }
 
+# A `__getitem__` that runs once for each batch. Spent on a batch:
+PLAN, PLAN_GUARD, PLAN_STEP = 4.0, 0.1, 1.5
+# Spent on each row: taking an object from a list, finding an array's memory, copying it out again.
+ROW_OBJECT, ROW_ADDRESS, ROW_COPY = 0.05, 2.0, 2.0
+# Saved on each row: an operation of Python, numpy, torch, or a library of tables; stacking a leaf.
+ROW_PYTHON, ROW_NUMPY, ROW_TORCH, ROW_TABLE, ROW_STACKED = 0.1, 0.2, 1.5, 5.0, 0.5
+COLLATED_LEAF = 3.0  # saved on a batch
+
 
 def save(microseconds: float) -> None:
     """Add to the running fetch's total. A negative amount is time spent."""

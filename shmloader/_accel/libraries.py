@@ -25,6 +25,8 @@ class Library(NamedTuple):
     entry_points: tuple[str, ...] = ()
     # Modules that register something for the library's types. They are loaded by `load_for_type`.
     types: tuple[str, ...] = ()
+    # The module that tells `shmloader._batched` what the library's types and functions do.
+    batched: str | None = None
 
 
 @functools.cache

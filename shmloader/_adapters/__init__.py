@@ -13,11 +13,17 @@ LIBRARIES = (
         entry_points=("PIL.Image:Image.__init__",),
         types=("shmloader._adapters.pillow.lazy",),
     ),
-    Library("numpy", ("1.23", "2.4"), types=("shmloader._fetch.array_readers",)),
+    Library(
+        "numpy",
+        ("1.23", "2.4"),
+        types=("shmloader._fetch.array_readers",),
+        batched="shmloader._adapters.numpy_batches",
+    ),
     Library(
         "torch",
         ("2.6", "2.14"),
         types=("shmloader._adapters.torch_tensors", "shmloader.torch._readers"),
+        batched="shmloader._adapters.torch_batches",
     ),
     Library("torchvision.transforms", _TORCHVISION, ops="shmloader._adapters.torchvision.ops_v1"),
     Library(
@@ -53,6 +59,9 @@ LIBRARIES = (
         _TORCHVISION,
         types=("shmloader._adapters.torchvision.batches.datasets",),
     ),
+    Library("pandas", ("2.2", "2.3"), batched="shmloader._adapters.pandas_batches"),
+    Library("h5py", ("3.16", "3.16"), batched="shmloader._adapters.h5py_batches"),
+    Library("datasets", ("5.2", "5.2"), batched="shmloader._adapters.hugging_face.arrow"),
     Library("timm", ("1.0", "1.0")),  # its steps are among torchvision's
     Library("shmloader.vision", ("0", "0"), types=("shmloader.vision._folder_planner",)),
 )

@@ -19,6 +19,8 @@ from shmloader.cli import _startup
 from shmloader.cli._errors import CommandError
 from shmloader.cli._in_script import TRACE_VARIABLE
 
+_NATIVE = {"true": "1", "false": "0", "close": "close", "verify": "verify"}
+
 
 def run(arguments: argparse.Namespace) -> NoReturn:
     command = _command(arguments.program, is_module=arguments.module)
@@ -26,6 +28,8 @@ def run(arguments: argparse.Namespace) -> NoReturn:
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, folders))}
     if arguments.trace is not None:
         environment[TRACE_VARIABLE] = str(_create_trace(arguments.trace))
+    if arguments.native is not None:
+        environment["SHMLOADER_NATIVE"] = _NATIVE[arguments.native]
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)  # Python ignores these, and exec would pass that on
     try:
