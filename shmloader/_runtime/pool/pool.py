@@ -76,7 +76,7 @@ class WorkerPool:
         self.may_be_stuck = False  # the last wait for it timed out or was interrupted
         self.error: Callable[[], BaseException] | None = None
         self._launcher: Launcher | None = launcher
-        self._counters, self._depth = counters, depth
+        self._counters, self.depth = counters, depth
         self._restarts = RestartPolicy(self.job, max_restarts)
         self._queue: deque[Task] = deque()  # waiting for memory or for a free worker
         self._epoch_numbers = itertools.count()
@@ -267,7 +267,7 @@ class WorkerPool:
         if task.share is PART:
             grant: Grant | None = NO_MEMORY  # its samples come through the socket, to be sent on
         else:
-            grant = self.slots.admit(worker.ring, len(self.workers) * self._depth, urgent)
+            grant = self.slots.admit(worker.ring, len(self.workers) * self.depth, urgent)
         if grant is None:
             return False
         worker.send(task, grant)
