@@ -12,6 +12,7 @@ from typing import Any, Literal
 # (step, "") counts runs, and (step, reason) counts refusals. Only built-in types, to pickle fast.
 Counts = dict[tuple[str, str], int]
 Native = bool | Literal["close", "verify"]
+_NAMED: dict[str, Native] = {"close": "close", "verify": "verify"}
 
 
 class Reason(str):
@@ -69,16 +70,11 @@ def report(total: Counts) -> dict[str, dict[str, Any]]:
 
 def resolve_native(native: object) -> Native:
     """Check a loader's `native` argument, and apply SHMLOADER_NATIVE to it."""
-    mode: Native
-    if isinstance(native, bool):
-        mode = native
-    elif isinstance(native, str) and native in ("close", "verify"):
-        mode = "close" if native == "close" else "verify"
-    else:
+    if not isinstance(native, bool) and not (isinstance(native, str) and native in _NAMED):
         raise ValueError(f'native must be True, "close", "verify" or False, not {native!r}')
     switch = os.environ.get("SHMLOADER_NATIVE", "")
-    if switch not in ("", "0", "1", "verify"):
-        raise ValueError(f"SHMLOADER_NATIVE must be 0, 1 or verify, not {switch!r}")
-    if switch == "verify" and mode:
-        return "verify"
-    return False if switch == "0" else mode
+    if switch not in ("", "0", "1", *_NAMED):
+        raise ValueError(f"SHMLOADER_NATIVE must be 0, 1, close or verify, not {switch!r}")
+    if native is False or switch == "0":
+        return False
+    return _NAMED.get(switch) or (True if native is True else _NAMED[str(native)])

@@ -85,8 +85,14 @@ def _add_bench_arguments(bench: argparse.ArgumentParser) -> None:
 
 
 def _add_run_arguments(run: argparse.ArgumentParser) -> None:
-    run.usage = "shmloader run [--trace FILE] (SCRIPT | -m MODULE | COMMAND) [ARGUMENT ...]"
+    run.usage = "shmloader run [OPTION ...] (SCRIPT | -m MODULE | COMMAND) [ARGUMENT ...]"
     add = run.add_argument
+    add(
+        "--native",
+        choices=("true", "false", "close", "verify"),
+        type=str.lower,
+        help="the loaders' native; verify compares each fast path with the library's own code",
+    )
     add("--trace", type=Path, metavar="FILE", help="write a timeline that Perfetto opens")
     add("-m", dest="module", action="store_true", help="run a module, as python -m does")
     add("program", nargs=argparse.REMAINDER, help="what to run, and its own arguments")

@@ -58,5 +58,5 @@ def test_the_environment_overrides_native(monkeypatch):
     monkeypatch.setenv("SHMLOADER_NATIVE", "0")
     assert fast_paths.resolve_native("close") is False
     monkeypatch.setenv("SHMLOADER_NATIVE", "off")
-    with pytest.raises(ValueError, match="SHMLOADER_NATIVE must be 0, 1 or verify"):
+    with pytest.raises(ValueError, match="SHMLOADER_NATIVE must be 0, 1, close or verify"):
         shmloader.Loader(Counting())
