@@ -28,7 +28,7 @@ $(ARM_ENV)/installed: | install-test
 		micromamba create -q -y -p $(abspath $(@D)) --platform linux-aarch64 -c conda-forge python=3.11 --no-pyc
 	$(PYTHON) -m pip install -q --no-compile --upgrade --target $(@D)/lib/python3.11/site-packages \
 		--python-version 3.11 --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-		--only-binary :all: pillow numpy psutil threadpoolctl wrapt pytest pytest-timeout hypothesis
+		--only-binary :all: pillow numpy posix_ipc psutil threadpoolctl wrapt pytest pytest-timeout hypothesis
 	touch $@
 
 test-aarch64: $(ARM_ENV)/installed  ## test the image kernels against Pillow's wheel for Arm, under qemu
