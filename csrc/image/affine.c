@@ -116,3 +116,38 @@ Fault step_affine(Canvas *canvas, const Arguments *arguments) {
         return interpolated(canvas, arguments);
     return resample == RESAMPLE_NEAREST ? nearest(canvas, arguments) : "unknown resampling filter";
 }
+
+Fault step_torch_affine(Canvas *canvas, const Arguments *arguments) {
+    int height = canvas->image.height, width = canvas->image.width, margin = WARP_MARGIN;
+    Sampling sampling = {.height = height,
+                         .width = width,
+                         .stride = width + 2 * margin,
+                         .fused = arguments->sampling.fused,
+                         .bilinear = arguments->sampling.bilinear,
+                         .filled = arguments->sampling.filled};
+    for (int index = 0; index < 6; index++)
+        if (!(fabsf(sampling.matrix[index] = arguments->sampling.matrix[index]) < 1e12))
+            return "an affine matrix must hold finite numbers below 1e12";
+    /* Beyond that, float32 no longer holds the half of every coordinate. */
+    if ((height | width | arguments->sampling.height | arguments->sampling.width) >> 22)
+        return "the sides of torch's affine map must be from 1 to 2^22";
+    canvas_admit(canvas, arguments->sampling.fill);
+    Rectangle around = {-margin, -margin, height + 2 * margin, sampling.stride};
+    TRY(step_window(canvas, &(Arguments){.window = {around, {.mode = PAD_CONSTANT}}}));
+    Planes result;
+    TRY(canvas_prepare(canvas, arguments->sampling.height, arguments->sampling.width, &result));
+    sampling.channels = result.channels;
+    for (int channel = 0; channel < 3; channel++) {
+        sampling.planes[channel] =
+            canvas->planes.plane[channel] + margin * sampling.stride + margin;
+        sampling.fill[channel] = arguments->sampling.fill[channel];
+    }
+    for (int y = 0; y < result.height; y++) {
+        uint8_t *rows[3];
+        planes_at(&result, (size_t)y * result.width, rows);
+        canvas->kernels->torch_sample(rows, result.width, y + (1 - result.height) * 0.5f,
+                                      &sampling);
+    }
+    canvas_commit(canvas, &result);
+    return NULL;
+}

@@ -123,6 +123,18 @@ PARSER(parse_affine) {
                  COLOUR(to->affine.fill));
 }
 
+PARSER(parse_sampling) {
+    float *matrix = to->sampling.matrix;
+    return PARSE("ii(ffffff)ppp(bbb)", &to->sampling.height, &to->sampling.width, matrix,
+                 matrix + 1, matrix + 2, matrix + 3, matrix + 4, matrix + 5, &to->sampling.fused,
+                 &to->sampling.bilinear, &to->sampling.filled, COLOUR(to->sampling.fill));
+}
+
+PARSER(parse_mix) {
+    to->mix.mean = 0;
+    return PARSE("d|f", &to->mix.factor, &to->mix.mean);
+}
+
 PARSER(parse_nothing) {
     (void)to;
     return PyArg_ParseTuple(step, "O", &(PyObject *){NULL});
@@ -184,6 +196,13 @@ static const struct {
     {"equalize", step_equalize, parse_nothing},
     {"blur", step_blur, parse_blur},
     {"gaussian", step_gaussian, parse_gaussian},
+    {"torch affine", step_torch_affine, parse_sampling},
+    {"torch grey", step_torch_grey, parse_nothing},
+    {"torch contrast", step_torch_contrast, parse_mix},
+    {"torch saturation", step_torch_saturation, parse_mix},
+    {"torch sharpness", step_torch_sharpness, parse_mix},
+    {"torch hue", step_torch_hue, parse_factor},
+    {"torch autocontrast", step_torch_autocontrast, parse_nothing},
 };
 
 static bool parse_step(PyObject *step, Instruction *instruction) {

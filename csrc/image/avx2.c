@@ -128,6 +128,10 @@ INLINE Doubles fused_doubles(Doubles a, Doubles b, Doubles c) {
     return _mm256_fmadd_pd(a, b, c);
 }
 
+INLINE Floats floors(Floats values) {
+    return _mm256_floor_ps(values);
+}
+
 INLINE Doubles rounded_down(Doubles values) {
     return _mm256_floor_pd(values);
 }

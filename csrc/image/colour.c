@@ -74,9 +74,31 @@ Fault step_contrast(Canvas *canvas, const Arguments *arguments) {
     return blend_with_level(canvas, (int)((double)total / planes->area + 0.5), arguments);
 }
 
-Fault step_saturation(Canvas *canvas, const Arguments *arguments) {
-    float factor;
-    TRY(blend_factor(arguments, &factor));
+Fault make_mix(const Arguments *arguments, Mix *mix) {
+    double factor = arguments->mix.factor;
+    if (!(factor >= 0 && factor <= 1024))
+        return "a factor of torch's must be from 0 to 1024";
+    *mix = (Mix){.weight = factor, .base_weight = 1 - factor};
+    return NULL;
+}
+
+Fault step_torch_contrast(Canvas *canvas, const Arguments *arguments) {
+    Mix mix;
+    TRY(make_mix(arguments, &mix));
+    if (!isfinite(arguments->mix.mean))
+        return "a mean must be finite";
+    uint8_t table[256];
+    for (int byte = 0; byte < 256; byte++)
+        table[byte] = mix_byte(byte, arguments->mix.mean, &mix);
+    append_tables(canvas, table, 0);
+    return NULL;
+}
+
+/* Pillow's way with `factor`, or torch's if there is a `mix`. */
+static Fault saturate(Canvas *canvas, float factor, const Mix *mix) {
+    const Kernels *kernels = canvas->kernels;
+    if (mix) /* torch's luma of a grey pixel can be a level below it */
+        canvas_separate(canvas);
     if (canvas->image.channels == 1)
         return NULL;
     TRY(canvas_settle(canvas));
@@ -84,11 +106,26 @@ Fault step_saturation(Canvas *canvas, const Arguments *arguments) {
         uint8_t *piece[3], luma[PIECE];
         size_t count = piece_at(done, canvas->planes.area);
         planes_at(&canvas->planes, done, piece);
-        canvas->kernels->grey(luma, piece, count);
+        (mix ? kernels->torch_grey : kernels->grey)(luma, piece, count);
         for (int channel = 0; channel < 3; channel++)
-            canvas->kernels->blend(piece[channel], luma, count, factor);
+            if (mix)
+                kernels->torch_mix(piece[channel], luma, count, mix);
+            else
+                kernels->blend(piece[channel], luma, count, factor);
     }
     return NULL;
+}
+
+Fault step_saturation(Canvas *canvas, const Arguments *arguments) {
+    float factor;
+    TRY(blend_factor(arguments, &factor));
+    return saturate(canvas, factor, NULL);
+}
+
+Fault step_torch_saturation(Canvas *canvas, const Arguments *arguments) {
+    Mix mix;
+    TRY(make_mix(arguments, &mix));
+    return saturate(canvas, 0, &mix);
 }
 
 Fault step_hue(Canvas *canvas, const Arguments *arguments) {
@@ -99,17 +136,37 @@ Fault step_hue(Canvas *canvas, const Arguments *arguments) {
     return NULL;
 }
 
-Fault step_grey(Canvas *canvas, const Arguments *arguments) {
-    (void)arguments;
+Fault step_torch_hue(Canvas *canvas, const Arguments *arguments) {
+    if (!(fabsf(arguments->factor) <= 0.5f))
+        return "a hue turns by at most half a circle";
+    if (canvas->image.channels == 1)
+        return NULL;
+    TRY(canvas_settle(canvas));
+    canvas->kernels->torch_hue(canvas->planes.plane, canvas->planes.area, arguments->factor);
+    return NULL;
+}
+
+static Fault make_grey(Canvas *canvas, void (*kernel)(uint8_t *, uint8_t *const[3], size_t)) {
     if (canvas->image.channels == 3) {
         TRY(canvas_settle(canvas));
         Planes *planes = &canvas->planes;
-        canvas->kernels->grey(planes->plane[0], planes->plane, planes->area);
+        kernel(planes->plane[0], planes->plane, planes->area);
         planes->plane[1] = planes->plane[2] = planes->plane[0];
         planes->channels = canvas->image.channels = 1;
     }
     canvas->channels = 1;
     return NULL;
+}
+
+Fault step_grey(Canvas *canvas, const Arguments *arguments) {
+    (void)arguments;
+    return make_grey(canvas, canvas->kernels->grey);
+}
+
+Fault step_torch_grey(Canvas *canvas, const Arguments *arguments) {
+    (void)arguments;
+    canvas_separate(canvas);
+    return make_grey(canvas, canvas->kernels->torch_grey);
 }
 
 Fault step_rgb(Canvas *canvas, const Arguments *arguments) {
@@ -155,8 +212,7 @@ Fault count_levels(Canvas *canvas, uint32_t counts[3][256]) {
     return NULL;
 }
 
-Fault step_autocontrast(Canvas *canvas, const Arguments *arguments) {
-    (void)arguments;
+static Fault autocontrast(Canvas *canvas, bool like_torch) {
     TRY(canvas_settle(canvas));
     const Planes *planes = &canvas->planes;
     uint8_t tables[3][256];
@@ -169,11 +225,23 @@ Fault step_autocontrast(Canvas *canvas, const Arguments *arguments) {
         }
         double scale = high > low ? 255.0 / (high - low) : 1,
                offset = high > low ? -low * scale : 0;
+        bool divides = like_torch && high > low;
         for (int byte = 0; byte < 256; byte++)
-            tables[channel][byte] = truncate_to_byte(byte * scale + offset);
+            tables[channel][byte] = truncate_to_byte(
+                divides ? (byte - low) / ((high - low) * TO_UNIT) : byte * scale + offset);
     }
     append_tables(canvas, (const uint8_t *)tables, 256);
     return NULL;
+}
+
+Fault step_autocontrast(Canvas *canvas, const Arguments *arguments) {
+    (void)arguments;
+    return autocontrast(canvas, false);
+}
+
+Fault step_torch_autocontrast(Canvas *canvas, const Arguments *arguments) {
+    (void)arguments;
+    return autocontrast(canvas, true);
 }
 
 Fault step_equalize(Canvas *canvas, const Arguments *arguments) {

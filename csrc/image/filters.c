@@ -7,9 +7,8 @@
 /* Pillow approximates a Gaussian by this many box blurs along each axis. */
 #define BOX_PASSES 3
 
-Fault step_sharpness(Canvas *canvas, const Arguments *arguments) {
-    float factor;
-    TRY(blend_factor(arguments, &factor));
+/* Pillow's way with `factor`, or torch's if there is a `mix`. */
+static Fault sharpen(Canvas *canvas, float factor, const Mix *mix) {
     TRY(canvas_settle(canvas));
     const Planes *planes = &canvas->planes;
     size_t width = planes->width, area = planes->area;
@@ -27,9 +26,25 @@ Fault step_sharpness(Canvas *canvas, const Arguments *arguments) {
         memcpy(smoothed + area - width, plane + area - width, width);
         for (size_t row = width; row < area; row += width)
             memcpy(smoothed + row - 1, plane + row - 1, 2);
-        canvas->kernels->blend(plane, smoothed, area, factor);
+        if (mix)
+            canvas->kernels->torch_mix(plane, smoothed, area, mix);
+        else
+            canvas->kernels->blend(plane, smoothed, area, factor);
     }
     return NULL;
+}
+
+Fault step_sharpness(Canvas *canvas, const Arguments *arguments) {
+    float factor;
+    TRY(blend_factor(arguments, &factor));
+    return sharpen(canvas, factor, NULL);
+}
+
+Fault step_torch_sharpness(Canvas *canvas, const Arguments *arguments) {
+    Mix mix;
+    TRY(make_mix(arguments, &mix));
+    mix.weight = mix.subtracted = 1;
+    return sharpen(canvas, 0, &mix);
 }
 
 /* The radius of the box whose passes have the variance of the Gaussian, by Gwosdek and others'

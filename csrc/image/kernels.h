@@ -38,6 +38,24 @@ typedef struct {
     uint8_t fill[3];
 } Warp;
 
+/* A byte becomes (base - subtracted * byte) * base_weight + byte * weight, where only the first
+ * product is not rounded. `subtracted` is 0 or 1. */
+typedef struct {
+    float weight, base_weight, subtracted;
+} Mix;
+
+/* The same kind of map as torchvision computes it, in float32: from the output's centre to
+ * coordinates that run from -1 to 1 over the source. The planes have WARP_MARGIN zeros around them.
+ */
+typedef struct {
+    const uint8_t *planes[3];
+    int channels, height, width, stride;
+    float matrix[6];
+    bool fused; /* whether torch's matrix product rounds its first two terms once */
+    bool bilinear, filled;
+    float fill[3];
+} Sampling;
+
 typedef struct {
     const char *name;
     /* Exact. Pixels of `size` 3 or 4 bytes to three runs, and back. A fourth byte becomes 255. */
@@ -72,8 +90,15 @@ typedef struct {
      * the caller looks the rest up in a table. NULL in the scalar set. */
     size_t (*normalize)(void *out, int size, const uint8_t *bytes, size_t count,
                         const Formula *formula);
-    /* Exact. Each value becomes (value - mean) / std. `out` may be `values`. */
-    void (*standardize)(float *out, const float *values, size_t count, float mean, float std);
+    /* Exact. Uses only the formula's means and deviations. `out` may be `values`. */
+    void (*standardize)(float *out, const float *values, size_t count, const Formula *formula);
+
+    /* These round as torchvision does on uint8 tensors, on processors that fuse multiply-adds. */
+    void (*torch_grey)(uint8_t *out, uint8_t *const planes[3], size_t count);
+    void (*torch_mix)(uint8_t *bytes, const uint8_t *base, size_t count, const Mix *mix);
+    void (*torch_hue)(uint8_t *const planes[3], size_t count, float turn);
+    /* Writes the row that lies `y` below the output's centre. */
+    void (*torch_sample)(uint8_t *const out[3], int count, float y, const Sampling *sampling);
 } Kernels;
 
 extern const Kernels scalar_kernels;
@@ -100,6 +125,11 @@ static inline uint8_t blend_byte(int byte, int base, float factor) {
     return truncate_to_byte(mul_add_float(factor, byte - base, base));
 }
 
+static inline uint8_t mix_byte(float byte, float base, const Mix *mix) {
+    return truncate_to_byte(
+        fmaf(base - mix->subtracted * byte, mix->base_weight, byte * mix->weight));
+}
+
 static inline uint8_t box_mean(const Box *box, uint32_t inner, uint32_t outer) {
     uint32_t sum = inner * box->inner_weight + outer * box->outer_weight;
     return (sum + (1 << (BOX_BITS - 1))) >> BOX_BITS;
@@ -107,6 +137,13 @@ static inline uint8_t box_mean(const Box *box, uint32_t inner, uint32_t outer) {
 
 /* ITU-R 601 luma, in Pillow's fixed point. Takes integers or vectors of them. */
 #define LUMA(red, green, blue) (((red) * 19595 + (green) * 38470 + (blue) * 7471 + 32768) >> 16)
+
+/* torchvision's luma, from floats or vectors of them, and their fused multiply-add. */
+#define TORCH_LUMA(step, spread, red, green, blue)                                                 \
+    step(blue, spread(0.114f), step(green, spread(0.587f), (red) * 0.2989f))
+/* torchvision multiplies by these on its way from bytes to [0, 1], and back. */
+#define TO_UNIT ((float)(1.0 / 255))
+#define FROM_UNIT 255.999f
 
 /* The value at `t` in [0, 1) between the middle samples. Pillow's order of operations decides on
  * which side of a whole number the result falls. They take doubles or vectors of them, and the

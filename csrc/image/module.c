@@ -209,23 +209,32 @@ PROCEDURE(resize_nearest) {
 PROCEDURE(normalize) {
     PyObject *objects[4];
     Py_buffer *source, *out, *mean, *std;
-    if (!PyArg_ParseTuple(args, "OOOO", objects, objects + 1, objects + 2, objects + 3) ||
+    int layout = LAYOUT_CHW;
+    if (!PyArg_ParseTuple(args, "OOOO|i", objects, objects + 1, objects + 2, objects + 3,
+                          &layout) ||
         !(source = hold_numbers(call, objects[0], "f", 4, 0)) ||
         !(out = hold_numbers(call, objects[1], "f", 4, PyBUF_WRITABLE)) ||
         !(mean = hold_numbers(call, objects[2], "f", 4, 0)) ||
         !(std = hold_numbers(call, objects[3], "f", 4, 0)))
         return false;
     size_t channels = mean->len / 4;
-    if (source->ndim != 3 || (size_t)source->shape[0] != channels || std->len != mean->len ||
-        out->len != source->len)
-        return refuse("expected channels x height x width twice, and two numbers for each channel");
-    size_t area = source->shape[1] * source->shape[2];
+    bool planar = layout == LAYOUT_CHW;
+    if (source->ndim != 3 || (size_t)source->shape[planar ? 0 : 2] != channels ||
+        std->len != mean->len || out->len != source->len ||
+        !(planar || (layout == LAYOUT_HWC && channels == 3)))
+        return refuse("expected two images of that layout, and two numbers for each channel");
     Work work;
     begin_work(&work);
-    for (size_t channel = 0; channel < channels; channel++)
-        work.canvas.kernels->standardize(
-            (float *)out->buf + channel * area, (float *)source->buf + channel * area, area,
-            ((float *)mean->buf)[channel], ((float *)std->buf)[channel]);
+    for (size_t run = 0, runs = planar ? channels : 1; run < runs; run++) {
+        Formula formula;
+        for (int lane = 0; lane < FORMULA_PERIOD; lane++) {
+            formula.mean[lane] = ((float *)mean->buf)[planar ? run : lane % 3u];
+            formula.std[lane] = ((float *)std->buf)[planar ? run : lane % 3u];
+        }
+        size_t count = source->len / 4 / runs;
+        work.canvas.kernels->standardize((float *)out->buf + run * count,
+                                         (float *)source->buf + run * count, count, &formula);
+    }
     return end_work(&work, NULL);
 }
 

@@ -92,6 +92,10 @@ INLINE Doubles fused_doubles(Doubles a, Doubles b, Doubles c) {
     return vfmaq_f64(c, a, b);
 }
 
+INLINE Floats floors(Floats values) {
+    return vrndmq_f32(values);
+}
+
 INLINE Doubles rounded_down(Doubles values) {
     return vrndmq_f64(values);
 }

@@ -143,12 +143,82 @@ static void warp(uint8_t *const out[3], int count, int y, const Warp *warp) {
     }
 }
 
-static void standardize(float *out, const float *values, size_t count, float mean, float std) {
+static void standardize(float *out, const float *values, size_t count, const Formula *formula) {
     for (size_t x = 0; x < count; x++)
-        out[x] = (values[x] - mean) / std;
+        out[x] = (values[x] - formula->mean[x % 3]) / formula->std[x % 3];
+}
+
+static void torch_grey(uint8_t *out, uint8_t *const planes[3], size_t count) {
+    for (size_t x = 0; x < count; x++)
+        out[x] = TORCH_LUMA(fmaf, , planes[0][x], planes[1][x], planes[2][x]);
+}
+
+static void torch_mix(uint8_t *bytes, const uint8_t *base, size_t count, const Mix *mix) {
+    for (size_t x = 0; x < count; x++)
+        bytes[x] = mix_byte(bytes[x], base[x], mix);
+}
+
+/* Each operation is one of torchvision's passes over the image, and rounds to float32. */
+static void torch_hue(uint8_t *const planes[3], size_t count, float turn) {
+    for (size_t x = 0; x < count; x++) {
+        float rgb[3] = {planes[0][x] * TO_UNIT, planes[1][x] * TO_UNIT, planes[2][x] * TO_UNIT};
+        float high = fmaxf(fmaxf(rgb[0], rgb[1]), rgb[2]);
+        float range = high - fminf(fminf(rgb[0], rgb[1]), rgb[2]);
+        if (range == 0)
+            continue;
+        int top = rgb[0] == high ? 0 : rgb[1] == high ? 1 : 2;
+        float sixths =
+            (high - rgb[(top + 2) % 3]) / range + 2 * top - (high - rgb[(top + 1) % 3]) / range;
+        float hue = sixths * (float)(1.0 / 6) + 1;
+        hue = hue - floorf(hue) + turn;
+        sixths = (hue - floorf(hue)) * 6;
+        int sector = (int)sixths % 6;
+        float saturation = range / high, past = saturation * (sixths - floorf(sixths));
+        float middle = sector % 2 ? 1 - past : past + (1 - saturation);
+        planes[SECTORS[sector][0]][x] = truncate_to_byte(high * FROM_UNIT);
+        planes[SECTORS[sector][1]][x] = truncate_to_byte(middle * high * FROM_UNIT);
+        planes[SECTORS[sector][2]][x] = truncate_to_byte((1 - saturation) * high * FROM_UNIT);
+    }
+}
+
+/* In pixels. Whatever lies far outside the source is brought into its margin. */
+static float source_position(const Sampling *sampling, const float *matrix, float x, float y,
+                             int length) {
+    float sum = sampling->fused ? fmaf(y, matrix[1], x * matrix[0]) : y * matrix[1] + x * matrix[0];
+    float at = fmaf(sum + matrix[2] + 1, length * 0.5f, -0.5f);
+    at = fmaxf(-WARP_MARGIN, fminf(at, length));
+    return sampling->bilinear ? at : rintf(at);
+}
+
+static void torch_sample(uint8_t *const out[3], int count, float y, const Sampling *sampling) {
+    for (int x = 0; x < count; x++) {
+        float centred = x + (1 - count) * 0.5f;
+        float u = source_position(sampling, sampling->matrix, centred, y, sampling->width);
+        float v = source_position(sampling, sampling->matrix + 3, centred, y, sampling->height);
+        int left = floorf(u), top = floorf(v);
+        float across[2] = {1 - (u - left), u - left}, down[2] = {1 - (v - top), v - top};
+        float values[3] = {0}, covered = 0;
+        for (int corner = 0; corner < 4; corner++) {
+            int column = left + corner % 2, row = top + corner / 2;
+            if (column < 0 || column >= sampling->width || row < 0 || row >= sampling->height)
+                continue;
+            float weight = down[corner / 2] * across[corner % 2];
+            covered += weight;
+            for (int channel = 0; channel < sampling->channels; channel++)
+                values[channel] = fmaf(sampling->planes[channel][row * sampling->stride + column],
+                                       weight, values[channel]);
+        }
+        for (int channel = 0; channel < sampling->channels; channel++) {
+            float fill = sampling->fill[channel], value = values[channel];
+            if (sampling->filled)
+                value = (value - fill) * covered + fill;
+            out[channel][x] = truncate_to_byte(rintf(value));
+        }
+    }
 }
 
 const Kernels scalar_kernels = {
-    "scalar", split, merge,     reverse, pack_weights, horizontal, vertical, look_up,
-    grey,     blend, shift_hue, smooth,  box,          warp,       NULL,     standardize,
+    "scalar", split,       merge,      reverse,   pack_weights, horizontal,   vertical,
+    look_up,  grey,        blend,      shift_hue, smooth,       box,          warp,
+    NULL,     standardize, torch_grey, torch_mix, torch_hue,    torch_sample,
 };

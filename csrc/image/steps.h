@@ -40,9 +40,19 @@ typedef union {
         int resample;
         uint8_t fill[3];
     } affine;
-    float factor;  /* brightness, contrast, saturation and sharpness */
-    uint8_t shift; /* hue */
-    int order[3];  /* permute */
+    struct {
+        int height, width;
+        float matrix[6];
+        int fused, bilinear, filled;
+        uint8_t fill[3];
+    } sampling;
+    struct {
+        double factor;
+        float mean; /* only for contrast */
+    } mix;          /* torch's contrast, saturation and sharpness */
+    float factor;   /* brightness, contrast, saturation and sharpness; torch's hue */
+    uint8_t shift;  /* hue */
+    int order[3];   /* permute */
     struct {
         uint8_t entries[3][256];
         int channels;
@@ -64,6 +74,12 @@ Step step_grey, step_rgb, step_brightness, step_contrast, step_saturation, step_
 /* filters.c. The last is within one level of torchvision's. */
 Step step_sharpness, step_blur, step_gaussian;
 
+/* In the same files, with the bytes of torchvision's v2 on a uint8 tensor. */
+Step step_torch_affine, step_torch_grey, step_torch_contrast, step_torch_saturation, step_torch_hue,
+    step_torch_autocontrast, step_torch_sharpness;
+
+/* Refuses a factor outside [0, 1024]. */
+Fault make_mix(const Arguments *arguments, Mix *mix);
 /* Fills as many rows as the canvas has channels. */
 Fault count_levels(Canvas *canvas, uint32_t counts[3][256]);
 /* Refuses a factor that is not finite. Bounds a huge one, which changes no result. */

@@ -191,6 +191,20 @@ INLINE Bytes hues_of(Bytes corner, Bytes rising, Bytes drop, const Ints range[4]
     return narrow(hues);
 }
 
+/* `sector` is the sixth of the colour circle, where 6 is 0 again. */
+INLINE void store_sectors(uint8_t *const planes[3], size_t x, Bytes sector, Bytes high,
+                          Bytes middle, Bytes low) {
+    sector &= (Bytes)(sector != 6);
+    Bytes is[6];
+    UNROLLED for (int index = 0; index < 6; index++) {
+        is[index] = (Bytes)(sector == (uint8_t)index);
+    }
+    /* Channel by channel, the sectors in which it is the highest and the lowest. */
+    store(planes[0] + x, choose(is[5] | is[0], high, choose(is[2] | is[3], low, middle)));
+    store(planes[1] + x, choose(is[1] | is[2], high, choose(is[4] | is[5], low, middle)));
+    store(planes[2] + x, choose(is[3] | is[4], high, choose(is[0] | is[1], low, middle)));
+}
+
 KERNEL void shift_hue(uint8_t *const planes[3], size_t count, int shift) {
     for (size_t x = 0; x < count; x += VECTOR) {
         Bytes red = load(planes[0] + x), green = load(planes[1] + x), blue = load(planes[2] + x);
@@ -228,16 +242,7 @@ KERNEL void shift_hue(uint8_t *const planes[3], size_t count, int shift) {
         middle = high - narrow(drop);
         low = high - narrow_shorts(low_drops[0], low_drops[1]);
 
-        /* Channel by channel, the sectors in which it is the highest and the lowest. */
-        Bytes sector = narrow_shorts(sectors[0], sectors[1]);
-        sector &= (Bytes)(sector != 6);
-        Bytes is[6];
-        UNROLLED for (int index = 0; index < 6; index++) {
-            is[index] = (Bytes)(sector == (uint8_t)index);
-        }
-        store(planes[0] + x, choose(is[5] | is[0], high, choose(is[2] | is[3], low, middle)));
-        store(planes[1] + x, choose(is[1] | is[2], high, choose(is[4] | is[5], low, middle)));
-        store(planes[2] + x, choose(is[3] | is[4], high, choose(is[0] | is[1], low, middle)));
+        store_sectors(planes, x, narrow_shorts(sectors[0], sectors[1]), high, middle, low);
     }
 }
 
@@ -348,12 +353,16 @@ INLINE Ints locate(Reals columns, const double *matrix, int y, int length, Reals
     return from_doubles(floors[0], floors[1]);
 }
 
+INLINE Ints counting_from(int first) {
+    static const int32_t lanes[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (Ints)load(lanes) + first;
+}
+
 INLINE void warp_of(uint8_t *const out[3], int count, int y, const Warp *shared, bool bicubic,
                     Landing landing) {
-    static const int32_t first_columns[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     const Warp warp = *shared;
     for (int x = 0; x < count; x += LANES) {
-        Reals columns = to_reals((Ints)load(first_columns) + x), across, down;
+        Reals columns = to_reals(counting_from(x)), across, down;
         Ints inside = ~(Ints){0};
         Ints left = locate(columns, warp.matrix, y, warp.width, &across, &inside);
         Ints top = locate(columns, warp.matrix + 3, y, warp.height, &down, &inside);
@@ -384,14 +393,21 @@ KERNEL void warp(uint8_t *const out[3], int count, int y, const Warp *warp) {
         warp_of(out, count, y, warp, false, BETWEEN_PIXELS);
 }
 
-KERNEL void standardize(float *out, const float *values, size_t count, float mean, float std) {
+KERNEL void standardize(float *out, const float *values, size_t count, const Formula *formula) {
     size_t x = 0;
-    for (; x + LANES <= count; x += LANES)
-        store(out + x, (Bytes)(((Floats)load(values + x) - mean) / std));
-    scalar_kernels.standardize(out + x, values + x, count - x, mean, std);
+    for (; x + FORMULA_PERIOD <= count; x += FORMULA_PERIOD) {
+        UNROLLED for (int at = 0; at < FORMULA_PERIOD; at += LANES) {
+            Floats centred = (Floats)load(values + x + at) - (Floats)load(formula->mean + at);
+            store(out + x + at, (Bytes)(centred / (Floats)load(formula->std + at)));
+        }
+    }
+    scalar_kernels.standardize(out + x, values + x, count - x, formula);
 }
 
+#include "vector_torch.h"
+
 static const Kernels vector_kernels = {
-    NAME, split, merge,     reverse, pack_weights, horizontal, vertical,  look_up,
-    grey, blend, shift_hue, smooth,  box,          warp,       normalize, standardize,
+    NAME,      split,       merge,      reverse,   pack_weights, horizontal,   vertical,
+    look_up,   grey,        blend,      shift_hue, smooth,       box,          warp,
+    normalize, standardize, torch_grey, torch_mix, torch_hue,    torch_sample,
 };

@@ -19,6 +19,13 @@ A step is a tuple. Each takes colour and grey, and gives the bytes of the call b
     ("autocontrast",), ("equalize",)                    ImageOps
     ("blur", x_radius, y_radius)                        ImageFilter.GaussianBlur, up to 1000
     ("gaussian", x_size, y_size, x_sigma, y_sigma)      within one level of torchvision's
+
+These give the bytes of torchvision's v2 on a uint8 tensor, where torch fuses multiply-adds:
+
+    ("torch grey",), ("torch autocontrast",), ("torch hue", turn)
+    ("torch saturation" | "torch sharpness", factor), ("torch contrast", factor, mean)
+    ("torch affine", height, width, matrix, fused, bilinear, filled, rgb)   see Sampling in
+        csrc/image/kernels.h
 """
 
 from collections.abc import Sequence
@@ -99,9 +106,13 @@ def normalize(
     out: NDArray[np.float32],
     mean: NDArray[np.float32],
     std: NDArray[np.float32],
+    layout: int = ...,
     /,
 ) -> None:
-    """(source - mean) / std for each channel of a C-contiguous CHW array. `out` may be `source`."""
+    """(source - mean) / std for each channel. `out` may be `source`.
+
+    Both are C-contiguous: CHW by default, or HWC with three channels.
+    """
 
 def inspect(data: bytes, /) -> tuple[int, int, int] | None:
     """The height, width and channels of a JPEG, if Pillow decodes it to L or RGB without error."""

@@ -59,7 +59,9 @@ static Step *random_step(const Canvas *canvas, Arguments *to) {
     Step *blends[] = {step_brightness, step_contrast, step_saturation, step_sharpness};
     Step *plain[] = {step_grey, step_rgb, step_autocontrast, step_equalize};
     int height = random_side(), width = random_side();
-    switch (below(12)) {
+    Step *mixes[] = {step_torch_contrast, step_torch_saturation, step_torch_sharpness,
+                     step_torch_grey, step_torch_autocontrast};
+    switch (below(15)) {
     case 0:
     case 1:
         to->resize.rows = random_axis(canvas->image.height);
@@ -106,6 +108,22 @@ static Step *random_step(const Canvas *canvas, Arguments *to) {
     case 10:
         to->nearest.height = height, to->nearest.width = width;
         return step_nearest;
+    case 11:
+        to->mix.factor = between(0, 2.5);
+        to->mix.mean = between(0, 255);
+        return mixes[below(5)];
+    case 12:
+        to->factor = between(-0.5, 0.5);
+        return step_torch_hue;
+    case 13:
+        to->sampling.height = height, to->sampling.width = width;
+        for (int index = 0; index < 6; index++)
+            to->sampling.matrix[index] = between(-1, 1) / (index % 3 == 2 ? 1 : 40);
+        to->sampling.fused = below(2);
+        to->sampling.bilinear = below(2);
+        to->sampling.filled = below(2);
+        randomize(to->sampling.fill, 3);
+        return step_torch_affine;
     default:
         return plain[below(4)];
     }
