@@ -8,7 +8,8 @@ KERNELS_CHECK := tests/vision/kernels_check.c $(IMAGE_KERNELS) -lm
 
 test-kernels-exhaustive: install-test  ## every colour through the colour kernels, and far more chains
 	KERNELS_EFFORT=20 $(PYTHON) -m pytest -q tests/vision/exhaustive_kernels.py \
-		$(addprefix tests/vision/,test_kernels.py test_kernels_torch.py test_jpeg.py)
+		$(addprefix tests/vision/,test_kernels.py test_kernels_torch.py test_jpeg.py) \
+		tests/tensors/exhaustive.py tests/tensors/test_kernels.py
 
 # Needs Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
 test-neon:  ## check that the NEON image kernels give this machine's bytes
