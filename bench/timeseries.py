@@ -224,26 +224,38 @@ def options() -> None:
     """Every batch here has the same number of bytes, so that each ratio is an option's own cost."""
     print("The forecasting windows with one option changed, without workers")
     frame = hourly()
-    whole, plain = windows_of(frame), 'scaled("standard")'
-    sky = np.where(frame[0] < 0.5, "rain", "sun")
-    coded = windows_of(frame.assign(sky=sky), calendar=CALENDAR[:1], covariates="sky")
+    whole = windows_of(frame)
+
+    def with_covariate(column: Any) -> Windows:
+        return windows_of(frame.assign(x=column), calendar=CALENDAR[:1], covariates="x").scaled()
+
     # As many series as fill 32 batches, each just long enough for one window.
     count, steps = 32 * BATCH, CONTEXT + HORIZON
     rows = np.arange(count * steps)
     many = windows_of(frame.iloc[rows % steps].assign(id=rows // steps), id="id").scaled()
-    datasets = {
-        plain: whole.scaled("standard"),
-        'scaled("mean")': whole.scaled("mean"),
-        "a saved scaling": whole.scaled(fit=whole.scaled().saved_scaling()),
-        "overlap=48": windows_of(frame, HORIZON - 48, overlap=48).scaled(),
-        "a text covariate for a calendar name": coded.scaled(),
-        f"latest() of {count:,} series": many.latest(),
-    }
-    loaders = {
-        name: shmloader.DataLoader(dataset, BATCH, shuffle=True)
-        for name, dataset in datasets.items()
-    }
-    report(race(loaders), [plain])
+    # The first of each group is the same work without the option.
+    groups = [
+        {
+            'scaled("standard")': whole.scaled("standard"),
+            'scaled("mean")': whole.scaled("mean"),
+            "a saved scaling": whole.scaled(fit=whole.scaled().saved_scaling()),
+            "overlap=48": windows_of(frame, HORIZON - 48, overlap=48).scaled(),
+        },
+        {
+            "a numeric covariate for a calendar name": with_covariate(frame[0]),
+            "  a covariate of text": with_covariate(np.where(frame[0] < 0.5, "rain", "sun")),
+        },
+        {f"{count:,} series of one window": many, "  their latest()": many.latest()},
+    ]
+    rates = race(
+        {
+            name: shmloader.DataLoader(dataset, BATCH, shuffle=True)
+            for group in groups
+            for name, dataset in group.items()
+        }
+    )
+    for group in groups:
+        report({name: rates[name] for name in group}, [next(iter(group))])
 
 
 def collate(samples: list[Any]) -> Any:

@@ -91,17 +91,22 @@ def _listed(headings: Any) -> list[Any]:
 
 
 def _index_as_columns(frame: Any) -> tuple[Any, list[Any]]:
-    """Unnamed whole numbers only count rows; any other level of the index is data."""
+    """Any level of the index is data, unless it only counts rows."""
     levels = {}
     for number, name in enumerate(frame.index.names):
         level = frame.index.get_level_values(number)
-        if name not in frame.columns and (name is not None or level.dtype.kind not in "iu"):
+        if name not in frame.columns and (name is not None or not _counts_rows(level)):
             levels[f"index level {number}" if name is None else name] = level
     frame = frame.copy(deep=False)
     frame.index = pd.RangeIndex(len(frame))
     for name, level in levels.items():
         frame[name] = level
     return frame, list(levels)
+
+
+def _counts_rows(level: Any) -> bool:
+    """Unnamed whole numbers do, unless they are unsorted and as large as seconds since 1970."""
+    return level.dtype.kind in "iu" and (level.is_monotonic_increasing or level.min() < 10**9)
 
 
 def _find_time(frame: Any, free: list[Any], levels: list[Any], options: FrameOptions) -> list[Any]:

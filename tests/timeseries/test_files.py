@@ -111,6 +111,11 @@ def test_rows_never_run_backwards_in_silence(heading, times, values):
     assert futures(Windows(frame, 1, 1, values="y", time=False))[0] == 38**2
 
 
+def test_an_unnamed_index_of_timestamps_sorts_the_rows():
+    series = pd.Series(range(40), DAYS.as_unit("ms").asi8)[::-1]
+    assert futures(Windows(series, 1, 1)) == list(range(1, 40))
+
+
 def test_values_that_fall_are_not_taken_for_times():
     noise = np.random.default_rng(0).random(20)
     frame = pd.DataFrame({"life": range(20, 0, -1), "response_time": noise})
