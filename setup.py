@@ -128,11 +128,7 @@ setup(
         extension("shmloader.timeseries._gather", "csrc/windows"),
         extension("shmloader.integrations._dlpack", "csrc/dlpack"),
         *([extension("shmloader._batched._gather", "csrc/gather")] if glob("csrc/gather") else []),
-        *(
-            [extension("shmloader._packing._native", "csrc/packing")]
-            if glob("csrc/packing")
-            else []
-        ),
+        extension("shmloader._packing._native", "csrc/packing"),
     ],
     cmdclass={"build_ext": BuildExtensions},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},

@@ -2,28 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
-
 from shmloader._image import _native, _png, jpeg, png
-from shmloader._image.encoded import Allocate, Box, EncodedImage, Format
-
-
-def _decode_png(
-    data: bytes, channels: str, box: Box, shrink: int, allocate: Allocate, dtype: Any = np.uint8
-) -> NDArray[Any] | None:
-    out = allocate((box[2], box[3], len(channels)), dtype)
-    return out if _png.decode(data, box, channels, out) else None
-
+from shmloader._image.encoded import EncodedImage, Format
 
 # Those that this build has.
 FORMATS = [
     row
     for row, library in [
         (Format("JPEG", jpeg.SIGNATURE, jpeg.inspect, jpeg.decode), _native.LIBJPEG_TURBO),
-        (Format("PNG", png.SIGNATURE, png.inspect, _decode_png), _png.ISAL),
+        (Format("PNG", png.SIGNATURE, png.inspect, png.decode), _png.ISAL),
     ]
     if library
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from shmloader._image import _native
 from shmloader._image.encoded import Allocate, Box
 
 SIGNATURE = b"\xff\xd8"
+_APP1, _START_OF_SCAN, _FILL = 0xE1, 0xDA, 0xFF
 
 
 class Header(NamedTuple):
@@ -18,18 +20,48 @@ class Header(NamedTuple):
     width: int
     channels: int
 
+    @property
+    def kind(self) -> int:
+        """All that decides how its samples become a library's pixels."""
+        return self.channels
+
 
 def inspect(data: bytes) -> Header | None:
     """None unless libjpeg decodes it to grey or RGB without an error."""
     fields = _native.inspect(data)
-    return None if fields is None else Header(*fields)
+    return None if fields is None else Header._make(fields)
 
 
 def decode(
-    data: bytes, channels: str, box: Box, shrink: int, allocate: Allocate
+    data: bytes, channels: str, box: Box, shrink: int, allocate: Allocate, whole: bool = False
 ) -> NDArray[Any] | None:
-    """`channels` is "RGB" or "L". The result is a view of wider rows."""
+    """`channels` is "RGB" or "L", and the result is a view of wider rows.
+
+    With `whole`, the box is the image, and the result is just what was allocated. Then `channels`
+    may also be "BGR", or "L" for the luma of a colour file.
+    """
     _, _, height, width = box
+    if whole:
+        out = allocate((height, width, len(channels)), np.uint8)
+        return out if _native.decode_whole(data, shrink, out, channels == "BGR") else None
     out = allocate((height, width + _native.REGION_MARGIN, len(channels)), np.uint8)
     skip = _native.decode(data, box, shrink, out, len(channels))
     return None if skip is None else out[:, skip : skip + width]
+
+
+def exif_segments(data: bytes) -> bytes:
+    """All segments of the kind that holds EXIF data, in a file that `inspect` accepts."""
+    found, at = [], len(SIGNATURE)
+    while (marker := data[at + 1]) != _START_OF_SCAN:
+        end = at + 1 if marker == _FILL else at + 2 + (data[at + 2] << 8 | data[at + 3])
+        if marker == _APP1:
+            found.append(data[at:end])
+        at = end
+    return b"".join(found)
+
+
+def with_orientation(data: bytes, orientation: int) -> bytes:
+    """The file with a new EXIF segment, which has that one tag."""
+    tags = b"Exif\0\0MM\0*" + struct.pack(">IHHHIH6x", 8, 1, 0x0112, 3, 1, orientation)
+    segment = struct.pack(">BBH", _FILL, _APP1, 2 + len(tags)) + tags
+    return SIGNATURE + segment + data.removeprefix(SIGNATURE)

@@ -16,7 +16,7 @@ def line_of(output, name):
 def test_doctor_covers_the_machine_and_passes_its_self_test():
     done = shmloader("doctor")
     assert (done.returncode, done.stderr) == (0, "")
-    for name in ("/dev/shm", "open files", "memory", "cores", "vectors", "JPEG", "GPUs"):
+    for name in ("/dev/shm", "open files", "memory", "cores", "vectors", "JPEG", "PNG", "GPUs"):
         assert line_of(done.stdout, name).startswith(("ok", "warning"))
     assert "24 batches from 2 workers arrived intact" in line_of(done.stdout, "self-test")
 

@@ -10,11 +10,12 @@ import pytest
 from PIL import Image
 
 from shmloader._image import _native, _png, png
+from shmloader._image.png import assemble
 
 needs_isal = pytest.mark.skipif(not _png.ISAL, reason="built without ISA-L")
 needs_turbo = pytest.mark.skipif(not _native.LIBJPEG_TURBO, reason="built without libjpeg-turbo")
 
-SAMPLES = {png.GREY: 1, png.RGB: 3, png.PALETTE: 1, png.GREY_ALPHA: 2, png.RGB_ALPHA: 4}
+SAMPLES = {kind: len(channels) for kind, channels in png.STORED.items()}
 KINDS = [
     *((png.GREY, depth) for depth in (1, 2, 4, 8, 16)),
     *((png.PALETTE, depth) for depth in (1, 2, 4, 8)),
@@ -27,14 +28,6 @@ def format_files():
     root = Path(__file__).resolve().parents[3] / "shared/data/formats"
     found = sorted(path for path in root.glob("*/*") if path.suffix in (".png", ".jpg"))
     return found or pytest.skip("the format test files are not here")
-
-
-def assemble(chunks):
-    parts = [png.SIGNATURE]
-    for name, data in chunks:
-        parts += [struct.pack(">I", len(data)), name, data]
-        parts.append(struct.pack(">I", zlib.crc32(name + data)))
-    return b"".join(parts)
 
 
 def random_rows(rng, kind, depth, height, width, filters=range(5)):

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from shmloader._image import _png, png
+from shmloader._image.formats import open_image
 from tests.decoders import files
 
 pytestmark = files.needs_isal
@@ -17,8 +18,11 @@ LARGE = {"height": 300, "width": 320}  # enough to be remembered as sound, and f
 
 
 def whole(data, channels="RGB", **options):
-    header = png.inspect(data)
-    return header and png.decode(data, (0, 0, header.height, header.width), channels, **options)
+    return open_image(data).decode(channels, **options)
+
+
+def region(data, *box):
+    return png.decode(data, "RGB", box, 1, np.empty)
 
 
 def by_pillow(data, mode):
@@ -35,7 +39,7 @@ def test_every_kind_and_size_gives_pillows_pixels(kind, depth):
     for number, (height, width) in enumerate(sizes):
         filters = [range(5), [4], [0, 2], [3]][number % 4]
         rows = files.random_rows(rng, kind, depth, height, width, filters)
-        data = files.assemble(files.chunks_of(rows, kind, depth, width, piece=1 + number**3))
+        data = png.assemble(files.chunks_of(rows, kind, depth, width, piece=1 + number**3))
         expected = by_pillow(data, "RGBA")
         assert np.array_equal(whole(data, "RGBA"), expected)
         assert np.array_equal(whole(data, "BGR"), expected[..., 2::-1])
@@ -54,7 +58,7 @@ def test_paeth_picks_as_the_standard_says_for_every_three_neighbours():
         rows[1::2, 1::2] = (left - paeth(before, c, np.pad(b, (1, 0))[:-1])) % 256
         stream = zlib.compress(rows.tobytes(), 0)
         chunks = files.chunks_of(rows, png.GREY, 8, len(upper), stream=stream)
-        assert np.array_equal(whole(files.assemble(chunks), "L")[1::2, 1::2, 0], wanted)
+        assert np.array_equal(whole(png.assemble(chunks), "L")[1::2, 1::2, 0], wanted)
 
 
 def paeth(a, b, c):
@@ -64,7 +68,7 @@ def paeth(a, b, c):
 
 def test_sixteen_bits_are_kept_on_request():
     rows = files.random_rows(np.random.default_rng(0), png.RGB, 16, 9, 31, [0])
-    data = files.assemble(files.chunks_of(rows, png.RGB, 16, 31))
+    data = png.assemble(files.chunks_of(rows, png.RGB, 16, 31))
     samples = rows[:, 1:].copy().view(">u2").reshape(9, 31, 3)
     pixels = whole(data, "BGRA", dtype=np.uint16)
     assert np.array_equal(pixels[..., 2::-1], samples) and (pixels[..., 3] == 65535).all()
@@ -80,7 +84,7 @@ def test_regions_equal_the_whole_before_and_after_the_file_is_known_sound(kind, 
         assert png.inspect(data).known_sound == (number > 0)
         top, left = rng.integers(height), rng.integers(width)
         rows, columns = rng.integers(height - top) + 1, rng.integers(width - left) + 1
-        pixels = png.decode(data, (top, left, rows, columns), "RGB")
+        pixels = region(data, top, left, rows, columns)
         assert np.array_equal(pixels, expected[top : top + rows, left : left + columns])
 
 
@@ -90,7 +94,7 @@ def test_a_sound_file_is_read_only_as_far_as_the_region():
     # Past `inspect`, which would notice, spoil the last rows and keep the file's identity.
     spoilt = data[:-500] + bytes(400) + data[-100:]
     assert png.inspect(spoilt) is None
-    assert np.array_equal(png.decode(spoilt, (5, 0, 20, 320), "RGB"), expected[5:25])
+    assert np.array_equal(region(spoilt, 5, 0, 20, 320), expected[5:25])
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -105,7 +109,7 @@ def test_what_a_forked_worker_found_sound_is_known_to_the_next():
 def test_damage_anywhere_is_found_by_a_decoding_of_the_first_pixel_every_time():
     for name, data in files.damaged_pngs(**LARGE).items():
         for _ in range(2):
-            assert not png.inspect(data) or png.decode(data, (0, 0, 1, 1), "RGB") is None, name
+            assert not png.inspect(data) or region(data, 0, 0, 1, 1) is None, name
 
 
 def test_a_header_that_the_data_cannot_fill_is_refused_unread():
@@ -115,7 +119,7 @@ def test_a_header_that_the_data_cannot_fill_is_refused_unread():
 
 
 @pytest.mark.parametrize(
-    ("region", "channels", "out", "message"),
+    ("box", "channels", "out", "message"),
     [
         ((0, 0, 38, 45), "RGB", np.empty(38 * 45 * 3, np.uint8), "not inside"),
         ((0, -1, 1, 1), "RGB", np.empty(3, np.uint8), "not inside"),
@@ -126,6 +130,6 @@ def test_a_header_that_the_data_cannot_fill_is_refused_unread():
         ((0, 0, 1, 1), "L", np.empty(1, np.uint8), "these channels"),
     ],
 )
-def test_arguments_that_do_not_fit_are_refused(region, channels, out, message):
+def test_arguments_that_do_not_fit_are_refused(box, channels, out, message):
     with pytest.raises(ValueError, match=message):
-        _png.decode(files.random_png(np.random.default_rng(0)), region, channels, out)
+        _png.decode(files.random_png(np.random.default_rng(0)), box, channels, out)

@@ -146,14 +146,21 @@ def check_vectors() -> Finding:
 
 
 def check_jpeg() -> Finding:
-    decoder = vision.backend().jpeg
-    if decoder != "pillow":
-        return Finding(decoder)
+    return _decoder(vision.backend().jpeg, "libjpeg-turbo", "libjpeg-dev")
+
+
+def check_png() -> Finding:
+    return _decoder(vision.backend().png, "ISA-L", "libisal-dev")
+
+
+def _decoder(in_use: str, library: str, headers: str) -> Finding:
+    if in_use != "pillow":
+        return Finding(in_use)
     remedy = (
-        "For faster decoding install the wheel, or install libjpeg-turbo's headers "
-        "(apt-get install libjpeg-dev) and build shmloader again."
+        f"For faster decoding install the wheel, or install {library}'s headers "
+        f"(apt-get install {headers}) and build shmloader again."
     )
-    return Finding("Pillow: built without libjpeg-turbo", remedy, "warning")
+    return Finding(f"Pillow: built without {library}", remedy, "warning")
 
 
 def check_gpus() -> Finding:
@@ -193,6 +200,7 @@ _CHECKS: dict[str, Callable[[], Finding]] = {
     "cores": check_cores,
     "vectors": check_vectors,
     "JPEG": check_jpeg,
+    "PNG": check_png,
     "self-test": check_loading,
     "GPUs": check_gpus,  # last, since a process that has started CUDA should not fork
 }
