@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,10 +23,17 @@ def relax_capture_mode(mode: int = _RELAXED) -> int:
     """Keep this thread's waits and allocations from invalidating the capture of a CUDA graph.
 
     By default they do, whichever thread captures. Returns the thread's earlier mode.
+    Set the thread's device first: the call makes a context on the current one.
     """
     exchanged = ctypes.c_int(mode)
     _call_runtime("ThreadExchangeStreamCaptureMode", ctypes.byref(exchanged))
     return exchanged.value
+
+
+@functools.cache  # torch's allocator keeps the memory that a stream has used for that stream alone
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    # torch hands out 32 streams of each priority in turn, and captures graphs on the others.
+    return torch.cuda.Stream(device, priority=-1)
 
 
 class Cuda:
@@ -33,18 +41,17 @@ class Cuda:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        # torch hands out 32 streams of each priority in turn, and captures graphs on the others.
-        self._stream = torch.cuda.Stream(device, priority=-1)
+        self._stream = _side_stream(device)
 
     @contextlib.contextmanager
     def selected(self) -> Iterator[None]:
         """Otherwise calls make a context on the thread's current device, usually GPU 0."""
-        mode = relax_capture_mode()
-        try:
-            with torch.cuda.device(self.device):
+        with torch.cuda.device(self.device):
+            mode = relax_capture_mode()
+            try:
                 yield
-        finally:
-            relax_capture_mode(mode)
+            finally:
+                relax_capture_mode(mode)
 
     def register(self, address: int, size: int) -> int:
         """Pin the range, and return CUDA's error code."""

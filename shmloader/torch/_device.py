@@ -1,7 +1,7 @@
 """`device="cuda"`: copies batches to the GPU straight from their slots, ahead of the trainer.
 
 Invariants: a slot stays leased until the event after its copies has completed; it is unregistered
-before it is unmapped; and no view of a registered slot reaches the user, whose own
+before its pages are freed; and no view of a registered slot reaches the user, whose own
 `non_blocking` copy of it would race with the slot's reuse.
 """
 
@@ -95,7 +95,7 @@ class Link:
         if self._broken:
             return False
         if slot not in self._registered:
-            slot.inheritable = False
+            slot.inheritable, slot.registered = False, True
             code = self.cuda.register(slot.memory.address, slot.size)
             self._registered[slot] = code == 0
             if code:
@@ -117,6 +117,8 @@ class Link:
         for slot in slots:
             if self._registered.pop(slot):
                 self.cuda.unregister(slot.memory.address)
+            slot.registered = False
+            slot.free_pages_if_unused()
 
     def _notify(self, reason: str) -> None:
         if not self._warned:
@@ -142,8 +144,8 @@ class DeviceStage:
 
     def enter_thread(self) -> None:
         torch.set_num_threads(1)
-        relax_capture_mode()  # for good: freeing a tensor on this thread calls CUDA too
         torch.cuda.set_device(self._link.device)
+        relax_capture_mode()  # for good: freeing a tensor on this thread calls CUDA too
 
     def leave_thread(self) -> None:
         self.idle()

@@ -24,9 +24,9 @@ class PinStage:
 
     def enter_thread(self) -> None:
         torch.set_num_threads(1)  # for this thread; the copy would otherwise take every core
+        torch.accelerator.set_device_index(self._device)  # or it makes a context on GPU 0
         if torch.cuda.is_available():
             relax_capture_mode()
-        torch.accelerator.set_device_index(self._device)  # or it makes a context on GPU 0
 
     def prepare(self, batch: Any, slot: Slot | None) -> Any:
         return _compat.pin_batch(batch)

@@ -40,8 +40,14 @@ class Slot:
     state: State = State.READY
     known_to_worker: bool = True
     inheritable: bool = True  # a GPU driver may keep the pages that it has pinned from a fork
+    registered: bool = False  # with a GPU driver, which may read its pages for as long as this is
     sparse_batches: int = 0
     freed_at: int = 0
+
+    def free_pages_if_unused(self) -> None:
+        """Both the pool and the driver's side call it, each once it has let go of the slot."""
+        if self.state is State.RETIRED and not self.registered:
+            self.memory.discard()
 
     def is_far_larger_than(self, used: int) -> bool:
         return self.size > _ALWAYS_WORTH_KEEPING and self.size > 4 * used

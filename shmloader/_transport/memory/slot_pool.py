@@ -186,7 +186,7 @@ class SlotPool:
         while ring.retired:
             slot = ring.retired.pop()
             self.bytes -= slot.size
-            slot.memory.discard()
+            slot.free_pages_if_unused()
             ring.to_unmap.append(slot.id)
 
     def _observe(self, size: int) -> None:

@@ -1,10 +1,13 @@
 """When slots are registered and reused, and what happens when the driver will not read them."""
 
 import gc
+import multiprocessing
+import time
 
 import pytest
 import torch
 
+from shmloader._transport.memory.ring import Slot
 from shmloader.torch import _device
 from tests.device.cuda.common import keep_the_stream_busy, on_device, on_host
 from tests.device.stand_in import FAILS, GIVES_ZEROS
@@ -47,6 +50,36 @@ def test_copies_run_ahead_of_the_trainer(cuda):
     batches = iter(on_device(Rows(20), prefetch_factor=3))
     wait_until(lambda: cuda.direct_copies == 3)
     assert_rows(on_host(batches), 10, 2)
+
+
+def test_the_stand_in_catches_pages_that_are_freed_while_registered(cuda, monkeypatch):
+    monkeypatch.setattr(Slot, "free_pages_if_unused", lambda slot: slot.memory.discard())
+
+    def two_epochs():
+        with on_device(Rows(8)) as loader:
+            on_host(loader), on_host(loader)
+
+    process = multiprocessing.get_context("fork").Process(target=two_epochs)
+    process.start()
+    process.join()
+    assert process.exitcode
+
+
+def test_no_more_batches_wait_on_the_gpu_behind_a_slow_sample():
+    dataset = Rows(60, hook=lambda index: time.sleep(1 if index == 4 else 0))
+    loader = on_device(dataset, 1, num_workers=2, seeding="sample")
+    assert_rows(on_host(loader), 60, 1)
+    assert loader.stats()["slots_created"] > 12
+    assert torch.cuda.max_memory_allocated() <= (2 * 2 + 4) * row(0).nbytes
+
+
+def test_a_new_loader_reuses_the_last_ones_gpu_memory():
+    reserved = []
+    for _ in range(4):
+        on_host(on_device(Rows(2), num_workers=0))
+        torch.cuda.synchronize()
+        reserved.append(torch.cuda.memory_reserved())
+    assert len(set(reserved)) == 1
 
 
 @pytest.mark.parametrize(

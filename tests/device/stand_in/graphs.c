@@ -34,7 +34,7 @@ cudaError_t cudaThreadExchangeStreamCaptureMode(enum cudaStreamCaptureMode *mode
     enum cudaStreamCaptureMode earlier = thread_mode;
     thread_mode = *mode;
     *mode = earlier;
-    return cudaSuccess;
+    return start_context();
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {

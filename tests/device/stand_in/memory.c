@@ -142,6 +142,14 @@ cudaError_t cudaFreeHost(void *address) {
     return cudaSuccess;
 }
 
+static bool has_all_its_pages(struct region region) {
+    size_t page = (size_t)getpagesize();
+    unsigned char present = 1;
+    for (size_t at = 0; at < region.size && present & 1; at += page)
+        mincore(region.start + at, 1, &present);
+    return present & 1;
+}
+
 cudaError_t cudaHostRegister(void *address, size_t size, unsigned flags) {
     TRY(start_context());
     TRY(check_capture());
@@ -149,7 +157,9 @@ cudaError_t cudaHostRegister(void *address, size_t size, unsigned flags) {
         return fail((cudaError_t)controls.register_error);
     if (find(address, size).kind != PAGEABLE)
         return fail(cudaErrorHostMemoryAlreadyRegistered);
-    madvise(address, size, MADV_DONTFORK); // as a driver may
+    for (size_t at = 0; at < size; at += (size_t)getpagesize())
+        (void)((volatile char *)address)[at]; // pinning brings every page in
+    madvise(address, size, MADV_DONTFORK);    // as a driver may
     add((struct region){.kind = REGISTERED, .start = address, .bytes = address, .size = size});
     controls.registrations++;
     controls.registered++;
@@ -164,6 +174,8 @@ cudaError_t cudaHostUnregister(void *address) {
         return fail(cudaErrorHostMemoryNotRegistered);
     if (msync(address, region.size, MS_ASYNC))
         broken_rule("memory was unmapped while it was registered");
+    if (!has_all_its_pages(region))
+        broken_rule("pages were freed while they were registered");
     if (is_being_read(address, region.size))
         broken_rule("memory was unregistered before a copy from it had finished");
     forget(address);
