@@ -1,4 +1,4 @@
-"""Chooses the framework hooks for the parts that do not need a framework."""
+"""Chooses a `Framework` for the parts that do not need a framework."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from shmloader._fetch.framework import Framework
 
 
 def active_framework() -> Framework:
-    """torch's hooks if the user has imported torch, whose generator a dataset may then use."""
+    """torch's, if the user has imported torch, whose generator a dataset may then use."""
     return Framework() if sys.modules.get("torch") is None else torch_framework()
 
 

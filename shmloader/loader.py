@@ -155,6 +155,7 @@ class Loader(LoaderBase):
             batched=self._batched,
             collator=Collator() if self.collate_fn is default_collate else None,
             framework=framework,
+            matches_torch=False,
             rank=rank,
             world_size=world_size,
         )

@@ -105,7 +105,12 @@ static PyObject *defer_item(Rules *rules, PyObject *samples, PyObject *key) {
     return field;
 }
 
+/* Dicts of unlike sizes go the slow way, which reports the keys that the first one lacks. */
 static PyObject *defer_dicts(Rules *rules, PyObject *samples) {
+    Py_ssize_t size = PyDict_Size(PyTuple_GetItem(samples, 0));
+    for (Py_ssize_t i = PyTuple_Size(samples) - 1; i > 0; i--)
+        if (PyDict_Size(PyTuple_GetItem(samples, i)) != size)
+            return NULL;
     PyObject *batch = PyDict_Copy(PyTuple_GetItem(samples, 0)), *key, *value;
     for (Py_ssize_t at = 0; batch && PyDict_Next(batch, &at, &key, &value);) {
         PyObject *field = defer_item(rules, samples, key);

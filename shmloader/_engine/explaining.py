@@ -11,7 +11,7 @@ from shmloader._diagnostics.explain.sampler import Notes, StackSampler
 from shmloader._diagnostics.explain.text import plural
 from shmloader._fetch.hook import Hook
 from shmloader._fetch.job import Job
-from shmloader._runtime.epoch.observer import BatchEvent
+from shmloader._runtime.epoch.hooks import BatchEvent
 from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.epoch.settings import Settings
 from shmloader._transport.memory.machine import cores_for_this_rank
@@ -64,9 +64,6 @@ class ProfileHook(Hook):
             now = usage.Usage.of(self._stats())
             self._entry.usage = (now - self._logged) + self._entry.usage
             self._logged = now
-
-
-ProfileObserver = ProfileHook
 
 
 def describe(settings: Settings) -> usage.Settings:

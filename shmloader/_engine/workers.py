@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import weakref
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from shmloader._fetch import readers
 from shmloader._fetch.fetch import batch_getter
 from shmloader._fetch.job import Job, Start
-from shmloader._runtime.epoch.observer import Hooks
+from shmloader._introspect.outline import Outline, first_change
+from shmloader._introspect.own_code import runs_only_libraries
+from shmloader._runtime.epoch.hooks import Hooks
 from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.epoch.schedule import Pace
 from shmloader._runtime.epoch.settings import Settings
@@ -20,7 +22,7 @@ from shmloader._runtime.pool.counters import Counters
 from shmloader._runtime.pool.launcher import Launcher
 from shmloader._runtime.pool.pool import Poller, WorkerPool
 from shmloader._transport.memory.limits import memory_ceiling
-from shmloader._transport.memory.machine import cores_for_this_rank
+from shmloader._transport.memory.machine import cores_for_this_rank, local_ranks
 from shmloader._transport.memory.slot_pool import SlotPool
 from shmloader._transport.messages import WorkerState
 
@@ -33,17 +35,22 @@ class Workers:
     def __init__(self, counters: Counters) -> None:
         self.persistent: PoolHandle | None = None
         self._counters = counters
+        self._at_launch: Outline | None = None  # the dataset of persistent workers that follow it
         self._pools: weakref.WeakSet[WorkerPool] = weakref.WeakSet()
         # A list, so that `stats` can be handed out without keeping any worker alive.
         self._slots: list[SlotPool] = []
         self.stats = partial(_stats, counters, self._slots)
 
     def adjust(self, settings: Settings) -> Settings:
-        """As in torch, persistent workers keep their number whatever has been assigned since."""
+        """As in torch, persistent workers keep their number whatever has been assigned since.
+
+        A loader that need not match torch replaces those whose copy of the dataset is out of date.
+        """
         if self.persistent is None or not settings.persistent:
             return settings
         running, job = self.persistent.pool.job, settings.job
-        if any(getattr(running, name) != getattr(job, name) for name in _NEED_NEW_WORKERS):
+        has_new_settings = any(getattr(running, n) != getattr(job, n) for n in _NEED_NEW_WORKERS)
+        if has_new_settings or (self._at_launch and first_change(self._at_launch, job.outline())):
             self.persistent = None
             return settings
         job = dataclasses.replace(
@@ -57,10 +64,8 @@ class Workers:
         if not job.auto:
             return job.num_workers
         if not hasattr(self, "count") or self.count.most != job.num_workers:
-            # These have no effect in the trainer, or would not be the same there.
-            needs_workers = job.worker_init_fn or settings.timeout or job.concurrency
-            cores = cores_for_this_rank(job.world_size)
-            self.count = WorkerCount(cores, job.num_workers, may_be_zero=not needs_workers)
+            self.count = WorkerCount(cores_for_this_rank(job.world_size), job.num_workers)
+        self.count = self.count.for_epoch(cache(partial(_trainer_can_load, job, settings.timeout)))
         return self.count.size
 
     def finish_abandoned_tasks(self, settings: Settings) -> WorkerPool | None:
@@ -96,7 +101,8 @@ class Workers:
         slots = self._slots[0] if self._slots else None
         if slots is None or (slots.budget if slots.strict else None) != limit:
             # Half, because the trainer and the dataset need memory too.
-            slots = SlotPool(limit or memory_ceiling() // 2, strict=limit is not None)
+            share = memory_ceiling() // 2 // local_ranks(job.world_size)
+            slots = SlotPool(limit or share, strict=limit is not None)
             self._slots[:] = [slots]
         if job.native:
             readers.prepare(job.dataset)  # its imports, once and not in every worker
@@ -119,6 +125,7 @@ class Workers:
         self._pools.add(pool)
         if settings.persistent:
             self.persistent = handle
+            self._at_launch = None if job.matches_torch else job.outline()
         return handle
 
     def pace(self, job: Job) -> Pace | None:
@@ -141,6 +148,14 @@ class Workers:
 
 
 _NEED_NEW_WORKERS = ("seeds_samples", "auto", "concurrency", "index_arrays")
+
+
+def _trainer_can_load(job: Job, timeout: float) -> bool:
+    """A user's code may open connections, ask for its worker's id, or keep state. So it stays in
+    workers, and so does whatever has a timeout, which the trainer cannot set itself."""
+    if job.worker_init_fn or timeout or (job.collator and not job.collator.is_standard()):
+        return False
+    return runs_only_libraries(job.roots())
 
 
 def _stats(counters: Counters, pools: list[SlotPool]) -> dict[str, Any]:

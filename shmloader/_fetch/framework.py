@@ -1,4 +1,4 @@
-"""The hooks by which a framework takes part in loading. This base class knows numpy alone."""
+"""What a framework does in loading. This base class knows numpy alone."""
 
 from __future__ import annotations
 
@@ -42,6 +42,14 @@ class Framework:
             return BitGenerator(vars(np.random.Generator)["bit_generator"].__get__(value), path)
         if issubclass(kind, np.random.BitGenerator):
             return BitGenerator(value, path)
+        return None
+
+    def as_array(self, value: Any) -> Any:
+        """A numpy view of the bytes of its own tensor, if that is in this process's own memory."""
+        return None
+
+    def count_weights(self, sampler: Any) -> int | None:
+        """How many weights the sampler has, if it is its own weighted one."""
         return None
 
     def rank_and_world_size(self) -> tuple[int, int]:

@@ -41,7 +41,10 @@ class Hook:
         """After `for_loading`, and before any worker starts and any index is drawn."""
 
     def on_note(self, worker: int | None, note: Any) -> Exception | None:
-        """Before the note's batch is delivered. It may return a warning, or an error to raise."""
+        """Before the note's batch is delivered. It may return a warning or an error to give.
+
+        The iterator can go on after that, but not after an error that is raised here.
+        """
         return None
 
     def on_batch(self, event: Any) -> None:
@@ -56,6 +59,9 @@ class Hook:
     # Where the batches are loaded: in a worker or, without workers, in the trainer.
 
     watches_tasks = False  # while set, the last four methods are called
+
+    def before_fork(self) -> None:
+        """Still in the trainer, once for all the workers that will be forked with it."""
 
     def on_worker_start(self, held: Sequence[Generator]) -> None:
         """After `worker_init_fn`, with the generators that the dataset holds."""
@@ -74,9 +80,3 @@ class Hook:
 
     def after_task(self, indices: Any) -> Any:
         """A picklable note for the hook that made this one, or None."""
-
-    def on_start(self, job: Any, held: Sequence[Generator]) -> None:
-        self.on_worker_start(held)
-
-    def probe(self, settings: Any) -> Hook | None:
-        return self.for_loading(settings)

@@ -11,6 +11,7 @@ from shmloader._fetch.collate import Collator
 from shmloader._fetch.framework import Framework
 from shmloader._fetch.hook import Hook
 from shmloader._introspect.generators import held_generators
+from shmloader._introspect.outline import Outline, outline
 from shmloader._options import Options
 from shmloader._random.rng import Generator
 from shmloader._transport.messages import WorkerState
@@ -40,7 +41,6 @@ class Job:
     index_arrays: bool = False  # an int64 array of indices stands for a list of ints
     matches_torch: bool = True  # if not, a user's mistake is cured or raises, and is not warned of
     hooks: tuple[Hook, ...] = ()  # one for each of the loader's own
-    probes: tuple[Hook, ...] = ()
 
     @property
     def skip_errors(self) -> bool:
@@ -50,6 +50,10 @@ class Job:
         """The user's objects that make a batch, by the names under which messages speak of them."""
         own_collate_fn = {} if self.collator else {"collate_fn": self.collate_fn}
         return {"dataset": self.dataset, **own_collate_fn}
+
+    def outline(self) -> Outline:
+        """Of what loading reads in this process's copies of them."""
+        return outline(self.roots(), self.framework.as_array)
 
     def held_generators(self) -> list[Generator]:
         """Those that this process's copies of the dataset and the `collate_fn` hold."""

@@ -36,6 +36,7 @@ ENTRY_POINTS = "__getitem__", "__getitems__", "__iter__", "__next__", "__call__"
 
 _bases_of = vars(type)["__mro__"].__get__
 _namespace_of = vars(type)["__dict__"].__get__
+_module_of = vars(type)["__module__"].__get__
 
 
 def entries(container: Any, start: int, stop: int) -> list[Member]:
@@ -57,7 +58,7 @@ class ClassReader:
     """Reads the attributes of one class's instances."""
 
     def __init__(self, kind: type) -> None:
-        self._namespaces: list[Mapping[str, Any]] = [_namespace_of(c) for c in _bases_of(kind)]
+        self._namespaces = namespaces_of(kind)
         self._dict = None
         self._slots = {}  # C classes have them too: a partial's `func`, `args` and `keywords`
         for namespace in reversed(self._namespaces):
@@ -109,7 +110,7 @@ class ClassReader:
         spaces = self._namespaces[:-1]
         if any(type(space.get("__new__")) is BuiltinMethodType for space in spaces):
             return set()  # built on a C class, whose instances always have a dict
-        members = [_unwrapped(value) for space in spaces for value in list(space.values())]
+        members = [unwrapped(value) for space in spaces for value in list(space.values())]
         codes = [each.__code__ for each in members if type(each) is FunctionType]
         return {
             name
@@ -122,7 +123,7 @@ class ClassReader:
         names, seen = deque(ENTRY_POINTS), set(ENTRY_POINTS)
         while names:
             name = names.popleft()
-            for value in [_unwrapped(space[name]) for space in self._namespaces if name in space]:
+            for value in [unwrapped(space[name]) for space in self._namespaces if name in space]:
                 if type(value) is FunctionType:
                     new = [each for each in names_in(value.__code__) if each not in seen]
                     seen.update(new)
@@ -130,10 +131,23 @@ class ClassReader:
                 yield f".{name}", value
 
 
+def namespaces_of(kind: type) -> list[Mapping[str, Any]]:
+    """Its own and its bases', in the order in which an attribute is looked up."""
+    return [_namespace_of(base) for base in _bases_of(kind)]
+
+
+def package_of(defined: type | FunctionType) -> str:
+    """The top-level package in which a class or a function was written."""
+    if type(defined) is FunctionType:
+        module = defined.__globals__.get("__name__")  # a wrapper copies `__module__`, but not this
+    else:
+        module = _module_of(defined)
+    return module.partition(".")[0] if type(module) is str else ""
+
+
 def class_member(kind: type, name: str) -> Any:
     """As the class or its nearest base stores it; None if none does."""
-    spaces = map(_namespace_of, _bases_of(kind))
-    return next((space[name] for space in spaces if name in space), None)
+    return next((space[name] for space in namespaces_of(kind) if name in space), None)
 
 
 def bound_values(value: Any) -> list[Member] | None:
@@ -157,9 +171,9 @@ def named_globals(function: FunctionType) -> list[Member]:
     So are the functions that an installed library's function calls, which lead all through it.
     """
     space, code = function.__globals__, function.__code__
-    if str(space.get("__name__")).partition(".")[0] in sys.stdlib_module_names:
+    if package_of(function) in sys.stdlib_module_names:
         return []
-    installed = "site-packages" in code.co_filename or "dist-packages" in code.co_filename
+    installed = is_installed(code)
     return [
         (f".<global {name}>", space[name])
         for name in names_in(code)
@@ -167,7 +181,7 @@ def named_globals(function: FunctionType) -> list[Member]:
     ]
 
 
-def _unwrapped(member: Any) -> Any:
+def unwrapped(member: Any) -> Any:
     if type(member) is property:
         return member.fget
     is_wrapped = type(member) is staticmethod or type(member) is classmethod
@@ -190,7 +204,21 @@ def assigned_in(code: CodeType) -> tuple[str, ...]:
     return tuple(code.co_names[number] for step, number in pairs if step == _STORE)
 
 
-def names_in(code: CodeType) -> list[str]:
+@functools.lru_cache(_MOST_ATTRIBUTES)
+def globals_read_by(code: CodeType) -> frozenset[str]:
+    """Less those that it also assigns. `names_in` cannot tell them from attributes."""
+    steps = list(dis.get_instructions(code))
+    inner = [globals_read_by(value) for value in code.co_consts if type(value) is CodeType]
+    read = frozenset(step.argval for step in steps if step.opname == "LOAD_GLOBAL").union(*inner)
+    return read - {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
+
+
+def is_installed(code: CodeType) -> bool:
+    return "site-packages" in code.co_filename or "dist-packages" in code.co_filename
+
+
+@functools.lru_cache(_MOST_ATTRIBUTES)
+def names_in(code: CodeType) -> tuple[str, ...]:
     """Sorted, because their order in the code differs between versions of Python."""
     inner = [names_in(value) for value in code.co_consts if type(value) is CodeType]
-    return sorted(set(code.co_names).union(*inner))
+    return tuple(sorted(set(code.co_names).union(*inner)))

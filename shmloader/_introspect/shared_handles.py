@@ -36,13 +36,14 @@ class Handle(NamedTuple):
 
 
 _STANDARD_OUTPUTS = 1, 2
+_Classes = Mapping[str, tuple[str, ...]]
 # By module. One that nobody has imported has no instances, and is slow to import.
-_LOCKS = {
+_LOCKS: _Classes = {
     "multiprocessing.synchronize": ("SemLock", "Condition", "Event", "Barrier"),
     "multiprocessing.managers": ("AcquirerProxy", "EventProxy", "BarrierProxy"),
 }
-_QUEUES = {"multiprocessing.queues": ("Queue", "SimpleQueue")}
-_PROXIES = {"multiprocessing.managers": ("BaseProxy",)}
+_QUEUES: _Classes = {"multiprocessing.queues": ("Queue", "SimpleQueue")}
+_PROXIES: _Classes = {"multiprocessing.managers": ("BaseProxy",)}
 # No sample depends on a log, or on the sockets by which an event loop wakes itself. A proxy of
 # plain data connects anew in each process, and its manager finishes each call or none of it.
 _HARMLESS = {
@@ -107,7 +108,7 @@ class _Search(Walk):
         return None
 
 
-def _loaded(table: Mapping[str, tuple[str, ...]]) -> tuple[type, ...]:
+def _loaded(table: _Classes) -> tuple[type, ...]:
     modules = table.keys() & sys.modules.keys()
     return tuple(getattr(sys.modules[module], name) for module in modules for name in table[module])
 

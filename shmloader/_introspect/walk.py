@@ -81,7 +81,7 @@ class Walk:
 
     def visit(self, node: Node) -> bool:
         """Called once for each object that may hold others. Returns whether to look into it."""
-        raise NotImplementedError
+        return True
 
     def pass_over(self, parent: Node | None, step: str, value: Any) -> None:
         """Called for all else: numbers, text, arrays, classes, and objects that were visited."""
@@ -157,3 +157,9 @@ class Walk:
             self._reach(node, named, delay)
         elif len(self._named) < MOST_NAMED_MEMBERS // 2:
             self._named += [(node, step, each) for step, each in named]
+
+
+def reaches(roots: Mapping[str, Any], value: Any) -> bool:
+    walk = Walk()
+    walk.run(roots)
+    return id(value) in walk.seen

@@ -5,11 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
-from torch.utils.data import IterDataPipe, MapDataPipe, Subset, graph_settings
+from torch.utils.data import (
+    IterDataPipe,
+    MapDataPipe,
+    Subset,
+    WeightedRandomSampler,
+    graph_settings,
+)
 
 from shmloader._fetch.framework import Framework, Gather, rank_from_environment
 from shmloader._fetch.info import WorkerInfo
@@ -70,6 +78,25 @@ class TorchFramework(Framework):
         if issubclass(type(value), torch.Generator) and value.device.type == "cpu":
             return TorchGenerator(value, path)
         return super().as_generator(value, path)
+
+    def as_array(self, value: Any) -> Any:
+        if type(value) is not torch.Tensor or not value.is_cpu or value.layout is not torch.strided:
+            return None
+        if value.is_nested or not value.numel() or value.is_shared():
+            return None
+        size = value.element_size()
+        # Not numpy(), after which the tensor could never grow, and which lacks some types.
+        interface = {
+            "data": (value.data_ptr(), True),
+            "shape": tuple(value.shape),
+            "strides": tuple(stride * size for stride in value.stride()),
+            "typestr": f"f{size}" if value.dtype in (torch.float32, torch.float64) else f"V{size}",
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=value))
+
+    def count_weights(self, sampler: Any) -> int | None:
+        is_weighted = getattr(type(sampler), "__iter__", None) is WeightedRandomSampler.__iter__
+        return len(sampler.weights) if is_weighted else None
 
     def rank_and_world_size(self) -> tuple[int, int]:
         return self._distributed or rank_from_environment()

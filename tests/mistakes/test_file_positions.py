@@ -1,14 +1,16 @@
 import io
 import os
 import tarfile
+import tempfile
 import time
+import types
 import zipfile
 
 import numpy as np
 import pytest
 
 import shmloader
-from tests.mistakes.common import told
+from shmloader._introspect import descriptors
 from tests.support import Computed, DieOnce, unchanged
 
 SIZE, COUNT = 1 << 14, 40
@@ -97,14 +99,44 @@ def test_a_descriptor_keeps_its_position_and_flags(tmp_path):
     os.close(fd)
 
 
-def test_files_that_are_written_still_share_their_position(tmp_path):
-    with open(tmp_path / "log", "wb", buffering=0) as log:
-        list(load(lambda _: log.write(b"x"), 10))
-    assert (tmp_path / "log").read_bytes() == b"x" * 10
+@pytest.mark.parametrize("how", ["held", "buffered", "rewound", "in a module", "by descriptor"])
+def test_a_file_that_the_dataset_has_filled_is_read_right(how):
+    holder = types.ModuleType("holder")  # no walk enters a module
+
+    def read(number):
+        if how == "by descriptor":
+            os.lseek(holder.file.fileno(), number * SIZE, os.SEEK_SET)
+            time.sleep(0.001)
+            return os.read(holder.file.fileno(), SIZE)
+        holder.file.seek(number * SIZE)
+        time.sleep(0.001)
+        return holder.file.read(SIZE)
+
+    with tempfile.TemporaryFile(buffering=-(how == "buffered")) as holder.file:
+        read.file = None if how == "in a module" else holder.file
+        holder.file.write(b"".join(map(record, range(COUNT))))
+        holder.file.flush()
+        if how == "rewound":
+            holder.file.seek(0)
+        assert list(load(read)) == list(map(record, range(COUNT)))
 
 
-@pytest.mark.parametrize("is_read", [True, False])
-def test_a_file_that_cannot_be_reopened_is_named_if_it_is_read(tmp_path, monkeypatch, is_read):
+@pytest.mark.parametrize("mode", ["w", "a", "w+", "a+"])
+@pytest.mark.parametrize("seeks_the_end", [False, True])
+def test_no_line_of_a_shared_log_is_lost(tmp_path, mode, seeks_the_end):
+    def write(number):
+        if seeks_the_end and number < 2:
+            log.seek(0, os.SEEK_END)
+        print(number, file=log, flush=True)
+
+    with open(tmp_path / "log", mode) as log:
+        write(10)
+        list(load(write, 10))
+        write(11)
+    assert sorted(map(int, (tmp_path / "log").read_text().split())) == list(range(12))
+
+
+def test_a_file_that_cannot_be_reopened_is_an_error_if_it_is_read(tmp_path, monkeypatch):
     def refuse(path, *arguments, real=os.open, **more):
         if str(path).startswith("/proc/self/fd/"):
             raise PermissionError(path)
@@ -113,5 +145,13 @@ def test_a_file_that_cannot_be_reopened_is_named_if_it_is_read(tmp_path, monkeyp
     file, read = tar(tmp_path / "data")
     monkeypatch.setattr(os, "open", refuse)
     with file:
-        texts = told(load(read if is_read else int, 2, num_workers=1))
-    assert [str(tmp_path / "data") in text for text in texts] == [True] * is_read
+        assert list(load(lambda number: file and number, 2)) == [0, 1]
+        with pytest.raises(RuntimeError, match=rf"one position in dataset.make.*{tmp_path}/data"):
+            next(iter(load(read)))
+
+
+def test_without_proc_a_held_file_is_opened_again_by_its_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(descriptors, "FOLDER", str(tmp_path / "proc"))
+    file, read = tar(tmp_path / "data")
+    with file:
+        assert list(load(read)) == list(map(record, range(COUNT)))

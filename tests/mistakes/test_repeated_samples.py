@@ -49,6 +49,13 @@ def test_it_is_told_once(name, batch_size):
     assert "Workers 0 and 1 yield the same samples" in text
 
 
+def test_a_numpy_loader_raises_in_each_epoch():
+    loader = shmloader.Loader(Made(REPEATED["numbers"]), 4, num_workers=2)
+    for _ in range(4):
+        with pytest.raises(RuntimeError, match="Workers 0 and 1 yield the same samples"):
+            list(loader)
+
+
 def test_an_endless_dataset_is_told_at_its_start():
     with pytest.warns(shmloader.DataWarning, match="shmloader.shard"):
         list(itertools.islice(load(lambda _: itertools.count()), 10))

@@ -6,7 +6,7 @@ import torch
 
 import shmloader
 from tests.mistakes.common import told
-from tests.support import assert_same
+from tests.support import Computed, assert_same
 
 KINDS = {
     "numpy": (np.random.default_rng, lambda rng, count: rng.normal(size=count).sum()),
@@ -90,3 +90,46 @@ def test_a_generator_that_is_seeded_for_each_sample_is_no_mistake(kind):
 def test_nor_is_one_that_is_not_drawn_from_or_has_one_worker():
     assert not told(load(Jitter("numpy", count=lambda _: 0)))
     assert not told(load(Jitter("numpy"), num_workers=1), epochs=2)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_numpy_loader_seeds_held_generators_in_each_worker_and_epoch(kind):
+    def epochs():
+        loader = shmloader.Loader(Jitter(kind, count=lambda _: 1), 2, num_workers=2, seed=0)
+        return np.concatenate([*loader, *loader]).tolist()
+
+    first = epochs()
+    assert len(set(first)) == 32 and first == epochs()
+
+
+GLOBALS = {
+    "numpy": (np.random.seed, np.random.rand),
+    "python": (random.seed, random.random),
+    "torch": (torch.manual_seed, lambda: torch.rand(()).item()),
+}
+
+
+def seeded_by_user(name, seed_of, kind=shmloader.DataLoader, shuffle=True):
+    seed, draw = GLOBALS[name]
+    options = {"num_workers": 2, "worker_init_fn": lambda worker: seed(seed_of(worker))}
+    return kind(Computed(32, lambda _: draw()), 4, shuffle, **options)
+
+
+@pytest.mark.parametrize("name", GLOBALS)
+def test_a_fixed_seed_in_worker_init_fn(name):
+    (text,) = told(seeded_by_user(name, lambda worker: 42))
+    assert text.startswith("Workers 0 and 1 draw") and "worker_init_fn sets a fixed seed" in text
+    (text,) = told(seeded_by_user(name, lambda worker: 42 + worker), epochs=2)
+    assert "in each epoch, because worker_init_fn" in text
+
+
+def test_a_fixed_seed_is_an_error_in_a_numpy_loader():
+    with pytest.raises(RuntimeError, match="fixed seed"):
+        list(seeded_by_user("numpy", lambda worker: 42, shmloader.Loader))
+
+
+def test_correct_seeds_in_worker_init_fn():
+    own_seed = lambda worker: torch.initial_seed() % 2**32  # noqa: E731
+    assert not told(seeded_by_user("numpy", own_seed), 2)
+    assert not told(seeded_by_user("numpy", own_seed), 2, lambda epoch: torch.manual_seed(0))
+    assert not told(seeded_by_user("numpy", lambda worker: worker, shuffle=False), 2)

@@ -1,5 +1,6 @@
 import functools
 import multiprocessing
+import os
 import types
 
 import numpy as np
@@ -10,6 +11,8 @@ from torch.utils.data.datapipes.iter import IterableWrapper
 
 import shmloader
 from tests.mistakes.common import told
+
+CONFIG = {"noise": 0}
 
 
 class Scale:
@@ -29,6 +32,8 @@ class Staged:
         self.order, self.offsets, self.names = np.arange(4), torch.zeros(4), ["a", "b"]
         self.shared, self.value = torch.zeros(1).share_memory_(), multiprocessing.Value("i", 0)
         self.cache, self.slots, self.calls, self.handle = {}, [None] * 4, 0, None
+        self.labels, self.table = np.zeros(10_000), torch.zeros(2000, 8, dtype=torch.bfloat16)
+        self.paths = [str(number) for number in range(1000)]
         self.sampler_weights, self.last_was_odd = [1] * 4, 1
 
     def __len__(self):
@@ -45,6 +50,7 @@ class Staged:
         return float(value + self._extra())
 
     def _extra(self):
+        assert len(self.labels) + len(self.table) + len(self.paths) + CONFIG["noise"]
         return self.epoch + self.config.strong + len(self.names)
 
 
@@ -65,13 +71,18 @@ LOST = {
     "config.strong": lambda d: setattr(d.config, "strong", True),
     "order": lambda d: d.order.fill(0),
     "offsets": lambda d: setattr(d, "offsets", torch.ones(4)),
+    "labels": lambda d: d.labels.__setitem__(slice(5000, 5100), 1),
+    "table": lambda d: d.table[:, 5].fill_(1),
+    "paths": lambda d: d.paths.__setitem__(700, "new"),
+    "<global CONFIG>['noise']": lambda d: CONFIG.update(noise=CONFIG["noise"] + 1),
     "names": lambda d: d.names.append("c"),
 }
+RECORD = "a record that the worker has set back, as albumentations' params"
 HARMLESS = {
     "shared tensor": lambda d: d.shared.add_(1),
     "shared value": lambda d: setattr(d.value, "value", 3),
     "caches and counters": lambda d: d[3],
-    "a record that the worker has set back, as albumentations' params": lambda d: d[2],
+    RECORD: lambda d: d[2],
     "never read in workers": lambda d: d.sampler_weights.append(2),
     "a setting of the trainer": lambda d: setattr(d.config, "log_every", 5),
     "replaced by its equal": lambda d: d.steps.__setitem__(0, Scale(1)),
@@ -89,6 +100,25 @@ def test_it_is_told_once(path):
 def test_harmless_changes(name):
     dataset = Staged()
     assert not told(load(dataset), 3, between_epochs(HARMLESS[name], dataset))
+
+
+@pytest.mark.parametrize(
+    "name", [*LOST, *sorted(HARMLESS.keys() - {"caches and counters", RECORD})]
+)
+def test_a_numpy_loader_replaces_its_workers_instead(name):
+    dataset = Staged()
+    options = {"num_workers": 1, "persistent_workers": True, "collate_fn": lambda _: os.getpid()}
+    with shmloader.Loader(dataset, 4, **options) as loader:
+        (first,) = loader
+        (LOST | HARMLESS)[name](dataset)
+        (second,), (third,) = loader, loader
+    assert (first != second, second) == (name in LOST, third)
+
+
+def test_a_streams_next_pass_sees_the_change():
+    config = {"epoch": 0}
+    with shmloader.Stream(lambda: [config["epoch"]], num_workers=1) as stream:
+        assert [list(stream) for config["epoch"] in range(3)] == [[0], [1], [2]]
 
 
 def test_a_datapipe_is_reseeded_in_its_workers_too():

@@ -46,7 +46,7 @@ class Machine:
 
 class Simulation:
     def __init__(self, cores, *, most=MOST, may_be_zero=True, noise=0.0):
-        self.count = WorkerCount(cores, most, may_be_zero=may_be_zero)
+        self.count = WorkerCount(cores, most).for_epoch(lambda: may_be_zero)
         self.totals, self.noise, self.chance = Totals(*[0] * 8), noise, random.Random(0)
 
     def run(self, machine, seconds):

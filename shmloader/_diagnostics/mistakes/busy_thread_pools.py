@@ -5,11 +5,16 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import psutil
 import threadpoolctl
 
+from shmloader._diagnostics.mistakes.verdict import Verdict
+from shmloader._fetch.hook import Hook
+from shmloader._fetch.job import Job
+from shmloader._random.rng import Generator
 from shmloader._transport.memory.machine import cores_for_this_rank
 
 _WINDOWS_WATCHED = 8
@@ -26,19 +31,24 @@ class _Reading(NamedTuple):
     others: float
 
 
-class PoolProbe:
+class PoolCheck(Hook):
     """In a worker. It watches the first windows of work, and needs two busy ones in a row."""
 
-    def __init__(self, workers: int, world_size: int) -> None:
-        self.done = False
-        self._workers, self._world_size = workers, world_size
+    def __init__(self, job: Job) -> None:
+        self._workers, self._world_size = job.num_workers, job.world_size
         self._windows = self._busy_windows = 0
+        self._last: _Reading | None = None
+        self._next_look = 0.0
+
+    def on_worker_start(self, held: Sequence[Generator]) -> None:
+        threads = _threads()
         # A pool that spawning or worker_init_fn has just started is not yet a sign of work.
-        has_new_threads = psutil.Process().num_threads() > threading.active_count() + _OWN_THREADS
+        has_new_threads = len(threads) > threading.active_count() + _OWN_THREADS
         self._last = None if has_new_threads else _read()
         self._next_look = time.monotonic() + _SPIN_SECONDS * has_new_threads
+        self.watches_tasks = bool(threads)
 
-    def after_task(self) -> str | None:
+    def after_task(self, indices: Any) -> list[Verdict] | None:
         now = time.monotonic()
         if now < self._next_look:
             return None
@@ -50,24 +60,32 @@ class PoolProbe:
         busy = reading.others - last.others > _BUSY_SHARE * (reading.own - last.own)
         self._busy_windows = self._busy_windows + 1 if busy else 0
         self._last, self._windows = reading, self._windows + 1
-        self.done = self._busy_windows == 2 or self._windows == _WINDOWS_WATCHED
+        self.watches_tasks = self._busy_windows < 2 and self._windows < _WINDOWS_WATCHED
         return self._verdict() if self._busy_windows == 2 else None
 
-    def _verdict(self) -> str | None:
+    def _verdict(self) -> list[Verdict] | None:
         pythons = {thread.native_id for thread in threading.enumerate()}
-        threads = psutil.Process().threads()
-        busy = sum(t.id not in pythons and t.user_time + t.system_time > 0 for t in threads)
+        busy = sum(t.id not in pythons and t.user_time + t.system_time > 0 for t in _threads())
         pools = {name: size for name, size in _pool_sizes().items() if 1 < size <= busy + 1}
         cores = cores_for_this_rank(self._world_size)
         if not pools or self._workers * max(pools.values()) <= cores:
             return None
         listed = ", ".join(f"{name} has {size} threads" for name, size in pools.items())
         cure = "threadpoolctl.threadpool_limits(1)"
-        return (
+        text = (
             f"Each of {self._workers} workers keeps a thread pool busy ({listed}), and together "
             f"they have {cores:g} cores, so they slow each other down. Call {cure}"
             f"{' and cv2.setNumThreads(0)' * ('OpenCV' in pools)} in a worker_init_fn."
         )
+        return [Verdict("thread pools", text)]
+
+
+def _threads() -> list[Any]:
+    """None where there is no /proc."""
+    try:
+        return list(psutil.Process().threads())
+    except (psutil.Error, OSError):
+        return []
 
 
 def _read() -> _Reading:

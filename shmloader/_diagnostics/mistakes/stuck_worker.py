@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import psutil
 
+from shmloader._diagnostics.mistakes.verdict import Verdict
 from shmloader._runtime.pool.worker import Worker
 
 STUCK_SECONDS = 10
@@ -30,7 +31,7 @@ class StuckJudge:
         self._rests: dict[int, _Rest] = {}  # by pid
         self._looked = 0.0
 
-    def check(self, workers: Sequence[Worker]) -> str | None:
+    def check(self, workers: Sequence[Worker]) -> Verdict | None:
         now = time.monotonic()
         earlier = self._rests if now - self._looked < _LONGEST_GAP_SECONDS else {}
         self._rests, self._looked = {}, now
@@ -44,20 +45,24 @@ class StuckJudge:
                 rest = _Rest(place, now, cpu)
             self._rests[pid] = rest
             if now - rest.since >= STUCK_SECONDS - 1:  # the first look comes a second late
-                return (
+                return Verdict(
+                    "stuck",
                     f"Worker {worker.id} (pid {pid}) seems stuck: for {STUCK_SECONDS} s it has "
                     f"used no CPU and finished no sample. It is {worker.activity()}. A library "
                     "that had started threads before the worker was forked, such as polars, waits "
                     'for them for ever: pass multiprocessing_context="spawn" then. To make such a '
-                    f"wait an error, pass timeout=.\n{worker.process.stack()}"
+                    f"wait an error, pass timeout=.\n{worker.process.stack()}",
                 )
         return None
 
 
 def _cpu_seconds(pid: int) -> float | None:
-    """With that of its subprocesses, such as a video decoder. None if one has just ended."""
+    """With that of its subprocesses, such as a video decoder.
+
+    None if one has just ended, or there is no /proc.
+    """
     try:
         worker = psutil.Process(pid)
         return sum(sum(each.cpu_times()[:4]) for each in [worker, *worker.children(recursive=True)])
-    except psutil.Error:
+    except (psutil.Error, OSError):
         return None

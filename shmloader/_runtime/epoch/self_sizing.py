@@ -18,10 +18,11 @@ from shmloader._transport.memory.machine import spare_descriptors
 
 _CHECK_SECONDS = 0.05
 _DESCRIPTORS_PER_WORKER = 5
+_USUAL_PRIVATE_BYTES = 256 << 20
 
 
 class SelfSizing:
-    """Between two steps, brings the pool to the size that `count` asks for."""
+    """Between two steps, brings the pool to the size that `count`, its own, asks for."""
 
     def __init__(
         self,
@@ -35,6 +36,7 @@ class SelfSizing:
         self._count, self._progress, self._counters = count, progress, counters
         self._make_workers, self._make_local = with_workers, in_process
         self._workers = with_workers() if count.size else None
+        self._uses_workers = bool(count.size)
         self._local: InProcess | None = None
         self._next_check = 0.0
 
@@ -43,8 +45,9 @@ class SelfSizing:
             self._adjust()
         if self._workers and (self._count.size or self._progress.schedule.pending):
             return self._workers.step()
-        if self._counters.workers and self._workers:
+        if self._uses_workers and self._workers:
             self._workers.resize(0)
+            self._uses_workers = False
         self._local = self._local or self._make_local()
         self._counters.workers = 0
         return self._local.step()
@@ -79,7 +82,7 @@ class SelfSizing:
             count.hold_at(most)
             count.size = most
         if count.size:
-            counters.workers = count.size
+            counters.workers, self._uses_workers = count.size, True
         if self._workers:
             self._workers.resize(count.size)
         else:
@@ -90,8 +93,8 @@ class SelfSizing:
         assert self._workers is not None
         try:
             private = psutil.Process(self._workers.worker_pids()[0]).memory_full_info().uss
-        except psutil.Error:  # it has just died
-            return size
+        except (psutil.Error, OSError):  # it has just died, or there is no /proc
+            private = _USUAL_PRIVATE_BYTES
         work = self._counters.total()
         slots = (self._progress.settings.prefetch + 1) * work.bytes // max(1, work.batches)
         room = available_memory() // (private + slots + 1)

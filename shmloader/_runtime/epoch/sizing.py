@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 _DECISION_SECONDS = 0.2
@@ -56,10 +58,11 @@ class WorkerCount:
     The time that a batch takes is known after a few of them, long before a rate would be.
     """
 
-    def __init__(self, cores: float, most: int, *, may_be_zero: bool) -> None:
+    def __init__(self, cores: float, most: int) -> None:
         self.size = max(1, min(most, math.ceil(cores), 4))
         self.most = most
-        self._cores, self._may_be_zero = cores, may_be_zero
+        self._cores = cores
+        self._may_be_zero: Callable[[], bool] = bool
         self._since: Totals | None = None
         self._clock = self._changed_at = 0.0
         self._unsettled = self.size  # batches that do not count: a worker's first is slow
@@ -67,6 +70,18 @@ class WorkerCount:
         self._ceiling, self._ceiling_until, self._zero_from = most, 0.0, 0.0
         self._idle: tuple[float, int] | None = None  # since when, and the most needed since
         self._zero_has_lost = False  # the last time that it was judged
+
+    def for_epoch(self, may_be_zero: Callable[[], bool]) -> WorkerCount:
+        """A copy that goes on from here, so that no iterator changes another's size.
+
+        `may_be_zero` is asked only when loading in the trainer would pay.
+        """
+        count = copy.copy(self)
+        count._may_be_zero = may_be_zero
+        if not count.size and not may_be_zero():
+            assert count._before is not None
+            count.size, count._before = count._before[0], None
+        return count
 
     def update(self, now: Totals) -> int:
         """The size to run at from now on."""
@@ -103,8 +118,8 @@ class WorkerCount:
     def _size_with_workers(self, costs: _Costs) -> int:
         size = self.size
         self._judge_growth(costs)
-        cheap = self._may_be_zero and costs.alone < _CHEAP_BATCH_SECONDS
-        if cheap and costs.alone < 1.3 * costs.wait and self._clock >= self._zero_from:
+        cheap = costs.alone < min(_CHEAP_BATCH_SECONDS, 1.3 * costs.wait)
+        if cheap and self._clock >= self._zero_from and self._may_be_zero():
             return 0
         ceiling = self._ceiling if self._clock < self._ceiling_until else self.most
         if size > ceiling:

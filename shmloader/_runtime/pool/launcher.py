@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import multiprocessing
 import os
 import signal
 import socket
@@ -16,7 +17,7 @@ from typing import Any
 from shmloader import _core
 from shmloader._fetch.frozen_job import FrozenJob
 from shmloader._fetch.job import Job, Start
-from shmloader._fetch.main import HELD_AT_START, run_worker
+from shmloader._fetch.main import HELD_AT_START, Trainer, run_worker
 from shmloader._runtime.pool.child import Child
 from shmloader._runtime.pool.process import WorkerProcess
 from shmloader._runtime.pool.template import Template, TemplateGone, run_template
@@ -45,6 +46,8 @@ class Launcher:
         self._template: Template | None = None
         self._running: list[WorkerProcess] = []
         _launchers.add(self)
+        for hook in job.hooks if self._frozen is None else ():
+            hook.before_fork()
 
     @property
     def passes_slots_on(self) -> bool:
@@ -70,7 +73,7 @@ class Launcher:
             contextlib.ExitStack() as theirs,
             _connected(theirs, 1) as ((ours,), (end,)),
         ):
-            process = self._start_process(run_template, (self.job, end, os.getpid()), end)
+            process = self._start_process(run_template, (self.job, end), end)
             self._template = Template(process, ours)
 
     def stop(self, workers: Sequence[WorkerProcess], grace: float) -> None:
@@ -110,7 +113,7 @@ class Launcher:
             if self._template:
                 process: Any = self._template.fork(start, end, stacks)
             else:
-                arguments = (job or self.job, start, end, stacks, os.getpid())
+                arguments = (job or self.job, start, end, stacks)
                 process = self._start_process(run_worker, arguments, end, start.slots.values())
             worker = WorkerProcess(process, *ours)
             self._running.append(worker)
@@ -121,7 +124,6 @@ class Launcher:
     def _start_process(
         self, target: Callable[..., None], arguments: Any, end: socket.socket, slots: Any = ()
     ) -> Any:
-        process = self._context.Process(target=target, args=arguments, daemon=True)
         # Fail here, and not half-way through multiprocessing, which would leak a pipe.
         with contextlib.ExitStack() as spares:
             for _ in range(_DESCRIPTORS_TO_START):
@@ -132,9 +134,10 @@ class Launcher:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, held)
         _forking.slots = tuple(slots)
         try:
-            for probe in self.job.probes or self.job.hooks if self._frozen is None else ():
-                getattr(probe, "before_fork", int)()
-            process.start()
+            trainer = Trainer.now(self.job if self._frozen is None else None)
+            process = self._context.Process(target=target, args=(*arguments, trainer), daemon=True)
+            with _children_allowed():
+                process.start()
         finally:
             _forking.slots = ()
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -185,6 +188,20 @@ def _connected(theirs: contextlib.ExitStack, count: int) -> Iterator[tuple[list[
         raise
     finally:
         _forking.ours = ()
+
+
+@contextlib.contextmanager
+def _children_allowed() -> Iterator[None]:
+    """multiprocessing forbids them in a Pool's process, lest they outlive it. Ours exit with it."""
+    process = multiprocessing.current_process()
+    if not process.daemon:
+        yield
+        return
+    process.daemon = False
+    try:
+        yield
+    finally:
+        process.daemon = True
 
 
 @contextlib.contextmanager

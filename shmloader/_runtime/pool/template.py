@@ -16,7 +16,7 @@ from typing import Any
 
 from shmloader import _core
 from shmloader._fetch.job import Job, Start
-from shmloader._fetch.main import detach_from_trainer, run_worker
+from shmloader._fetch.main import Trainer, detach_from_trainer, run_worker
 from shmloader._runtime.pool.child import Child, is_ready
 from shmloader._transport.channel import Channel
 
@@ -102,14 +102,14 @@ class ForkedProcess:
         self._socket.close()
 
 
-def run_template(job: Job, end: socket.socket, trainer: int) -> None:
+def run_template(job: Job, end: socket.socket, trainer: Trainer) -> None:
     """Returns only in a worker, which then exits as any child of multiprocessing does."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     name = _rename(NAME)
     detach_from_trainer(job)
     channel = Channel(end, blocking=True)
     try:
-        start, fds = _fork_on_request(channel, trainer)
+        start, fds = _fork_on_request(channel, trainer.pid)
     except (EOFError, ConnectionError):
         with contextlib.suppress(ChildProcessError):
             while True:

@@ -51,7 +51,10 @@ def cgroup_memory_limit(root: Path = Path("/")) -> int | None:
 
 def available_memory(root: Path = Path("/")) -> int:
     """What can still be taken before the machine or a control group runs out."""
-    room = [int(psutil.virtual_memory().available)]
+    try:
+        room = [int(psutil.virtual_memory().available)]
+    except OSError:  # without /proc, nothing tells the page cache from memory that is in use
+        room = [memory_ceiling() // 2]
     for limit, folder in _limited_groups(root):
         with contextlib.suppress(OSError):
             stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))

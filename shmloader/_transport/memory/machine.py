@@ -47,7 +47,9 @@ def cores_for_this_rank(world_size: int = 1) -> float:
     """This rank's fair share of the usable cores, which may be less than one."""
     ranks, visible = local_ranks(world_size), visible_cores()
     shared = visible
-    if _number(*_CHILD_COUNTS) is None and _scheduled_ranks() == ranks:
+    if _number(*_CHILD_COUNTS):
+        shared = _cores_of_launcher() or visible
+    elif _scheduled_ranks() == ranks:
         # The visible cores may be this rank's share already.
         shared = _number("SLURM_CPUS_ON_NODE") or os.cpu_count() or visible
     return min(visible, min(shared, cpu_quota() or shared) / ranks)
@@ -72,9 +74,26 @@ def spare_descriptors() -> int:
     if soft == resource.RLIM_INFINITY:
         return sys.maxsize
     try:
-        return max(0, soft - int(psutil.Process().num_fds()))
-    except OSError:  # counting them takes one
+        used = os.open(os.devnull, os.O_RDONLY)  # the lowest free number
+    except OSError:
         return 0
+    os.close(used)
+    with contextlib.suppress(psutil.Error, OSError):  # only /proc has the higher ones
+        used = int(psutil.Process().num_fds())
+    return max(0, soft - used)
+
+
+def _cores_of_launcher() -> int | None:
+    """None unless it has bound this rank to cores of its own, as `torchrun --numa-binding` does."""
+    try:
+        launchers = set(psutil.Process(os.getppid()).cpu_affinity())
+    except (psutil.Error, OSError, AttributeError):  # no /proc, or a system without affinities
+        return None
+    own = os.sched_getaffinity(0)
+    if launchers == own:
+        return None
+    # While it starts a rank, the launcher may be bound to that rank's cores itself.
+    return len(launchers) if launchers > own else os.cpu_count()
 
 
 def _scheduled_ranks() -> int | None:

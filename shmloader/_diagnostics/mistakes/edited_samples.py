@@ -1,0 +1,157 @@
+"""A dataset edits its stored samples in place, so each epoch starts from the last one's result.
+
+A value counts if loading its index has changed it on two visits, and it held data before the first.
+A cache changes once, a counter starts at zero, and a scratch buffer changes for any index.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from shmloader._diagnostics.mistakes.verdict import Severity, Verdict
+from shmloader._fetch.hook import Hook
+from shmloader._fetch.job import Job
+from shmloader._introspect.members import entries
+from shmloader._introspect.outline import private_array
+from shmloader._introspect.readable import readable_values
+
+_ROWS_WATCHED = 8
+_EPOCHS_WATCHED = 4
+_MOST_STORES = 8
+_MOST_FIELDS, _MOST_DEPTH, _MOST_ELEMENTS = 16, 3, 4096
+_ATOMS = frozenset({int, float, str, bytes, bool})
+
+# By the steps into a row, a number that changes with the value there, but not with its order.
+_Contents = dict[str, int]
+
+
+class EditCheck(Hook):
+    """Watches the first few indices. If one of them is edited, it waits for that to come again."""
+
+    watches_tasks = True
+
+    def __init__(self, job: Job) -> None:
+        self._job: Job | None = job  # None once it has finished
+        self._stores: dict[str, Any] | None = None  # the sequences that may hold samples, by path
+        self._rows_left, self._epochs = _ROWS_WATCHED, 0
+        self._before: dict[tuple[str, int], _Contents] = {}  # of this task's rows
+        self._controls: dict[tuple[str, int], _Contents] = {}  # of rows that it does not load
+        self._edited: dict[tuple[str, int], set[str]] = {}  # the steps that one visit has changed
+
+    def on_begin(self) -> None:
+        self._epochs += 1
+        if self._epochs > _EPOCHS_WATCHED:
+            self._finish()
+
+    def before_load(self, indices: Any) -> None:
+        job = self._job
+        rows = _rows(job, indices) if job else []
+        if not job or not rows:
+            return self._finish()
+        if self._stores is None:
+            self._stores = _stores(job)
+        new, loaded = rows[: self._rows_left], set(rows)
+        self._rows_left -= len(new)
+        for path, store in self._stores.items():
+            if new and max(rows) < len(store):
+                self._before |= {(path, row): self._contents(path, row) for row in new}
+                half = len(store) // 2
+                others = ((new[0] + half + step) % len(store) for step in range(len(loaded) + 1))
+                if (other := next((row for row in others if row not in loaded), None)) is not None:
+                    self._controls[path, other] = self._contents(path, other)
+        self._before |= {key: self._contents(*key) for key in self._edited if key[1] in loaded}
+        return None
+
+    def after_task(self, indices: Any) -> list[Verdict]:
+        before, controls, self._before, self._controls = self._before, self._controls, {}, {}
+        others = {path: contents for (path, _), contents in controls.items()}
+        scratch = {key[0] for key, earlier in controls.items() if self._contents(*key) != earlier}
+        for (path, row), earlier in before.items():
+            now = self._contents(path, row)
+            changed = {steps for steps, value in earlier.items() if now.get(steps) != value}
+            if (path, row) in self._edited:
+                if again := changed & self._edited[path, row]:
+                    self._finish()
+                    return [_verdict(f"{path}[{row}]{min(again)}")]
+            elif (
+                changed and path not in scratch and not self._is_filler(path, row, earlier, others)
+            ):
+                self._edited[path, row] = changed
+        if not self._rows_left and not self._edited:
+            self._finish()
+        return []
+
+    def _is_filler(self, path: str, row: int, was: _Contents, others: dict[str, _Contents]) -> bool:
+        """Whether it was one number of many equal ones, as a record of each sample starts out."""
+        store = (self._stores or {})[path]
+        is_number = store.ndim == 1 if type(store) is np.ndarray else type(store[row]) in _ATOMS
+        return is_number and others.get(path, was) == was
+
+    def _contents(self, path: str, row: int) -> _Contents:
+        assert self._job is not None and self._stores is not None
+        store = self._stores[path]
+        if row >= len(store):
+            return {}
+        value = store[row : row + 1] if type(store) is np.ndarray else store[row]
+        return dict(_leaves(value, "", self._job, is_private=type(store) is np.ndarray))
+
+    def _finish(self) -> None:
+        self._job = self._stores = None
+        self.watches_tasks = False
+
+
+def _verdict(path: str) -> Verdict:
+    text = (
+        f"The dataset edits its stored samples: {path} changes each time that it is loaded, so "
+        "each epoch starts from the last one's result. In __getitem__, copy the sample before you "
+        "change it, with .copy(), .clone() or copy.deepcopy()."
+    )
+    return Verdict("edited samples", text, Severity.WRONG)
+
+
+def _rows(job: Job, indices: Any) -> list[int]:
+    """Those of the dataset under any Subsets. Empty unless they are plain positions."""
+    if type(indices) is np.ndarray:
+        indices = indices.tolist()
+    indices = indices if job.batched else [indices]
+    if type(indices) is not list or not all(type(index) is int for index in indices):
+        return []
+    try:
+        rows = job.framework.unwrap(job.dataset, indices)[1]
+    except LookupError:  # loading is about to say so
+        return []
+    return [int(row) for row in rows if isinstance(row, int | np.integer) and row >= 0]
+
+
+def _stores(job: Job) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for attribute, steps, value in readable_values({"dataset": job.dataset}):
+        if type(value) is not list and type(value) is not tuple:
+            value = private_array(value, job.framework.as_array)
+        if value is not None and getattr(value, "shape", None) != () and steps.count("[") < 2:
+            found[attribute + steps] = value
+    longest = sorted(found, key=lambda path: -len(found[path]))[:_MOST_STORES]
+    return {path: found[path] for path in longest}
+
+
+def _leaves(value: Any, steps: str, job: Job, *, is_private: bool) -> Iterator[tuple[str, int]]:
+    """Those that are not blank."""
+    kind = type(value)
+    array = value if is_private else private_array(value, job.framework.as_array)
+    number = 0
+    if array is not None:
+        data = array.flat[:_MOST_ELEMENTS]
+        if data.dtype.kind != "f" or not np.isnan(data).all():
+            number = int(np.frombuffer(data.tobytes(), np.uint8).sum())
+    elif kind in _ATOMS:
+        number = hash(repr(value)) if value and value == value else 0
+    elif kind is list and _ATOMS.issuperset(map(type, first := value[:_MOST_ELEMENTS])):
+        number = sum(hash((each,)) for each in first) + len(value) if any(first) else 0
+    elif issubclass(kind, dict | list | tuple) and steps.count("[") < _MOST_DEPTH:
+        for step, entry in entries(value, 0, _MOST_FIELDS):
+            yield from _leaves(entry, steps + step, job, is_private=False)
+    if number:
+        yield steps, number
