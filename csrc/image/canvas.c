@@ -76,12 +76,27 @@ static void split_reversed(const Kernels *kernels, uint8_t *const out[3], const 
     }
 }
 
+/* Pixels that lie apart are brought together first: that is one move for each, and not three. */
+static void split_scattered(const Kernels *kernels, uint8_t *const out[3], const uint8_t *row,
+                            size_t count, ptrdiff_t step) {
+    uint8_t together[256][4];
+    for (size_t done = 0, part; done < count; done += part) {
+        part = count - done < 256 ? count - done : 256;
+        for (size_t x = 0; x < part; x++)
+            memcpy(together[x], row + (ptrdiff_t)(done + x) * step, 3);
+        kernels->split((uint8_t *[]){out[0] + done, out[1] + done, out[2] + done}, *together, part,
+                       4);
+    }
+}
+
 void read_row(const Kernels *kernels, const Pixels *image, int y, int left, size_t count,
               uint8_t *const out[3]) {
     ptrdiff_t step = image->pixel_stride, size = step < 0 ? -step : step;
     const uint8_t *row = image->data + y * image->row_stride + left * step;
-    if (image->channels == 3 && image->channel_stride == 1 && (size == 3 || size == 4)) {
-        if (step > 0)
+    if (image->channels == 3 && image->channel_stride == 1) {
+        if (size != 3 && size != 4)
+            split_scattered(kernels, out, row, count, step);
+        else if (step > 0)
             kernels->split(out, row, count, size);
         else
             split_reversed(kernels, out, row, count, size);
@@ -107,11 +122,16 @@ Fault canvas_gather(Canvas *canvas) {
     Planes result;
     TRY(canvas_prepare(canvas, image->height, image->width, &result));
     bool gapless = image->row_stride == image->width * image->pixel_stride;
-    for (int y = 0; y < (gapless ? 1 : image->height); y++) {
-        uint8_t *rows[3];
-        planes_at(&result, (size_t)y * result.width, rows);
-        read_row(canvas->kernels, image, y, 0, gapless ? result.area : (size_t)result.width, rows);
-    }
+    size_t width = gapless ? result.area : (size_t)result.width;
+    /* In a transposed image each pixel of a row has its own cache line, so few are read at once. */
+    size_t strip = !gapless && labs(image->pixel_stride) > labs(image->row_stride) ? 64 : width;
+    for (size_t left = 0; left < width; left += strip)
+        for (int y = 0; y < (gapless ? 1 : image->height); y++) {
+            uint8_t *rows[3];
+            planes_at(&result, (size_t)y * result.width + left, rows);
+            read_row(canvas->kernels, image, y, left, width - left < strip ? width - left : strip,
+                     rows);
+        }
     canvas_commit(canvas, &result);
     return NULL;
 }
