@@ -16,7 +16,7 @@ LIBRARIES = (
     Library(
         "numpy",
         ("1.23", "2.4"),
-        types=("shmloader._fetch.array_readers",),
+        ops="shmloader._adapters.numpy_copies",
         batched="shmloader._adapters.numpy_batches",
     ),
     Library(
@@ -62,6 +62,7 @@ LIBRARIES = (
     Library("pandas", ("2.2", "2.3"), batched="shmloader._adapters.pandas_batches"),
     Library("h5py", ("3.16", "3.16"), batched="shmloader._adapters.h5py_batches"),
     Library("datasets", ("5.2", "5.2"), batched="shmloader._adapters.hugging_face.arrow"),
+    Library("packaging", ("20", "26")),  # transformers compares versions with it on every path
     Library("timm", ("1.0", "1.0")),  # its steps are among torchvision's
     Library("shmloader.vision", ("0", "0"), types=("shmloader.vision._folder_planner",)),
 )

@@ -94,7 +94,14 @@ class Collator:
         (np.ndarray, np.memmap), None, Pending, plain_dtypes(np.dtype), tuples_become_lists=False
     )
 
+    inspect: Callable[[Any], None] | None = None  # is shown the samples of each field `eager` takes
+
     def eager(self, samples: Any) -> Any:
+        if self.inspect:
+            self.inspect(samples)
+        return self._collate(samples)
+
+    def _collate(self, samples: Any) -> Any:
         return default_collate(samples)
 
     def is_standard(self) -> bool:
@@ -120,9 +127,9 @@ class Collator:
         """A leaf of this numpy dtype, or None if only `eager` knows what to make of it."""
         return Pending(dtype, shape, size, write, source) if dtype.kind in "biufc" else None
 
-    def finish(self, array: Any) -> Any:
-        """The leaf that the user gets for an array that a reader filled in this process."""
-        return array
+    def make(self, leaf: Deferred) -> Any:
+        """The leaf that the user gets in this process."""
+        return leaf.array()
 
     def defer(self, samples: Sequence[Any]) -> Any:
         batch, leaves = _core.defer_plain(samples, self._defer_other, self.rules)
@@ -144,17 +151,20 @@ class Collator:
             return self._stacked(samples, UNLIKE)
         return self.eager(samples)
 
-    def adopt(self, columns: Any, *, in_slot: bool) -> Any:
-        """The batch for a reader's columns."""
+    def adopt(self, columns: Any, in_slot: bool, in_sequence: bool = False) -> Any:
+        """The batch for a reader's columns. A leaf of objects is one of texts."""
         kind = type(columns)
-        if kind is Deferred:
-            leaf = in_slot and self.pending(
-                columns.dtype, columns.shape, columns.nbytes, write_deferred, columns
-            )
-            return leaf or self.finish(columns.array())
         if kind is dict:
-            return {key: self.adopt(field, in_slot=in_slot) for key, field in columns.items()}
-        return self._sequence(kind, [self.adopt(field, in_slot=in_slot) for field in columns])
+            return {key: self.adopt(field, in_slot) for key, field in columns.items()}
+        if kind is not Deferred:
+            return self._sequence(kind, [self.adopt(field, in_slot, True) for field in columns])
+        if columns.dtype.hasobject:
+            texts = columns.array().tolist()
+            return self._collate(tuple(texts) if in_sequence else texts)
+        leaf = in_slot and self.pending(
+            columns.dtype, columns.shape, columns.nbytes, write_deferred, columns
+        )
+        return leaf or self.make(columns)
 
     def _stacked(self, samples: Sequence[Any], leaf: Pending | Reason) -> Any:
         if isinstance(leaf, Pending):

@@ -9,60 +9,73 @@ from typing import Any
 from shmloader._accel import fast_paths
 from shmloader._accel.fast_paths import Reason
 from shmloader._accel.scope import Scope
-from shmloader._fetch import readers
 from shmloader._fetch.collate_errors import explain_misfit
-from shmloader._fetch.fetch import Exhausted, Fetcher
+from shmloader._fetch.fetch import Exhausted, Fetcher, name_sample
 from shmloader._fetch.job import Job
 from shmloader._fetch.planned import PlannedBatch
-from shmloader._fetch.readers import Declined, Planner
-from shmloader._fetch.whole_batch import WholeBatch
+from shmloader._fetch.readers import Declined
+from shmloader._fetch.whole_reading import MISSING, WholeReading
+from shmloader._fetch.whole_reading import WHOLE_BATCHES as WHOLE_BATCHES
 from shmloader._transport.messages import MARK_POSITION, NO_SAMPLE
 
-WHOLE_BATCHES = "whole batches"
-_MISSING = object()
-_NEITHER = _MISSING, _MISSING
+
+class _Naming:
+    """Names the sample that is being loaded. Apart, so that the scope does not hold its owner."""
+
+    def __init__(self, job: Job, marker: memoryview) -> None:
+        self._job, self._marker = job, marker
+        self.indices: Any = None
+
+    def __call__(self) -> str:
+        return name_sample(self._job, self.indices, self._marker[MARK_POSITION])
 
 
 class Producer:
-    """Turns indices into a batch: read whole if the dataset has a reader, else sample by sample.
+    """Turns indices into a batch: read whole where that can be done, else sample by sample.
 
-    Whichever way it takes, the dataset's own code and the `collate_fn` run once, and their
-    exceptions reach the caller with a note that names the sample or the batch.
+    Whichever way it takes, whatever has an effect in the dataset's code and the `collate_fn` runs
+    once, and their exceptions reach the caller with a note that names the sample or the batch.
     """
 
     def __init__(self, job: Job, marker: memoryview, ship: Callable[[Any], Any] | None) -> None:
         """`ship` writes a batch to the slot. Without it, batches stay in this process."""
-        self.seconds = (0.0, 0.0, 0.0)  # of the last batch: dataset, collation, copying
+        self.seconds = (0.0, 0.0, 0.0)  # of the last batch: the last two are collation and copying
         self._job = job
         self._marker = marker
         self._ship = ship
-        # Two, because a scope that finds no images goes idle, and most collate_fns use none.
-        self._scope, self._collate_scope = Scope(job.native), Scope(job.native)
+        self._naming = _Naming(job, marker)
+        self._scope = Scope(job.native, self._naming)
         wanted = job.native and job.batched and not job.iterable
-        handlers = readers.prepare(job.dataset) if wanted else []
-        self._has_readers = any(handlers)
-        self._refusal = readers.standing_refusal(handlers, job.batch_size)
-        self._plans = any(isinstance(handler, Planner) for handler in handlers)
-        self.reads_whole_batches = self._has_readers and not self._refusal and not self._plans
+        self._whole = WholeReading(job, ship) if wanted else None
 
     def produce(self, fetcher: Fetcher, indices: Any) -> Any:
         """The batch, or what `ship` returned for it. Raises Exhausted and AllSkipped too."""
         fetcher.skipped = []
-        self.seconds, started = (0.0, 0.0, 0.0), perf_counter()
-        try:
-            samples, batch = self._read(fetcher, indices) if self._has_readers else _NEITHER
-            if batch is not _MISSING:
+        self._naming.indices = indices
+        if (whole := self._whole) is None:
+            pass
+        elif whole.rest:
+            whole.rest -= 1
+            fast_paths.declined(WHOLE_BATCHES, whole.refusal)
+        elif whole.plans:
+            if (batch := self._produce_planned(whole, fetcher, indices)) is not MISSING:
                 return batch
-            if samples is _MISSING:
-                samples = self._scope.run(fetcher.fetch, indices)
-        finally:
-            self._marker[MARK_POSITION] = NO_SAMPLE
-            self.seconds = (perf_counter() - started, 0.0, 0.0)
-        return self._collate_and_ship(fetcher, samples, self.seconds[0])
+        else:
+            samples, batch = whole.read(fetcher, indices)
+            if batch is not MISSING:
+                return batch
+            if samples is not MISSING:
+                return self.collate_and_ship(fetcher, samples)
+        batch = self._scope.run(self._fetch_and_collate, fetcher, indices)
+        return self._send(fetcher, batch) if self._ship else batch
 
     def collate_and_ship(self, fetcher: Fetcher, samples: Any) -> Any:
         """The rest of `produce`, for samples that were fetched elsewhere."""
-        return self._collate_and_ship(fetcher, samples, 0.0)
+        if self._job.collator:
+            batch = self._collate(fetcher, samples)
+        else:
+            batch = self._scope.run(self._collate, fetcher, samples)
+        return self._send(fetcher, batch) if self._ship else batch
 
     def run_native(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function that runs the dataset's code, with that code sped up as `native` says."""
@@ -72,90 +85,77 @@ class Producer:
         """Move an iterable dataset, and the generators with it, past tasks that are done."""
         for _ in range(tasks):
             try:
-                self._collate_scope.run(self._job.collate_fn, self._scope.run(fetcher.fetch, None))
+                self._scope.run(self._job.collate_fn, self._scope.run(fetcher.fetch, None))
             except Exhausted:
                 return
             except Exception:
                 continue  # reported when it first happened
 
-    def _read(self, fetcher: Fetcher, indices: Any) -> tuple[Any, Any]:
-        """The samples to collate and _MISSING, or _MISSING and the finished batch, or _NEITHER."""
-        if self._refusal:
-            fast_paths.declined(WHOLE_BATCHES, self._refusal)
-            return _NEITHER
+    def _fetch_and_collate(self, fetcher: Fetcher, indices: Any) -> Any:
+        """In one scope, so that a lazy image that the `collate_fn` drops is never decoded."""
         try:
-            return (self._read_planned if self._plans else self._read_whole)(fetcher, indices)
+            samples = fetcher.fetch(indices)
+        finally:
+            self._marker[MARK_POSITION] = NO_SAMPLE
+        return self._collate(fetcher, samples)
+
+    def _produce_planned(self, whole: WholeReading, fetcher: Fetcher, indices: Any) -> Any:
+        """MISSING if it is declined."""
+        defer = whole.takes_columns()
+        try:
+            planned = PlannedBatch(self._job.dataset, indices, self._marker, defer=defer)
         except Declined as refusal:
             fast_paths.declined(WHOLE_BATCHES, refusal.reason)
-            return _NEITHER
-
-    def _read_whole(self, fetcher: Fetcher, indices: Any) -> tuple[Any, Any]:
+            return MISSING
         try:
-            whole = WholeBatch(self._job.dataset, indices, fetcher.before_sample)
-            if self._takes_columns() and whole.has_columns():
-                result = _MISSING, self._deliver(whole.columns())
-            else:
-                result = whole.samples(), _MISSING
-        except Declined:
-            raise
-        except Exception as error:
-            fetcher.loaded_elsewhere(indices)
-            error.add_note(f"This happened while loading {fetcher.name_fetched(NO_SAMPLE)}.")
-            raise
-        fetcher.loaded_elsewhere(indices)
-        fast_paths.ran(WHOLE_BATCHES)
-        return result
+            with self._scope.enter():
+                columns, batch = self._fetch_planned(fetcher, indices, planned, defer)
+            if columns is not None:
+                return whole.deliver(columns)
+        finally:
+            self._marker[MARK_POSITION] = NO_SAMPLE
+        return self._send(fetcher, batch) if self._ship else batch
 
-    def _read_planned(self, fetcher: Any, indices: Any) -> tuple[Any, Any]:
-        defer = self._takes_columns()
-        planned = PlannedBatch(self._job.dataset, indices, self._marker, defer=defer)
-        with self._scope.enter():
-            samples = fetcher.fetch(indices, planned)
+    def _fetch_planned(
+        self, fetcher: Fetcher, indices: Any, planned: PlannedBatch, defer: bool
+    ) -> tuple[Any, Any]:
+        """The columns and None, or None and the batch."""
+        samples = fetcher.fetch(indices, planned)
         columns = planned.columns(samples) if defer else None
         if isinstance(columns, Reason):
             fast_paths.declined(WHOLE_BATCHES, columns)
-            return planned.real_samples(samples), _MISSING
-        fast_paths.ran(WHOLE_BATCHES)
-        return (_MISSING, self._deliver(columns)) if columns else (samples, _MISSING)
-
-    def _takes_columns(self) -> bool:
-        return self._job.collator is not None and self._job.collator.takes_columns()
-
-    def _deliver(self, columns: Any) -> Any:
-        assert self._job.collator is not None
-        batch = self._job.collator.adopt(columns, in_slot=self._ship is not None)
-        return self._ship(batch) if self._ship else batch
-
-    def _collate_and_ship(self, fetcher: Fetcher, samples: Any, dataset_seconds: float) -> Any:
-        started = perf_counter()
-        try:
-            batch = self._collate(fetcher, samples)
-        finally:
-            collated = perf_counter()
-            self.seconds = (dataset_seconds, collated - started, 0.0)
-        if self._ship is None:
-            return batch
-        try:
-            return self._ship(batch)
-        except Exception as error:
-            error.add_note(f"This happened while sending {fetcher.name_fetched(NO_SAMPLE)}.")
-            raise
-        finally:
-            self.seconds = (dataset_seconds, collated - started, perf_counter() - collated)
+            samples = planned.real_samples(samples)
+        else:
+            fast_paths.ran(WHOLE_BATCHES)
+            if columns:
+                return columns, None
+        self._marker[MARK_POSITION] = NO_SAMPLE
+        return None, self._collate(fetcher, samples)
 
     def _collate(self, fetcher: Fetcher, samples: Any) -> Any:
-        job, collator = self._job, self._job.collator
+        job, collator, started = self._job, self._job.collator, perf_counter()
         try:
             if collator and self._ship and collator.can_defer(samples):
                 return collator.defer(samples)
             if fetcher.before_collate:
                 fetcher.before_collate()
-            if collator:
-                return job.collate_fn(samples)
-            return self._collate_scope.run(job.collate_fn, samples)
+            return collator.eager(samples) if collator else job.collate_fn(samples)
         except Exception as error:
             explicable = collator and not isinstance(error, MemoryError)
             misfit = explicable and explain_misfit(samples, job.collate_fn, fetcher.name_fetched)
             whole = f"This happened while collating {fetcher.name_fetched(NO_SAMPLE)}."
             error.add_note(misfit or whole)
             raise
+        finally:
+            self.seconds = (0.0, perf_counter() - started, 0.0)
+
+    def _send(self, fetcher: Fetcher, batch: Any) -> Any:
+        assert self._ship is not None
+        started = perf_counter()
+        try:
+            return self._ship(batch)
+        except Exception as error:
+            error.add_note(f"This happened while sending {fetcher.name_fetched(NO_SAMPLE)}.")
+            raise
+        finally:
+            self.seconds = (0.0, self.seconds[1], perf_counter() - started)

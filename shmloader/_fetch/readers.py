@@ -3,20 +3,21 @@
 A reader stands in for `[dataset[i] for i in indices]`, and must give the same values and make the
 same random draws. Where it cannot, and wherever a sample would raise, it raises `Declined`. The
 batch is then loaded sample by sample, which is where errors are named and skipped.
+A dataset that has no reader here is left to `shmloader._batched`, which traces its `__getitem__`.
 """
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Iterable, Iterator
-from types import WrapperDescriptorType
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shmloader import _core
+from shmloader._accel import libraries
 from shmloader._accel.fast_paths import Reason
+from shmloader._accel.guards import is_own
 
 Indices = NDArray[np.int64]  # one-dimensional, contiguous and never empty
 
@@ -38,6 +39,7 @@ class Declined(Exception):
     """This batch cannot be read whole. Raise it only before any random draw or user's code."""
 
     def __init__(self, reason: Reason) -> None:
+        super().__init__(reason)
         self.reason = reason
 
 
@@ -51,6 +53,7 @@ class Rows(NamedTuple):
     draw: Callable[[int], object] | None = None
     # The samples for a `collate_fn`, where splitting the columns would not give them.
     samples: Callable[[], list[Any]] | None = None
+    no_samples: Reason | None = None  # why a `collate_fn` must get the dataset's own samples
 
 
 class Part(NamedTuple):
@@ -59,14 +62,16 @@ class Part(NamedTuple):
     dataset: Any
     indices: Indices
     positions: NDArray[np.intp] | None = None  # in the batch, ascending; None for all of it
+    # Makes the index that the dataset would have got, such as an int. None if they are unlike.
+    index_type: Callable[[Any], Any] | None = int
+    asked_for_batches: bool = True  # whether its `__getitems__` would be called, if it has one
 
 
 class Wrapper(NamedTuple):
     """A dataset that only passes indices on to others."""
 
     members: Callable[[Any], Iterable[Any]]
-    route: Callable[[Any, Indices], list[Part]]
-    forwards_batches: bool  # whether it calls its members' `__getitems__`
+    route: Callable[[Part], list[Part]]  # with positions in the part that it is given
 
 
 class Planner(NamedTuple):
@@ -86,14 +91,6 @@ Handler = Reader | Wrapper | Planner
 
 _handlers: dict[type, tuple[Handler, tuple[Any, Any] | None]] = {}
 _fewest_rows: dict[Handler, int] = {}
-# Libraries are not imported for the sake of their readers. A module here is imported, and
-# registers its readers, when a dataset's class derives from a class of the library.
-_READERS_BY_LIBRARY = {
-    "numpy": "shmloader._fetch.array_readers",
-    "torch": "shmloader.torch._readers",
-    "torchvision.datasets": "shmloader._adapters.torchvision.batches.datasets",
-    "shmloader.vision": "shmloader.vision._folder_planner",
-}
 _LOOKUP_METHODS = frozenset({"__getitem__", "__getitems__", "__getattribute__"})
 _INTEGER_TYPES = frozenset(
     {int, np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32}
@@ -109,10 +106,10 @@ def register(kind: type, handler: Handler, *, fewest_rows: int = 1) -> None:
     _handlers[kind] = handler, None if _is_patched(kind) else _methods(kind)
 
 
-def handler_of(dataset: Any) -> Handler:
+def handler_of(dataset: Any) -> Handler | None:
     kind = type(dataset)
     if kind not in _handlers and not _register_subclass(kind):
-        raise Declined(UNKNOWN_MEMBER)
+        return None
     handler, methods = _handlers[kind]
     if methods != _methods(kind) or "__getitems__" in getattr(dataset, "__dict__", ()):
         raise Declined(OVERRIDDEN)
@@ -121,35 +118,42 @@ def handler_of(dataset: Any) -> Handler:
 
 def prepare(dataset: Any) -> list[Handler | None]:
     """Import the readers that the dataset needs. Returns one, or None, for each inside wrappers."""
-    return list(_innermost_handlers(dataset))
+    handlers = [handler for _, handler in innermost(dataset)]
+    if None in handlers:
+        load_batched_adapters()
+    return handlers
+
+
+def load_batched_adapters() -> None:
+    for library in libraries.table():
+        if library.batched and libraries.is_imported(library.module):
+            libraries.load(library, library.batched)
 
 
 def standing_refusal(handlers: list[Handler | None], batch_size: int | None) -> Reason | None:
     """Why no batch of a dataset with these handlers is worth trying, if so."""
     if None in handlers:
-        return UNKNOWN_MEMBER
+        return UNKNOWN_MEMBER if any(isinstance(each, Planner) for each in handlers) else None
     if batch_size and all(batch_size < _fewest_rows[each] for each in handlers if each):
         return FEW_ROWS
     return None
 
 
-def _innermost_handlers(dataset: Any) -> Iterator[Handler | None]:
+def innermost(dataset: Any) -> Iterator[tuple[Any, Handler | None]]:
+    """The datasets inside all wrappers."""
     kind = type(dataset)
     if kind not in _handlers and not _register_subclass(kind):
-        yield None
+        yield dataset, None
     elif isinstance(handler := _handlers[kind][0], Wrapper) and _handlers[kind][1]:
         for member in handler.members(dataset):
-            yield from _innermost_handlers(member)
+            yield from innermost(member)
     else:
-        yield handler
+        yield dataset, handler
 
 
 def _register_subclass(kind: type) -> bool:
     """Register a type after its nearest registered base, if it has one."""
-    for base in kind.__mro__:
-        for library, module in _READERS_BY_LIBRARY.items():
-            if f"{base.__module__}.".startswith(f"{library}."):
-                importlib.import_module(module)
+    libraries.load_for_type(kind)
     known = next((base for base in kind.__mro__ if base in _handlers), None)
     if known is None:
         return False
@@ -172,28 +176,29 @@ def _methods(kind: Any) -> tuple[Any, Any]:
 def _is_patched(kind: type) -> bool:
     """Whether `__getitem__` was written outside the package of the class that has it."""
     owner = next(base for base in kind.__mro__ if "__getitem__" in vars(base))
-    method = vars(owner)["__getitem__"]
-    if isinstance(method, WrapperDescriptorType):  # C code
-        return False
-    # A wrapper copies the names of what it wraps, but not its globals.
-    written_in: str = getattr(method, "__globals__", {}).get("__name__", "")
-    return written_in.partition(".")[0] != owner.__module__.partition(".")[0]
+    return not is_own(vars(owner)["__getitem__"], owner.__module__.partition(".")[0])
 
 
 def integers(values: Any, otherwise: Reason) -> Indices:
     """A list, tuple, range or array of integers as `Indices`."""
+    return typed_integers(values, otherwise)[0]
+
+
+def typed_integers(values: Any, otherwise: Reason) -> tuple[Indices, type | None]:
+    """As `integers`, with the type that they all have, if there is one."""
     if type(values) is np.ndarray:
-        if values.ndim != 1 or not values.size or values.dtype.type not in _INTEGER_TYPES:
+        kind = values.dtype.type
+        if values.ndim != 1 or not values.size or kind not in _INTEGER_TYPES:
             raise Declined(otherwise)
-        return np.ascontiguousarray(values, np.int64)
+        return np.ascontiguousarray(values, np.int64), kind
     if type(values) not in (list, tuple, range) or not values:
         raise Declined(otherwise)
     if type(values) is list and _core.pick_ints(values, found := np.empty(len(values), np.int64)):
-        return found
-    if not _INTEGER_TYPES.issuperset(map(type, values)):
+        return found, int
+    if not _INTEGER_TYPES.issuperset(kinds := set(map(type, values))):
         raise Declined(otherwise)
     try:
-        return np.array(values, np.int64)
+        return np.array(values, np.int64), kinds.pop() if len(kinds) == 1 else None
     except OverflowError:
         raise Declined(otherwise) from None
 

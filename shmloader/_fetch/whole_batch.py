@@ -26,23 +26,23 @@ from shmloader._fetch.readers import (
 from shmloader._transport.deferred import Deferred
 
 
-def locate(dataset: Any, indices: Any) -> list[tuple[Handler, Part]]:
+def locate(dataset: Any, indices: Any) -> list[tuple[Handler | None, Part]]:
     """The datasets inside all wrappers that hold the batch's rows, each with its handler."""
-    return _locate(Part(dataset, integers(indices, NOT_INTEGERS)), asked_for_batches=True)
+    return locate_part(Part(dataset, integers(indices, NOT_INTEGERS)))
 
 
-def _locate(part: Part, asked_for_batches: bool) -> list[tuple[Handler, Part]]:
+def locate_part(part: Part) -> list[tuple[Handler | None, Part]]:
     handler = handler_of(part.dataset)
     if not isinstance(handler, Wrapper):
-        if not asked_for_batches and getattr(part.dataset, "__getitems__", None):
+        if handler and not part.asked_for_batches and getattr(part.dataset, "__getitems__", None):
             raise Declined(OVERRIDDEN)  # its reader stands for a method that is not called
         return [(handler, part)]
     found = []
-    for inner in handler.route(part.dataset, part.indices):
+    for inner in handler.route(part):
         if part.positions is not None:
             at = part.positions if inner.positions is None else part.positions[inner.positions]
             inner = inner._replace(positions=at)
-        found += _locate(inner, asked_for_batches and handler.forwards_batches)
+        found += locate_part(inner)
     return found
 
 
@@ -54,17 +54,25 @@ class WholeBatch:
     """
 
     def __init__(
-        self, dataset: Any, indices: Any, before_sample: Callable[[int], object] | None
+        self,
+        whole: Part,
+        read_other: Callable[[Part, float], Rows],
+        usual_size: int | None,
+        before_sample: Callable[[int], object] | None,
     ) -> None:
-        self._size, self._before_sample = 0, before_sample
+        """`read_other` is for datasets that have no reader, and is told their usual rows."""
+        self._size, self._before_sample = len(whole.indices), before_sample
         self._rows: list[Rows] = []
         self._positions: list[Any] = []
-        for reader, part in locate(dataset, indices):
+        located = locate_part(whole)
+        for reader, part in located:
             if isinstance(reader, (Wrapper, Planner)):
                 raise Declined(UNLIKE_MEMBERS)
-            self._rows.append(reader(part.dataset, part.indices))
+            if reader is None:
+                self._rows.append(read_other(part, (usual_size or self._size) / len(located)))
+            else:
+                self._rows.append(reader(part.dataset, part.indices))
             self._positions.append(part.positions)
-            self._size += len(part.indices)
 
     def has_columns(self) -> bool:
         return all(rows.columns is not None for rows in self._rows)
@@ -79,6 +87,9 @@ class WholeBatch:
         return columns
 
     def samples(self) -> list[Any]:
+        for rows in self._rows:
+            if rows.no_samples:
+                raise Declined(rows.no_samples)
         columns = self._ready_columns()
         self._draw()
         parts = [

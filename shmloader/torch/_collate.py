@@ -11,14 +11,18 @@ import torch
 from torch.utils.data import default_collate
 
 from shmloader._accel.fast_paths import Reason
+from shmloader._batched._gather import memory_at
 from shmloader._fetch.collate import UNLIKE, UNUSUAL, Collator, plain_dtypes
 from shmloader._transport.arrays import Pending
+from shmloader._transport.deferred import Deferred
 from shmloader.torch import _compat
 from shmloader.torch._tensors import CODES, PendingTensor
 
+_CPU = torch.device("cpu")
 _TORCH_DTYPES = plain_dtypes(partial(getattr, torch))
 # A collation function that applies to one of these rules the fast ways out.
 _PLAIN_TYPES = (torch.Tensor, np.ndarray, np.memmap, dict, list, tuple, int, float, bool)
+_COLUMN_TYPES = (torch.Tensor, np.ndarray, np.generic, str, bytes, tuple)
 
 
 class TorchCollator(Collator):
@@ -32,8 +36,9 @@ class TorchCollator(Collator):
     )
     _standard: dict[Any, Any] | None = None
     _added: tuple[type, ...] = ()  # the types that have a collation function of the user's
+    _adds_to_columns = False  # whether a reader's columns may stand for samples of one of them
 
-    def eager(self, samples: Any) -> Any:
+    def _collate(self, samples: Any) -> Any:
         return default_collate(samples)
 
     def is_standard(self) -> bool:
@@ -48,11 +53,12 @@ class TorchCollator(Collator):
             if not _is_complete(table) or any(issubclass(kind, added) for kind in _PLAIN_TYPES):
                 return False
             self._standard, self._added = dict(table), added
+            kinds = [kind for each in added for kind in (each if type(each) is tuple else [each])]
+            self._adds_to_columns = any(issubclass(kind, _COLUMN_TYPES) for kind in kinds)
         return True
 
     def takes_columns(self) -> bool:
-        leaves = torch.Tensor, np.ndarray, np.generic
-        return self.is_standard() and not any(issubclass(kind, leaves) for kind in self._added)
+        return self.is_standard() and not self._adds_to_columns
 
     def pending(
         self, dtype: Any, shape: tuple[int, ...], size: int, write: Any, source: Any
@@ -60,8 +66,14 @@ class TorchCollator(Collator):
         known = _TORCH_DTYPES.get(dtype)
         return None if known is None else PendingTensor(known, shape, size, write, source)
 
-    def finish(self, array: Any) -> Any:
-        return torch.from_numpy(array)
+    def make(self, leaf: Deferred) -> Any:
+        """On a storage of torch's own, which is aligned and can grow as that of `stack` can."""
+        shape, dtype = leaf.shape, leaf.dtype
+        if 0 in shape or dtype not in _TORCH_DTYPES:
+            return torch.from_numpy(leaf.array())
+        batch = torch.empty(*shape, dtype=_TORCH_DTYPES[dtype], device=_CPU)
+        leaf.fill(np.ndarray(shape, dtype, memory_at(batch.data_ptr(), batch.nbytes)))
+        return batch
 
     def _defer_other(self, samples: Sequence[Any]) -> Any:
         first = samples[0]

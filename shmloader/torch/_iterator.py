@@ -39,9 +39,10 @@ class LoaderIterator(Iterator[Any]):
             raise StopIteration
         if _compat.profiler_is_on():
             with torch.profiler.record_function("enumerate(DataLoader)#shmloader.__next__"):
-                batch = next(self._batches)
+                batch = self._batches.__next__()
         else:
-            batch = next(self._batches)
+            # Not `next()`: a signal's handler runs after a C call, and could lose the batch.
+            batch = self._batches.__next__()
         self._num_yielded += 1
         if self._length is not None and self._num_yielded > self._length:
             # It begins as torch's does, since users filter on the text.

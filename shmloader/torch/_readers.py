@@ -1,19 +1,20 @@
-"""Whole batches of tensors and `TensorDataset`, also through `Subset` and `ConcatDataset`."""
+"""Finds a batch's rows inside `Subset` and `ConcatDataset`, and reads rows of a tensor."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import ConcatDataset, Subset, TensorDataset
+from torch.utils.data import ConcatDataset, Subset
 
 from shmloader import _core
 from shmloader._accel.fast_paths import Reason
-from shmloader._fetch.array_readers import FEWEST_ROWS, MAX_STRIDED_DIMENSIONS
+from shmloader._adapters.torch_tensors import as_array
+from shmloader._fetch.array_readers import array_column
 from shmloader._fetch.readers import (
     MANY_MEMBERS,
     NOT_INTEGERS,
@@ -22,18 +23,16 @@ from shmloader._fetch.readers import (
     Declined,
     Indices,
     Part,
-    Rows,
     Wrapper,
     in_range,
     integers,
     register,
+    typed_integers,
 )
 from shmloader._transport.deferred import Deferred
 from shmloader._transport.plain import DTYPE_NAMES
 
 NUMPY_DTYPES = {getattr(torch, name): np.dtype(name) for name in DTYPE_NAMES}
-# From this size on, torch's threads copy faster than one thread does.
-_THREADED_BYTES = 4 << 20
 # Reading from a member costs about as much as this many single samples.
 _ROWS_TO_PAY_FOR_A_MEMBER = 4
 _MEMBERS_ALWAYS_WORTH_IT = 4
@@ -59,79 +58,52 @@ def tensor_column(tensor: torch.Tensor, indices: Indices) -> Deferred:
     """The rows of a tensor, for indices that are in range."""
     if not is_plain(tensor) or not tensor.nbytes:
         raise Declined(UNUSUAL_ARRAY)
-    contiguous = tensor.is_contiguous() or tensor[0].is_contiguous()
-    if not contiguous and tensor.ndim - 1 > MAX_STRIDED_DIMENSIONS:
-        raise Declined(UNUSUAL_ARRAY)
-    fill = partial(_gather, tensor, indices, contiguous)
-    shape = (len(indices), *tensor.shape[1:])
-    return Deferred(shape, NUMPY_DTYPES[tensor.dtype], fill, separate_tensors)
-
-
-def _gather(tensor: torch.Tensor, indices: Indices, contiguous: bool, out: NDArray[Any]) -> None:
-    if contiguous and (out.nbytes < _THREADED_BYTES or torch.get_num_threads() == 1):
-        # By address, since `numpy()` would stop the user from ever resizing the tensor.
-        stride = tensor.stride(0) * out.itemsize
-        _core.gather_rows(tensor.data_ptr(), tensor.size(0), stride, indices, out)
-    else:
-        torch.from_numpy(out).copy_(tensor[torch.tensor(indices, device="cpu")])
-
-
-def _length(tensors: Sequence[Any]) -> int:
-    if any(type(tensor) is not torch.Tensor or tensor.is_nested for tensor in tensors):
-        raise Declined(UNUSUAL_ARRAY)
-    lengths = {tensor.shape[:1] for tensor in tensors}
-    if len(lengths) != 1 or () in lengths:
-        raise Declined(UNUSUAL_ARRAY)
-    return int(lengths.pop()[0])
-
-
-def _views(tensor: torch.Tensor, indices: Indices) -> list[torch.Tensor]:
-    """Views and not copies, because a collate_fn that edits a sample edits the dataset."""
-    return list(map(tensor.__getitem__, indices.tolist()))
-
-
-def _read_tensor(tensor: torch.Tensor, indices: Indices) -> Rows:
-    indices = in_range(indices, _length([tensor]))
-    return Rows(tensor_column(tensor, indices), samples=partial(_views, tensor, indices))
-
-
-def _read_tensor_dataset(dataset: TensorDataset, indices: Indices) -> Rows:
-    tensors = dataset.tensors
-    indices = in_range(indices, _length(tensors))
-    return Rows(
-        tuple([tensor_column(tensor, indices) for tensor in tensors]),
-        samples=lambda: list(zip(*[_views(tensor, indices) for tensor in tensors], strict=True)),
-    )
+    array = as_array(tensor).view(NUMPY_DTYPES[tensor.dtype])
+    return array_column(array, indices)._replace(split=separate_tensors)
 
 
 def pick_integers(values: Any, indices: Indices, otherwise: Reason) -> Indices:
     """`[values[i] for i in indices]` for a list, tuple, range, array or tensor of integers."""
+    return _pick_typed(values, indices, otherwise)[0]
+
+
+def _pick_typed(values: Any, indices: Indices, otherwise: Reason) -> tuple[Indices, Any]:
+    """With the `Part.index_type` of what it picked."""
     kind = type(values)
     if kind is list and _core.pick_ints(values, found := np.empty_like(indices), indices):
-        return found
+        return found, int
     if kind is list or kind is tuple:
         try:
             picked = [values[index] for index in indices.tolist()]
         except IndexError:
             raise Declined(OUT_OF_RANGE) from None
-        return integers(picked, otherwise)
+        return typed_integers(picked, otherwise)
     if kind is range and max(abs(values.start), abs(values.stop), abs(values.step)) < 1 << 62:
-        return in_range(indices, len(values)) * int(values.step) + int(values.start)
+        return in_range(indices, len(values)) * int(values.step) + int(values.start), int
     if kind is np.ndarray and values.ndim == 1:
-        return integers(values[in_range(indices, len(values))], otherwise)
+        return typed_integers(values[in_range(indices, len(values))], otherwise)
     if kind is torch.Tensor and values.ndim == 1:
-        return integers(tensor_column(values, in_range(indices, len(values))).array(), otherwise)
+        array = tensor_column(values, in_range(indices, len(values))).array()
+        return integers(array, otherwise), _index_tensor(array.dtype)
     raise Declined(otherwise)
 
 
-def _route_subset(subset: Subset[Any], indices: Indices) -> list[Part]:
+@cache
+def _index_tensor(dtype: np.dtype[Any]) -> Callable[[Any], torch.Tensor]:
+    return lambda index: torch.from_numpy(np.array(index, dtype))
+
+
+def _route_subset(part: Part) -> list[Part]:
+    subset = part.dataset
     if isinstance(subset.indices, torch.Tensor) and subset.indices.dtype is torch.uint8:
         raise Declined(NOT_INTEGERS)  # torch takes such an index for a mask
-    return [Part(subset.dataset, pick_integers(subset.indices, indices, NOT_INTEGERS))]
+    indices, index_type = _pick_typed(subset.indices, part.indices, NOT_INTEGERS)
+    return [Part(subset.dataset, indices, None, index_type, part.asked_for_batches)]
 
 
-def _route_concatenation(joined: ConcatDataset[Any], indices: Indices) -> list[Part]:
-    indices = in_range(indices, len(joined))
+def _route_concatenation(part: Part) -> list[Part]:
+    joined = part.dataset
+    indices = in_range(part.indices, len(joined))
     starts = integers([0, *joined.cumulative_sizes[:-1]], NOT_INTEGERS)
     grouped = np.empty((2, len(indices)), np.int64)
     groups = _core.group_by_member(starts, indices, grouped)
@@ -139,18 +111,19 @@ def _route_concatenation(joined: ConcatDataset[Any], indices: Indices) -> list[P
         raise Declined(OUT_OF_RANGE)
     if len(groups) > max(_MEMBERS_ALWAYS_WORTH_IT, len(indices) // _ROWS_TO_PAY_FOR_A_MEMBER):
         raise Declined(MANY_MEMBERS)
+    # It subtracts an int from the index, which a narrow integer may not survive as it is.
+    index_type = part.index_type if len(joined) < _KEPT_UP_TO.get(part.index_type, 0) else None
     if len(groups) == 1:
-        return [Part(joined.datasets[groups[0][0]], grouped[0])]
+        return [Part(joined.datasets[groups[0][0]], grouped[0], None, index_type, False)]
     return [
-        Part(joined.datasets[member], grouped[0, start:stop], grouped[1, start:stop])
+        Part(joined.datasets[member], *grouped[:, start:stop], index_type, False)
         for member, start, stop in groups
     ]
 
 
-register(torch.Tensor, _read_tensor, fewest_rows=FEWEST_ROWS)
-register(TensorDataset, _read_tensor_dataset, fewest_rows=FEWEST_ROWS)
-register(Subset, Wrapper(lambda subset: [subset.dataset], _route_subset, forwards_batches=True))
-register(
-    ConcatDataset,
-    Wrapper(lambda joined: joined.datasets, _route_concatenation, forwards_batches=False),
-)
+_KEPT_UP_TO: dict[Any, int] = {
+    **dict.fromkeys((int, np.int64, _index_tensor(np.dtype(np.int64))), 1 << 63),
+    np.int32: 1 << 31 if type(np.int32(0) - 1) is np.int32 else 0,
+}
+register(Subset, Wrapper(lambda subset: [subset.dataset], _route_subset))
+register(ConcatDataset, Wrapper(lambda joined: joined.datasets, _route_concatenation))

@@ -1,5 +1,8 @@
 """Runs one dataset through torch's loader and ours, and compares."""
 
+import re
+from collections import Counter
+
 import torch
 
 import shmloader
@@ -14,7 +17,12 @@ def epoch(loader):
 
 
 def counts(loader, step=WHOLE_BATCHES):
-    return loader.stats()["fast_paths"].get(step, {"ran": 0, "declined": {}})
+    """With no file and line before the reasons."""
+    found = loader.stats()["fast_paths"].get(step, {"ran": 0, "declined": {}})
+    causes = Counter()
+    for reason, count in found["declined"].items():
+        causes[re.sub(r"^.*, line \d+: ", "", reason)] += count
+    return {"ran": found["ran"], "declined": dict(causes)}
 
 
 def compare(dataset, *arguments, native=True, step=WHOLE_BATCHES, **options):

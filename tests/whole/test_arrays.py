@@ -8,15 +8,12 @@ from hypothesis import strategies as st
 from torch.utils.data import ConcatDataset, Subset, TensorDataset, default_collate
 
 import shmloader
-from shmloader import _core
-from shmloader._fetch import readers
+from shmloader._batched.reader import TELLING
 from shmloader._fetch.readers import (
     FEW_ROWS,
     MANY_MEMBERS,
     NOT_INTEGERS,
     OUT_OF_RANGE,
-    OVERRIDDEN,
-    UNKNOWN_MEMBER,
     UNLIKE_MEMBERS,
     UNUSUAL_ARRAY,
 )
@@ -27,10 +24,7 @@ from tests.whole.common import compare, counts, declined, epoch, ran
 any_workers = pytest.mark.parametrize("workers", [0, 2])
 
 
-@pytest.fixture(autouse=True)
-def _small_batches_too(monkeypatch):
-    readers.prepare(table())
-    monkeypatch.setattr(readers, "_fewest_rows", dict.fromkeys(readers._fewest_rows, 1))
+pytestmark = pytest.mark.usefixtures("small_batches_too")
 
 
 def table(length=10, start=0):
@@ -39,10 +33,8 @@ def table(length=10, start=0):
 
 
 @any_workers
-@pytest.mark.parametrize("collate_fn", [None, unchanged])
-def test_a_tensor_dataset(workers, collate_fn):
-    options = {"shuffle": True, "num_workers": workers, "collate_fn": collate_fn}
-    assert compare(table(), 4, **options) == ran(3)
+def test_a_tensor_dataset(workers):
+    assert compare(table(), 4, shuffle=True, num_workers=workers) == ran(3)
 
 
 def test_a_spawned_worker_finds_the_readers():
@@ -52,7 +44,7 @@ def test_a_spawned_worker_finds_the_readers():
 
 def test_small_batches_are_read_sample_by_sample(monkeypatch):
     monkeypatch.undo()
-    assert compare(table(), 5) == declined(FEW_ROWS, 2)
+    assert compare(table(2), 1) == declined(FEW_ROWS, 2)
 
 
 @pytest.mark.parametrize("dtype", DTYPE_NAMES)
@@ -106,10 +98,10 @@ def nests(draw, depth=3):
 
 
 @settings(max_examples=150)
-@given(nests(), st.integers(1, 12), st.sampled_from([None, unchanged]))
-def test_any_nesting_of_subsets_and_concatenations(dataset, size, collate_fn):
+@given(nests(), st.integers(1, 12))
+def test_any_nesting_of_subsets_and_concatenations(dataset, size):
     batches = -(-len(dataset) // size)
-    assert compare(dataset, size, shuffle=True, collate_fn=collate_fn) == ran(batches)
+    assert compare(dataset, size, shuffle=True) == ran(batches)
 
 
 class Doubled(TensorDataset):
@@ -135,20 +127,27 @@ class Named(TensorDataset):
     name = "reads samples as its base does"
 
 
-@pytest.mark.parametrize("kind", [Doubled, Reversed, Noisy])
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        (Doubled, ran(2)),
+        (Reversed, declined("the dataset has a `__getitems__` of its own", 2)),
+        (Noisy, declined("it draws random numbers", 2)),
+    ],
+)
 @pytest.mark.parametrize("wrap", [unchanged, lambda inner: Subset(inner, range(10))])
-def test_an_override_is_called(kind, wrap):
-    assert compare(wrap(kind(*table().tensors)), 5) == declined(OVERRIDDEN, 2)
+def test_an_override_is_called(kind, expected, wrap):
+    assert compare(wrap(kind(*table().tensors)), 5) == expected
 
 
 def test_a_patch_is_called_and_a_harmless_subclass_is_read_whole(monkeypatch):
     assert compare(Named(*table().tensors), 5) == ran(2)
     patched = table()
     patched.__getitems__ = list
-    assert compare(patched, 5) == declined(OVERRIDDEN, 2)
-    monkeypatch.setattr(TensorDataset, "__getitem__", lambda self, index: index)
+    assert compare(patched, 5)["ran"] == 0
+    monkeypatch.setattr(TensorDataset, "__getitem__", lambda self, index: index * 2)
     for dataset in table(), Named(*table().tensors):
-        assert compare(dataset, 5) == declined(OVERRIDDEN, 2)
+        assert compare(dataset, 5) == ran(2)
 
 
 @pytest.mark.parametrize(
@@ -159,19 +158,16 @@ def test_a_patch_is_called_and_a_harmless_subclass_is_read_whole(monkeypatch):
         ((torch.ones(8, 2) * 1j).conj(), UNUSUAL_ARRAY),
         (torch.eye(8).to_sparse(), UNUSUAL_ARRAY),
         (torch.ones(8, 0), UNUSUAL_ARRAY),
-        (np.array(list("abcdefgh")), UNUSUAL_ARRAY),
+        (np.array([list("ab")] * 8), UNUSUAL_ARRAY),
         (ConcatDataset([torch.ones(4, 2), torch.ones(4, 2).double()]), UNLIKE_MEMBERS),
-        (ConcatDataset([table(4), list(table(4))]), UNKNOWN_MEMBER),
         (ConcatDataset([table(1, n) for n in range(8)]), MANY_MEMBERS),
         (Subset(torch.eye(8), [True] * 8), NOT_INTEGERS),
         (Subset(torch.eye(8), [[0, 1]] * 8), NOT_INTEGERS),
     ],
-    ids=lambda value: getattr(value, "name", ""),
 )
 def test_what_cannot_be_read_whole_says_why(dataset, reason):
-    assert compare(
-        dataset, 8, collate_fn=unchanged if reason.name == "UNUSUAL_ARRAY" else None
-    ) == (declined(reason, 1))
+    collate_fn = unchanged if reason == UNUSUAL_ARRAY else None
+    assert compare(dataset, 8, collate_fn=collate_fn) == declined(reason, 1)
 
 
 @any_workers
@@ -200,7 +196,7 @@ def add_one_in_place(samples):
 def test_a_collate_fn_gets_views_of_the_dataset(zeros):
     dataset = zeros((6, 2))
     loader = shmloader.DataLoader(dataset, 3, collate_fn=add_one_in_place)
-    assert (list(loader), counts(loader), dataset.sum()) == ([3, 3], ran(2), 12)
+    assert (list(loader), counts(loader), dataset.sum()) == ([3, 3], declined(TELLING, 2), 12)
 
 
 def test_a_failing_collate_fn_runs_once_and_its_batch_is_named():
@@ -234,10 +230,3 @@ def test_an_added_collation_function_still_sees_the_samples(monkeypatch):
     monkeypatch.setitem(default_collate_fn_map, np.float32, lambda batch, **_: len(batch))
     loader = shmloader.DataLoader(np.ones(5, "f4"), 5)
     assert (epoch(loader)[0], counts(loader)) == ([5], ran(1))
-
-
-@pytest.mark.parametrize("index", [-1, 3, 1 << 62])
-def test_the_gather_checks_its_indices(index):
-    rows = np.arange(3)
-    with pytest.raises(IndexError, match="there is no row"):
-        _core.gather_rows(rows.ctypes.data, 3, 8, np.array([0, index]), np.empty(2, "i8"))

@@ -1,0 +1,119 @@
+"""Reads one loader's batches whole where that is possible, and stops trying where it is not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from shmloader._accel import compare, fast_paths
+from shmloader._accel.fast_paths import Reason
+from shmloader._accel.scope import Visit
+from shmloader._batched.reader import TracedReader
+from shmloader._fetch import readers
+from shmloader._fetch.fetch import Fetcher
+from shmloader._fetch.job import Job
+from shmloader._fetch.readers import NOT_INTEGERS, Declined, Part, Planner
+from shmloader._fetch.whole_batch import WholeBatch
+from shmloader._random.rng import restore_all, snapshot_all
+from shmloader._transport.messages import NO_SAMPLE
+
+WHOLE_BATCHES = "whole batches"
+MISSING: Any = object()
+_FREE_REFUSALS = 3  # in a row; after more, ever more batches are not tried
+_LONGEST_REST = 256
+
+
+def is_read_whole(job: Job) -> bool:
+    """Whether batches are likely to be read whole. None of the dataset's code has any effect."""
+    if not (job.native and job.batched) or job.iterable:
+        return False
+    traced = TracedReader()
+    return all(handler or traced.has_plan(each) for each, handler in readers.innermost(job.dataset))
+
+
+class WholeReading:
+    """While `rest` is not zero, count it down and `refusal` as the reason, and do not `read`."""
+
+    def __init__(self, job: Job, ship: Callable[[Any], Any] | None) -> None:
+        self._job, self._ship = job, ship
+        handlers = readers.prepare(job.dataset)
+        self.plans = any(isinstance(handler, Planner) for handler in handlers)
+        self.refusal = readers.standing_refusal(handlers, job.batch_size) or Reason()
+        self.rest = -1 if self.refusal else 0
+        self._refusals = 0
+        # A reader of images may be inexact, and must then not depend on what came before.
+        self._may_rest = not any(handlers)
+        self._is_one_traced = (
+            self._may_rest and next(readers.innermost(job.dataset))[0] is job.dataset
+        )
+        self._traced = TracedReader()
+        self._verifies = job.native == "verify"
+
+    def takes_columns(self) -> bool:
+        return self._job.collator is not None and self._job.collator.takes_columns()
+
+    def deliver(self, columns: Any) -> Any:
+        """The batch, or what `ship` returned for it."""
+        assert self._job.collator is not None
+        batch = self._job.collator.adopt(columns, self._ship is not None)
+        return self._ship(batch) if self._ship else batch
+
+    def read(self, fetcher: Fetcher, indices: Any) -> tuple[Any, Any]:
+        """The samples to collate and the finished batch. One of them, or both, are MISSING."""
+        try:
+            result = (self._verify if self._verifies else self._read)(fetcher, indices)
+        except Declined as refusal:
+            fast_paths.declined(WHOLE_BATCHES, refusal.reason)
+            self.refusal, self._refusals = refusal.reason, self._refusals + 1
+            if self._may_rest and self._refusals >= _FREE_REFUSALS:
+                self.rest = min(4 ** min(self._refusals - 1, 8), _LONGEST_REST)
+            return MISSING, MISSING
+        except Exception as error:
+            fetcher.loaded_elsewhere(indices)
+            error.add_note(f"This happened while loading {fetcher.name_fetched(NO_SAMPLE)}.")
+            raise
+        self._refusals = 0
+        fetcher.loaded_elsewhere(indices)
+        fast_paths.ran(WHOLE_BATCHES)
+        return result
+
+    def _read(self, fetcher: Fetcher, indices: Any, deliver: Any = None) -> tuple[Any, Any]:
+        job, deliver = self._job, deliver or self.deliver
+        if job.index_arrays and type(indices) is np.ndarray:
+            part = Part(job.dataset, np.ascontiguousarray(indices))
+        else:
+            numbers, index_type = readers.typed_integers(indices, NOT_INTEGERS)
+            part = Part(job.dataset, numbers, None, index_type)
+        takes_columns = self.takes_columns()
+        if takes_columns and self._is_one_traced:  # the usual case, which needs no routing
+            rows = self._traced.read(part, job.batch_size or len(indices))
+            return MISSING, deliver(rows.columns)
+        whole = WholeBatch(part, self._traced.read, job.batch_size, fetcher.before_sample)
+        if takes_columns and whole.has_columns():
+            return MISSING, deliver(whole.columns())
+        return whole.samples(), MISSING
+
+    def _verify(self, fetcher: Fetcher, indices: Any) -> tuple[Any, Any]:
+        """Read the batch both ways, from the same state of the generators."""
+        job, collator = self._job, self._job.collator
+        generators = job.framework.generators()
+        before = snapshot_all(generators)
+        make = collator and (lambda columns: collator.adopt(columns, False))
+        samples, batch = self._read(fetcher, indices, make)
+        after = snapshot_all(generators)
+        restore_all(generators, before)
+        with Visit(False):
+            real = fetcher.fetch(indices)
+        if batch is MISSING:
+            detail = compare.difference(list(real), samples, ignore=[compare.GROWS])
+        else:
+            detail = compare.against(lambda: job.collate_fn(real), batch)
+        if detail is None and snapshot_all(generators) != after:
+            detail = "other random numbers were drawn"
+        if detail:
+            raise compare.mismatch(WHOLE_BATCHES, fetcher.name_fetched(NO_SAMPLE), detail)
+        if batch is MISSING:
+            return samples, MISSING
+        return MISSING, self._ship(batch) if self._ship else batch
