@@ -28,6 +28,7 @@ _Request = TypeVar("_Request", bound=Hashable)
 UNREADABLE = Reason("the file cannot be read")
 OTHER_FORMAT = Reason("there is no native decoder for the file's format")
 UNUSUAL = Reason("the file is damaged, huge or of an unusual kind")
+NO_FASTER = Reason("the library decodes a whole progressive JPEG as fast")
 CONVERSION = Reason("the conversion of this kind of file has no native form")
 
 # Beyond this the library alone allocates, and applies its own limit if it has one.
@@ -86,6 +87,8 @@ class Door(Generic[_Request]):
         height, width, header = image.height, image.width, image.header
         if height * width > self.most_pixels or max(height, width) > self.longest_side:
             return UNUSUAL
+        if header.coding == jpeg.PROGRESSIVE:
+            return NO_FASTER
         kind = header.kind, request
         if kind not in self._outcomes:
             self._outcomes[kind] = self_check(self.name, lambda: self._agrees(header, request))

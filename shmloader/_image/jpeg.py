@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +13,15 @@ from shmloader._image import _native
 from shmloader._image.encoded import Allocate, Box
 
 SIGNATURE = b"\xff\xd8"
-_APP1, _START_OF_SCAN, _FILL = 0xE1, 0xDA, 0xFF
+SEQUENTIAL, PROGRESSIVE = "JPEG", "progressive JPEG"
+_PROGRESSIVE_FRAME, _APP1, _START_OF_SCAN, _FILL = 0xC2, 0xE1, 0xDA, 0xFF
 
 
 class Header(NamedTuple):
     height: int
     width: int
     channels: int
+    coding: str  # which decides how fast it is decoded
 
     @property
     def kind(self) -> int:
@@ -28,8 +31,10 @@ class Header(NamedTuple):
 
 def inspect(data: bytes) -> Header | None:
     """None unless libjpeg decodes it to grey or RGB without an error."""
-    fields = _native.inspect(data)
-    return None if fields is None else Header._make(fields)
+    if (fields := _native.inspect(data)) is None:
+        return None
+    progressive = _PROGRESSIVE_FRAME in [marker for marker, _, _ in _segments(data)]
+    return Header(*fields, PROGRESSIVE if progressive else SEQUENTIAL)
 
 
 def decode(
@@ -51,13 +56,16 @@ def decode(
 
 def exif_segments(data: bytes) -> bytes:
     """All segments of the kind that holds EXIF data, in a file that `inspect` accepts."""
-    found, at = [], len(SIGNATURE)
+    return b"".join([data[start:end] for marker, start, end in _segments(data) if marker == _APP1])
+
+
+def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
+    """The marker, start and end of each segment before the first scan."""
+    at = len(SIGNATURE)
     while (marker := data[at + 1]) != _START_OF_SCAN:
         end = at + 1 if marker == _FILL else at + 2 + (data[at + 2] << 8 | data[at + 3])
-        if marker == _APP1:
-            found.append(data[at:end])
+        yield marker, at, end
         at = end
-    return b"".join(found)
 
 
 def with_orientation(data: bytes, orientation: int) -> bytes:

@@ -32,6 +32,11 @@ class Header(NamedTuple):
     data_end: int  # where the chunks after the pixels begin; 12 from the end if there are none
 
     @property
+    def coding(self) -> str:
+        """What decides how fast it is decoded."""
+        return "PNG"
+
+    @property
     def kind(self) -> tuple[int, int, bool, bool]:
         """All that decides how its samples become a library's pixels."""
         return self.depth, self.colour_type, self.has_transparency, self.has_colour_space

@@ -153,7 +153,6 @@ def with_segments(jpeg, *payloads):
 def sound_jpegs():
     image = picture()
     files = {f"subsampling {kind}": saved(image, subsampling=kind) for kind in range(3)}
-    files["progressive"] = saved(image, progressive=True)
     files["grey"] = saved(image.convert("L"))
     plain, xmp = saved(image), b"http://ns.adobe.com/xap/1.0/\0<x/>"
     for orientation in range(10):
@@ -163,6 +162,7 @@ def sound_jpegs():
     files["turned grey"] = with_segments(files["grey"], turned)
     files["xmp before exif"] = with_segments(plain, xmp, turned)
     files["two exifs"] = with_segments(plain, turned, b"Exif\0\0" + exif(3))
+    files["fill bytes"] = plain[:2] + b"\xff" * 3 + files["orientation 6"][2:]
     files["cut exif"] = with_segments(plain, turned[:-9])
     files["misnamed exif"] = with_segments(plain, b"Other\0" + exif(8))
     return files
@@ -173,6 +173,7 @@ def other_files():
     image, jpeg = picture(), saved(picture())
     return {
         "cmyk": saved(image.convert("CMYK")),
+        "progressive": saved(image, progressive=True),
         "cut jpeg": jpeg[:-200],
         "jpeg without an end": jpeg[:-2],
         "marker in the scan": jpeg[:-200] + b"\xff\xd3" + jpeg[-200:],
