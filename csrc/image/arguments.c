@@ -131,7 +131,7 @@ PARSER(parse_sampling) {
 }
 
 PARSER(parse_mix) {
-    to->mix.mean = 0;
+    to->mix.mean = -1;
     return PARSE("d|f", &to->mix.factor, &to->mix.mean);
 }
 

@@ -55,8 +55,10 @@ Fault step_brightness(Canvas *canvas, const Arguments *arguments) {
     return blend_with_level(canvas, 0, arguments);
 }
 
-Fault step_contrast(Canvas *canvas, const Arguments *arguments) {
-    TRY(canvas_settle(canvas));
+typedef void Luma(uint8_t *out, uint8_t *const planes[3], size_t count);
+
+/* For a settled canvas. */
+static uint64_t total_luma(const Canvas *canvas, Luma *kernel) {
     const Planes *planes = &canvas->planes;
     uint64_t total = 0;
     for (size_t done = 0; done < planes->area; done += PIECE) {
@@ -64,14 +66,20 @@ Fault step_contrast(Canvas *canvas, const Arguments *arguments) {
         size_t count = piece_at(done, planes->area);
         planes_at(planes, done, piece);
         if (planes->channels == 3)
-            canvas->kernels->grey(luma, piece, count);
+            kernel(luma, piece, count);
         const uint8_t *levels = planes->channels == 3 ? luma : piece[0];
         uint32_t sum = 0;
         for (size_t x = 0; x < count; x++)
             sum += levels[x];
         total += sum;
     }
-    return blend_with_level(canvas, (int)((double)total / planes->area + 0.5), arguments);
+    return total;
+}
+
+Fault step_contrast(Canvas *canvas, const Arguments *arguments) {
+    TRY(canvas_settle(canvas));
+    double total = total_luma(canvas, canvas->kernels->grey);
+    return blend_with_level(canvas, (int)(total / canvas->planes.area + 0.5), arguments);
 }
 
 Fault make_mix(const Arguments *arguments, Mix *mix) {
@@ -85,11 +93,15 @@ Fault make_mix(const Arguments *arguments, Mix *mix) {
 Fault step_torch_contrast(Canvas *canvas, const Arguments *arguments) {
     Mix mix;
     TRY(make_mix(arguments, &mix));
-    if (!isfinite(arguments->mix.mean))
-        return "a mean must be finite";
+    float mean = arguments->mix.mean;
+    if (!(mean >= 0 && mean <= 256)) {
+        canvas_separate(canvas);
+        TRY(canvas_settle(canvas));
+        mean = (float)total_luma(canvas, canvas->kernels->torch_grey) / canvas->planes.area;
+    }
     uint8_t table[256];
     for (int byte = 0; byte < 256; byte++)
-        table[byte] = mix_byte(byte, arguments->mix.mean, &mix);
+        table[byte] = mix_byte(byte, mean, &mix);
     append_tables(canvas, table, 0);
     return NULL;
 }
@@ -146,7 +158,7 @@ Fault step_torch_hue(Canvas *canvas, const Arguments *arguments) {
     return NULL;
 }
 
-static Fault make_grey(Canvas *canvas, void (*kernel)(uint8_t *, uint8_t *const[3], size_t)) {
+static Fault make_grey(Canvas *canvas, Luma *kernel) {
     if (canvas->image.channels == 3) {
         TRY(canvas_settle(canvas));
         Planes *planes = &canvas->planes;

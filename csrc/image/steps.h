@@ -48,7 +48,7 @@ typedef union {
     } sampling;
     struct {
         double factor;
-        float mean; /* only for contrast */
+        float mean; /* only for contrast; if negative, the step finds it */
     } mix;          /* torch's contrast, saturation and sharpness */
     float factor;   /* brightness, contrast, saturation and sharpness; torch's hue */
     uint8_t shift;  /* hue */

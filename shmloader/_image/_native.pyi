@@ -23,7 +23,7 @@ A step is a tuple. Each takes colour and grey, and gives the bytes of the call b
 These give the bytes of torchvision's v2 on a uint8 tensor, where torch fuses multiply-adds:
 
     ("torch grey",), ("torch autocontrast",), ("torch hue", turn)
-    ("torch saturation" | "torch sharpness", factor), ("torch contrast", factor, mean)
+    ("torch saturation" | "torch sharpness", factor), ("torch contrast", factor[, mean])
     ("torch affine", height, width, matrix, fused, bilinear, filled, rgb)   see Sampling in
         csrc/image/kernels.h
 """

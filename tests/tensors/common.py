@@ -9,7 +9,7 @@ from tests.vision.pictures import noise, smooth
 
 
 def side(random):
-    return random.randint(64, 90) if random.random() < 0.85 else random.randint(1, 12)
+    return random.randint(100, 125) if random.random() < 0.85 else random.randint(1, 12)
 
 
 def channels_last(images):

@@ -16,7 +16,7 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional as v2
 from tests.tensors.common import assert_alike, picture
 
-image, mode = picture(70, 80), InterpolationMode.BILINEAR
+image, mode = picture(100, 110), InterpolationMode.BILINEAR
 for function, *arguments in [
     (v2.rgb_to_grayscale,), (v2.adjust_contrast, 1.2), (v2.adjust_saturation, 1.2),
     (v2.adjust_sharpness, 1.2), (v2.adjust_hue, 0.1), (v2.resize, [30, 40]),

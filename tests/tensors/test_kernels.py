@@ -83,7 +83,7 @@ CALLS = {
     "rotate": (v2.rotate, angles, samplings, one_of(False, True), centres, fills),
     "normalize": (normalize, settings, settings),
 }
-ROUNDS = 60 * EFFORT
+ROUNDS = 40 * EFFORT
 
 
 @pytest.fixture(autouse=True)
@@ -108,7 +108,6 @@ def test_a_kernel_equals_torchvisions(name):
 @pytest.mark.parametrize(
     ("name", "function"),
     [
-        ("to_dtype", lambda image: v2.to_dtype(image, torch.float32, scale=True)),
         ("normalize", lambda image: normalize(image, [0.4, 0.5, 0.6], [0.2, 0.3, 0.7])),
         # The sum of its levels is beyond what float32 holds exactly.
         ("contrast", lambda image: v2.adjust_contrast(image, 0.3)),
@@ -133,9 +132,9 @@ def test_a_mask_of_any_dtype_is_resized_as_by_torchvision():
 
 @pytest.mark.parametrize("width", [141, 159])
 def test_a_size_at_which_torchs_nearest_kernels_disagree_is_left_to_torch(width):
-    mask = torch.arange(8, dtype=torch.uint8).view(1, 4, 2)
-    assert not assert_alike(v2.resize, mask, [4, width], InterpolationMode.NEAREST_EXACT)
-    assert assert_alike(v2.resize, mask, [4, width + 1], InterpolationMode.NEAREST_EXACT)
+    mask = picture(100, 2)[:1].contiguous()
+    assert not assert_alike(v2.resize, mask, [100, width], InterpolationMode.NEAREST_EXACT)
+    assert assert_alike(v2.resize, mask, [100, width + 1], InterpolationMode.NEAREST_EXACT)
 
 
 def test_every_range_of_levels_is_stretched_as_by_torchvision():

@@ -36,11 +36,11 @@ class Samples:
         return 12
 
     def __getitem__(self, index):
-        image = picture(90, 120, index)
+        image = picture(100, 120, index)
         if not self.joint:
             return self.transform(image)
-        target = {"boxes": boxes_in(90, 120, 4, index), "labels": torch.arange(4)}
-        target["masks"] = tv_tensors.Mask(picture(90, 120)[[0, 1, 2, 0]] > 99)
+        target = {"boxes": boxes_in(100, 120, 4, index), "labels": torch.arange(4)}
+        target["masks"] = tv_tensors.Mask(picture(100, 120)[[0, 1, 2, 0]] > 99)
         return self.transform(tv_tensors.Image(image), target)
 
 
@@ -53,7 +53,7 @@ def classification(policy):
 def detection():
     zoom = v2.RandomZoomOut({tv_tensors.Image: (123, 117, 104), "others": 0}, (1.0, 2.0))
     steps = [v2.RandomPhotometricDistort(p=1), zoom, v2.RandomIoUCrop(), v2.RandomHorizontalFlip()]
-    steps += [v2.Resize((70, 80)), v2.RandomRotation(9), v2.SanitizeBoundingBoxes(), *TO_FLOATS]
+    steps += [v2.Resize((100, 110)), v2.RandomRotation(9), v2.SanitizeBoundingBoxes(), *TO_FLOATS]
     return Samples(steps, joint=True)
 
 
@@ -117,7 +117,7 @@ def several_steps(image):
     [doubles_by_default, coarse_products, lambda: torch.autocast("cpu"), torch.inference_mode],
 )
 def test_torchs_settings_are_obeyed(setting):
-    image = picture(70, 80)
+    image = picture(100, 110)
     assert "tensor rotate" in assert_alike(several_steps, image)
     with setting():
         assert_alike(several_steps, image)
@@ -126,18 +126,18 @@ def test_torchs_settings_are_obeyed(setting):
 @pytest.mark.filterwarnings("ignore:There is a performance drop")
 def test_a_mapped_kernel_gets_torchs_own_code():
     mapped = torch.vmap(lambda image: v2.functional.adjust_brightness(image, 1.2))
-    assert not assert_alike(mapped, torch.stack([picture(70, 80)] * 2))
+    assert not assert_alike(mapped, torch.stack([picture(100, 110)] * 2))
 
 
 def test_a_patched_helper_is_called(monkeypatch):
-    image = picture(70, 80)
+    image = picture(100, 110)
     assert assert_alike(v2.functional.adjust_saturation, image, 1.2)
     monkeypatch.setattr(_color, "_blend", lambda one, other, ratio: one // 2)
     assert not assert_alike(v2.functional.adjust_saturation, image, 1.2)
 
 
 def test_gradients_flow_through_normalising():
-    image = (picture(70, 80) / 255).requires_grad_()
+    image = (picture(100, 110) / 255).requires_grad_()
 
     def gradient():
         return torch.autograd.grad(v2.functional.normalize(image, MEAN, STD).sum(), image)

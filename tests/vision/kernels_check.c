@@ -110,7 +110,7 @@ static Step *random_step(const Canvas *canvas, Arguments *to) {
         return step_nearest;
     case 11:
         to->mix.factor = between(0, 2.5);
-        to->mix.mean = between(0, 255);
+        to->mix.mean = between(-255, 255);
         return mixes[below(5)];
     case 12:
         to->factor = between(-0.5, 0.5);

@@ -79,17 +79,20 @@ def saturation(image: Any, saturation_factor: Any) -> Any:
     _COLOR + "adjust_contrast_image", "tensor contrast", on_images(*_FACTORS), skips=[_GREY[0]]
 )
 def contrast(image: Any, contrast_factor: Any) -> Any:
-    if (refused := refusal(image, least_pixels=FEW_PIXELS)) is not None:
+    if (refused := refusal(image)) is not None:
         return refused
     if not _is_factor(contrast_factor):
         return ARGUMENTS
+    probe = _COLOR + "adjust_contrast_image", (0.5,)
+    if image.shape[-2] * image.shape[-1] * 255 <= 1 << 24:  # any order of adding is exact
+        return render(image, probe, ("torch contrast", contrast_factor))
     grey = image if image.shape[-3] == 1 else _grey(image)
     if grey is SHAPE:
         return SHAPE
-    # A large float32 sum depends on its order, so torch takes the mean.
+    # A larger float32 sum depends on its order, so torch takes the mean.
     means = grey.to(torch.float32).mean(dim=(-3, -2, -1), keepdim=True).view(-1).tolist()
     steps = [("torch contrast", contrast_factor, mean) for mean in means]
-    return render(image, (_COLOR + "adjust_contrast_image", (0.5,)), *steps)
+    return render(image, probe, *steps)
 
 
 @_replaces("adjust_sharpness_image", "sharpness", *_FACTORS)

@@ -1,7 +1,4 @@
-"""Padding, affine maps and rotations. Crops are views and flips are fast in torch already.
-
-Where a function of the library's is called here, it raises as at the same point of its own code.
-"""
+"""Padding, affine maps and rotations. Crops are views and flips are fast in torch already."""
 
 from __future__ import annotations
 
@@ -12,7 +9,6 @@ import torch
 from torchvision.transforms import InterpolationMode
 
 from shmloader._accel.fast_paths import Reason
-from shmloader._accel.guards import find
 from shmloader._accel.ops import ARGUMENTS
 from shmloader._adapters.torchvision.tensors.examples import on_images
 from shmloader._adapters.torchvision.tensors.precision import grid_is_fused
@@ -21,6 +17,7 @@ from shmloader._adapters.torchvision.tensors.render import (
     FUNCTIONAL,
     SHAPE,
     adapter,
+    geometry,
     is_usable_size,
     refusal,
     render,
@@ -57,7 +54,7 @@ _PADS = ([1, 2, 3, 4], [9, 8, 7], "constant"), *(([5, 3], 6, mode) for mode in _
 def pad(image: Any, padding: Any, fill: Any, padding_mode: Any) -> Any:
     if (refused := refusal(image, least_pixels=FEW_PIXELS)) is not None:
         return refused
-    left, right, top, bottom = sides = find(_GEOMETRY + "_parse_pad_padding")(padding)
+    left, right, top, bottom = sides = geometry("_parse_pad_padding")(padding)
     channels, height, width = image.shape[-3:]
     colour = _colour(fill, channels)
     if colour is None or type(padding_mode) is not str or padding_mode not in _PAD_MODES:
@@ -99,8 +96,8 @@ def affine(
 ) -> Any:
     if (refused := refusal(image)) is not None:
         return refused
-    mode = find(_GEOMETRY + "_check_interpolation")(interpolation)
-    parse = find(_GEOMETRY + "_affine_parse_args")
+    mode = geometry("_check_interpolation")(interpolation)
+    parse = geometry("_affine_parse_args")
     angle, translate, shear, center = parse(angle, translate, scale, shear, mode, center)
     if not _are_numbers([angle, scale, *translate, *shear]) or not _is_centre(center):
         return ARGUMENTS
@@ -124,7 +121,7 @@ def rotate(image: Any, angle: Any, interpolation: Any, expand: Any, center: Any,
     angle %= 360
     if center is None and angle % 90 == 0:  # torchvision may only swap axes
         return NotImplemented
-    mode = find(_GEOMETRY + "_check_interpolation")(interpolation)
+    mode = geometry("_check_interpolation")(interpolation)
     matrix = _matrix(image, center, -angle, [0.0, 0.0], 1.0, [0.0, 0.0])
     return _sample(image, matrix, mode, fill, expand)
 
@@ -142,7 +139,7 @@ def _is_centre(centre: Any) -> bool:
 def _matrix(image: torch.Tensor, centre: Any, *arguments: Any) -> Any:
     height, width = image.shape[-2:]
     offset = [0.0, 0.0] if centre is None else [centre[0] - width / 2, centre[1] - height / 2]
-    return find(_GEOMETRY + "_get_inverse_affine_matrix")(offset, *arguments)
+    return geometry("_get_inverse_affine_matrix")(offset, *arguments)
 
 
 def _sample(image: torch.Tensor, matrix: Any, mode: Any, fill: Any, expand: bool) -> Any:
@@ -152,7 +149,7 @@ def _sample(image: torch.Tensor, matrix: Any, mode: Any, fill: Any, expand: bool
         return ARGUMENTS
     size = height, width
     if expand:
-        size = find(_GEOMETRY + "_compute_affine_output_size")(matrix, width, height)[::-1]
+        size = geometry("_compute_affine_output_size")(matrix, width, height)[::-1]
     if not is_usable_size(*size):
         return SHAPE
     if (fused := grid_is_fused(size[0] * size[1])) is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from shmloader._accel import costs
 from shmloader._accel.fast_paths import Reason
 from shmloader._accel.ops import Adapter
+from shmloader._accel.thread import current
 from shmloader._adapters.torch_tensors import as_array, interception
 from shmloader._adapters.torchvision.tensors.layouts import Probe, result_layout
 from shmloader._image import _native
@@ -21,7 +23,7 @@ adapter = Adapter(unless=interception)
 
 FUNCTIONAL = "torchvision.transforms.v2.functional"
 # Below so many pixels, torch's cheapest steps take less time than the call of a native pass.
-FEW_PIXELS = 64 * 64
+FEW_PIXELS = 100 * 100
 
 KIND = Reason("it is not a plain tensor in main memory")
 DTYPE = Reason("its dtype has no native form")
@@ -49,12 +51,22 @@ def refusal(
     shape = image.shape
     if len(shape) not in (3, 4) or 0 in shape or not is_usable_size(shape[-2], shape[-1]):
         return SHAPE
-    if shape[-2] * shape[-1] < least_pixels:
+    if is_below(shape[-2] * shape[-1], least_pixels):
         return NotImplemented
     if not any_channels and shape[-3] not in (1, 3):
         return SHAPE
     # It is the dtype of uint8 times a Python float.
     return None if torch.get_default_dtype() is torch.float32 else PRECISION
+
+
+def is_below(pixels: int, least: int) -> bool:
+    """The examples of a self-check are small, and are taken all the same."""
+    return pixels < least and not current.checking
+
+
+def geometry(name: str) -> Any:
+    """One of the library's helpers. It raises as it would in the replaced function."""
+    return getattr(sys.modules[f"{FUNCTIONAL}._geometry"], name)
 
 
 def is_usable_size(height: Any, width: Any) -> bool:

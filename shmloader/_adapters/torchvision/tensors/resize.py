@@ -16,10 +16,13 @@ from shmloader._accel.guards import find
 from shmloader._accel.ops import ARGUMENTS, Op
 from shmloader._adapters.torchvision.tensors.examples import images
 from shmloader._adapters.torchvision.tensors.render import (
+    FEW_PIXELS,
     FUNCTIONAL,
     SHAPE,
     adapter,
+    geometry,
     image_pairs,
+    is_below,
     is_usable_size,
     new_result,
     refusal,
@@ -31,7 +34,7 @@ _GEOMETRY = f"{FUNCTIONAL}._geometry:"
 _RESIZE = _GEOMETRY + "resize_image"
 _FILTERS = {"bilinear": _native.BILINEAR, "bicubic": _native.BICUBIC, "lanczos": _native.LANCZOS}
 _RULES = {"nearest": _native.TORCH, "nearest-exact": _native.TORCH_EXACT}
-_PICKED = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float)
+_PICKED = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _SIZES = [23, 100], [90, 30]
 
 AMBIGUOUS = Reason("torch's own kernels disagree on the nearest pixel at this size")
@@ -46,16 +49,16 @@ def _examples() -> Iterator[tuple[Any, ...]]:
 
 @adapter.replaces(_RESIZE, "tensor resize", _examples)
 def resize(image: Any, size: Any, interpolation: Any, max_size: Any, antialias: Any) -> Any:
-    # These two of the library's functions raise as they do at the same point of its own code.
-    mode = find(_GEOMETRY + "_check_interpolation")(interpolation)
+    mode = geometry("_check_interpolation")(interpolation)
     picks = mode.value in _RULES
     refused = refusal(image, _PICKED, any_channels=True) if picks else refusal(image)
     if refused is not None:
         return refused
     if not picks and (mode.value not in _FILTERS or antialias is not True):
         return ARGUMENTS
-    new_size = find(_GEOMETRY + "_compute_resized_output_size")
-    height, width = new_size(tuple(image.shape[-2:]), size, max_size)
+    height, width = geometry("_compute_resized_output_size")(
+        tuple(image.shape[-2:]), size, max_size
+    )
     if not is_usable_size(height, width):
         return SHAPE
     if (height, width) == image.shape[-2:]:
@@ -87,6 +90,8 @@ def _filtered(image: torch.Tensor, height: int, width: int, mode: InterpolationM
 
 
 def _nearest(image: torch.Tensor, height: int, width: int, mode: InterpolationMode) -> Any:
+    if is_below(max(image.shape[-2] * image.shape[-1], height * width), FEW_PIXELS):
+        return NotImplemented
     rule = _RULES[mode.value]
     if rule == _native.TORCH_EXACT and any(map(_is_ambiguous, image.shape[-2:], (height, width))):
         return AMBIGUOUS

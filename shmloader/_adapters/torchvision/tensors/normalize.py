@@ -1,4 +1,4 @@
-"""Scaling to floats and normalising, where they are called apart from a transform's other steps."""
+"""Normalising floats. In a `Compose`, it and the conversion before it are one pass already."""
 
 from __future__ import annotations
 
@@ -18,29 +18,12 @@ from shmloader._adapters.torchvision.tensors.render import (
     image_pairs,
     new_result,
     refusal,
-    render,
 )
 from shmloader._image import _native
-from shmloader._image.values import RAMP, Values
 
-_TO_DTYPE = f"{FUNCTIONAL}._misc:to_dtype_image"
 _NORMALIZE = f"{FUNCTIONAL}._misc:normalize_image"
-_SCALED = Values.of(RAMP * np.float32(1 / 255))
 # torch makes two passes where we make one, which costs it little until the floats leave the cache.
 _MANY_PIXELS = 256 * 256
-
-
-def _large_bytes() -> Iterator[tuple[Any, ...]]:
-    yield images()[2].repeat(1, 4, 4), torch.float32, True
-
-
-@adapter.replaces(_TO_DTYPE, "tensor to_dtype", _large_bytes)
-def to_dtype(image: Any, dtype: Any, scale: Any) -> Any:
-    if dtype is not torch.float32 or scale is not True:
-        return NotImplemented
-    if refusal(image, least_pixels=_MANY_PIXELS) is not None:
-        return NotImplemented
-    return render(image, (_TO_DTYPE, (dtype, True)), dtype=dtype, values=_SCALED)
 
 
 def _floats() -> Iterator[tuple[Any, ...]]:
