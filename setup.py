@@ -127,7 +127,7 @@ setup(
         extension(PNG_MODULE, "csrc/png"),
         extension("shmloader.timeseries._gather", "csrc/windows"),
         extension("shmloader.integrations._dlpack", "csrc/dlpack"),
-        *([extension("shmloader._batched._gather", "csrc/gather")] if glob("csrc/gather") else []),
+        extension("shmloader._batched._gather", "csrc/gather"),
         extension("shmloader._packing._native", "csrc/packing"),
     ],
     cmdclass={"build_ext": BuildExtensions},
