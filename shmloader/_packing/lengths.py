@@ -75,5 +75,5 @@ def write_starts(lengths: NDArray[Any], order: NDArray[Any] | None, out: NDArray
     """Write where each document starts if they lie end to end in `order`, and then their end."""
     out[0] = 0
     for chunk in chunks(len(out) - 1):
-        picked = lengths[chunk] if order is None else lengths.take(order[chunk])
+        picked = lengths[chunk] if order is None else lengths[order[chunk]]
         out[1:][chunk] = picked.cumsum(dtype=np.int64) + out[chunk.start]

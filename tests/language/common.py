@@ -19,6 +19,11 @@ def log_normal(count, longest, seed=0):
     return lengths.clip(1, longest).astype(np.int64)
 
 
+def stacked(rows):
+    rows = list(rows)
+    return {name: np.stack([row[name] for row in rows]).tolist() for name in rows[0]}
+
+
 def dealt(shares):
     """The order of all ranks, from their equally long shares."""
     return [each for step in zip(*shares, strict=True) for each in step]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import shmloader
 from shmloader import Loader, Packed
-from tests.language.common import BASE, corpus, log_normal
+from tests.language.common import BASE, corpus, log_normal, stacked
 
 both_modes = pytest.mark.parametrize("split", [True, False])
 
@@ -32,11 +32,6 @@ class Masking(Opaque):
     def __getitem__(self, index):
         tokens = self.documents[index]
         return {"input_ids": tokens, "kept": np.random.random(len(tokens)) < 0.5}
-
-
-def stacked(rows):
-    rows = list(rows)
-    return {name: np.stack([row[name] for row in rows]).tolist() for name in rows[0]}
 
 
 def joined(batches):
