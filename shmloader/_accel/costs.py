@@ -13,13 +13,19 @@ RENDER = 20.0  # planning one native pass
 COPIED_PIXEL = 0.001  # into or out of Pillow's memory
 
 # Saved.
-# For each format: against the library's decoder, and further where a pixel is not decoded at all.
-DECODED_PIXEL = {"JPEG": 0.003, "PNG": 0.015}
+# For each coding, against the library's decoder: saved for each pixel, saved for each byte of the
+# file, and spent on each file. And saved further where a pixel is not decoded at all.
+DECODING = {
+    "JPEG": (0.0003, 0.004, 40.0),
+    "progressive JPEG": (0.0, -0.005, 40.0),
+    "PNG": (0.0015, 0.006, 15.0),
+}
 SKIPPED_PIXEL = 0.004
 TRANSFORM_STEP = 15.0  # torchvision's own Python
 TENSOR, TENSOR_PIXEL = 50.0, 0.004  # converting and normalising in one pass
 SLOT_PIXEL = 0.02  # writing it straight into the batch
-MASK_PIXEL = 0.002
+# np.ascontiguousarray of a strided image, for each byte: with the channels last, and first.
+STRIDED_BYTE, STRIDED_PLANE_BYTE = 0.0015, 0.0002
 # For each step of a native pass, against Pillow. The others save nothing.
 STEP_PIXEL = {
     **{"resize": 0.008, "affine": 0.008, "hue": 0.03, "gaussian": 0.05},

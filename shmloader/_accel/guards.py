@@ -43,7 +43,7 @@ def _package_of(function: Any) -> str | None:
         return _package_of(function.__func__)
     if kind is _CACHED:
         return _package_of(function.__wrapped__)
-    if kind is types.FunctionType:
+    if kind is types.FunctionType or hasattr(kind, "func_globals"):  # or one compiled by Cython
         # A wrapper copies the names of what it wraps, but not its globals.
         module = function.__globals__.get("__name__")
         if getattr(sys.modules.get(module), "__dict__", None) is not function.__globals__:
@@ -94,11 +94,12 @@ class _Watch:
 
     def __init__(self) -> None:
         self.generation = 0
-        self._spaces: dict[Any, tuple[Mapping[str, Any], dict[str, Any], set[str]]] = {}
+        self._spaces: dict[int, tuple[Mapping[Any, Any], dict[Any, Any], set[Any]]] = {}
 
-    def read(self, owner: Any, name: str) -> Any:
-        """`vars(owner).get(name)`, which is watched from now on."""
-        space, present, absent = self._spaces.setdefault(owner, (vars(owner), {}, set()))
+    def read(self, owner: Any, name: Any) -> Any:
+        """An attribute of a module or class, or an item of a dict. It is watched from now on."""
+        space = owner if type(owner) is dict else vars(owner)
+        space, present, absent = self._spaces.setdefault(id(owner), (space, {}, set()))
         if name not in space:
             absent.add(name)
             return None

@@ -35,6 +35,11 @@ def table() -> tuple[Library, ...]:
     return rows
 
 
+@functools.cache
+def row(module: str) -> Library:
+    return next(library for library in table() if library.module == module)
+
+
 def is_imported(module: str) -> bool:
     """False too while it is being imported, which a dataset may do during a fetch."""
     found = sys.modules.get(module)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
 
@@ -114,6 +115,7 @@ class Adapter:
         self._classes, self._leads_to, self._unless = classes, leads_to, unless
         self._waiting: list[_Replacement] = []
         self._hooks: list[Hook] = []
+        self._ops: list[Op] = []
 
     def replaces(
         self,
@@ -151,14 +153,23 @@ class Adapter:
             stock = find(entry.path)
             if is_own(stock, package_in(entry.path)):
                 hook = hook_for(stock, entry.path)
-                hook.call = _dispatcher(entry, hook.stock, self._unless)
+                op = Op(entry.name, partial(_agrees, entry, hook.stock), entry.guard)
+                hook.call = _dispatcher(op, entry, hook.stock, self._unless)
+                self._ops.append(op)
                 self._hooks = [*self._hooks, hook]
                 self._waiting = [other for other in self._waiting if other is not entry]
         return self._hooks
 
+    def agrees(self, name: str) -> bool:
+        """Whether the ops of that name may run, for another that shares their arithmetic."""
+        self.hooks()
+        refusals = [op.refusal() for op in self._ops if op.name == name]
+        return bool(refusals) and not any(refusals)
 
-def _dispatcher(entry: _Replacement, stock: Function, unless: Callable[[], Any] | None) -> Function:
-    op = Op(entry.name, lambda: _agrees(entry, stock), entry.guard)
+
+def _dispatcher(
+    op: Op, entry: _Replacement, stock: Function, unless: Callable[[], Any] | None
+) -> Function:
     fast, counted = entry.fast, entry.counted
 
     def dispatch(*arguments: Any, **options: Any) -> Any:

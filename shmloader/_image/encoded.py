@@ -19,7 +19,8 @@ class Format(NamedTuple):
 
     name: str  # as Pillow has it
     signature: bytes
-    # Gives a header with a `height` and a `width`, or None for what only a library should judge.
+    # Gives a header with a `height`, a `width` and a `coding` that `costs` knows. None means that
+    # only a library should judge the file.
     inspect: Callable[[bytes], Any]
     # Takes the data and then the arguments of `EncodedImage.decode`, with a box always.
     decode: Callable[..., NDArray[Any] | None]
@@ -51,5 +52,6 @@ class EncodedImage:
         box = box or (0, 0, -(-self.height // shrink), -(-self.width // shrink))
         area = self.height * self.width
         skipped = (area - box[2] * box[3]) * costs.SKIPPED_PIXEL
-        costs.save(area * costs.DECODED_PIXEL[self.format.name] + skipped)
+        for_pixel, for_byte, spent = costs.DECODING[self.header.coding]
+        costs.save(area * for_pixel + len(self.data) * for_byte - spent + skipped)
         return self.format.decode(self.data, channels, box, shrink, allocate, **options)

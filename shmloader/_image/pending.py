@@ -14,8 +14,6 @@ from shmloader._image.view import View
 class Pending:
     """An array of `shape` and `dtype`. Writing it draws nothing, and no bad file can fail it."""
 
-    channels_last = False  # whether the real sample is a CHW view of HWC memory
-
     def __init__(self, view: View, planar: bool, values: Values) -> None:
         self.shape, self.dtype = view.shape(planar), values.dtype
         self.nbytes = view.source.nbytes  # held until it is written

@@ -1,19 +1,20 @@
 """torchvision's geometric transforms, acting on a `View`.
 
-Each asks its dice the same questions in the same order as torchvision asks torch's generator.
+Each makes the same random draws in the same order as torchvision's step of that name.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 from shmloader._image.view import View
 
 
-class Dice(Protocol):
+class Draws(Protocol):
+    """A source of random numbers."""
+
     def uniform(self, low: float, high: float) -> float: ...
     def log_uniform(self, low: float, high: float) -> float: ...
     def below(self, bound: int) -> int: ...
@@ -21,7 +22,7 @@ class Dice(Protocol):
 
 
 class Step(Protocol):
-    def __call__(self, view: View, dice: Dice, like_torch: bool) -> None:
+    def __call__(self, view: View, draws: Draws, like_torch: bool) -> None:
         """`like_torch`: torchvision would be holding a tensor here, not a PIL image."""
 
 
@@ -31,11 +32,12 @@ class Resize:
     max_size: int | None
     filter: int
 
-    def __call__(self, view: View, dice: Dice, like_torch: bool) -> None:
-        height, width = self.size if len(self.size) == 2 else self.keeping_shape(*view.size)
-        view.resize(height, width, self.filter, like_torch)
+    def __call__(self, view: View, draws: Draws, like_torch: bool) -> None:
+        view.resize(*self.result(*view.size), self.filter, like_torch)
 
-    def keeping_shape(self, height: int, width: int) -> tuple[int, int]:
+    def result(self, height: int, width: int) -> tuple[int, int]:
+        if len(self.size) == 2:
+            return self.size[0], self.size[1]
         short, long = sorted((height, width))
         if self.size:
             short, long = self.size[0], int(self.size[0] * long / short)
@@ -51,7 +53,7 @@ class Cover:
     size: tuple[int, int]
     filter: int
 
-    def __call__(self, view: View, dice: Dice, like_torch: bool) -> None:
+    def __call__(self, view: View, draws: Draws, like_torch: bool) -> None:
         (height, width), (rows, columns) = view.size, self.size
         size = max(rows, columns * height // width), max(columns, rows * width // height)
         view.resize(*size, self.filter, like_torch)
@@ -61,7 +63,7 @@ class Cover:
 class CenterCrop:
     size: tuple[int, int]
 
-    def __call__(self, view: View, dice: Dice, like_torch: bool) -> None:
+    def __call__(self, view: View, draws: Draws, like_torch: bool) -> None:
         height, width = self.size
         rows, columns = max(height - view.size[0], 0), max(width - view.size[1], 0)
         view.pad(columns // 2, rows // 2, (columns + 1) // 2, (rows + 1) // 2, "constant", (0,))
@@ -75,7 +77,7 @@ class Pad:
     mode: str
     fill: tuple[int, ...]
 
-    def __call__(self, view: View, dice: Dice, like_torch: bool) -> None:
+    def __call__(self, view: View, draws: Draws, like_torch: bool) -> None:
         view.pad(*self.padding, self.mode, self.fill)
         view.changed, view.info = True, dict  # a new image, even with nothing to add
 
@@ -89,7 +91,7 @@ class RandomCrop:
     fill: tuple[int, ...]
     v1: bool  # v1 pads in stages, and draws for both directions even if one has no room
 
-    def __call__(self, view: View, dice: Dice, like_torch: bool) -> None:
+    def __call__(self, view: View, draws: Draws, like_torch: bool) -> None:
         self._pad(view)
         spare = view.size[0] - self.size[0], view.size[1] - self.size[1]
         if min(spare) < 0:
@@ -97,8 +99,9 @@ class RandomCrop:
                 f"Required crop size {self.size} is larger than input image size {view.size}"
             )
         draw_both = self.v1 and any(spare)
-        top, left = (dice.below(room + 1) if room or draw_both else 0 for room in spare)
-        view.crop(top, left, *self.size)
+        top, left = (draws.below(room + 1) if room or draw_both else 0 for room in spare)
+        if self.v1 or any(spare):  # or else v2 returns the image itself
+            view.crop(top, left, *self.size)
 
     def _pad(self, view: View) -> None:
         left, top, right, bottom = self.padding
@@ -121,17 +124,22 @@ class RandomResizedCrop:
     ratio: tuple[float, float]
     filter: int
 
-    def __call__(self, view: View, dice: Dice, like_torch: bool) -> None:
-        view.crop(*self.draw(*view.size, dice))
+    def __call__(self, view: View, draws: Draws, like_torch: bool) -> None:
+        view.crop(*self.draw(*view.size, draws))
         view.resize(*self.size, self.filter, like_torch)
 
-    def draw(self, height: int, width: int, dice: Dice) -> tuple[int, int, int, int]:
+    def draw(self, height: int, width: int, draws: Draws) -> tuple[int, int, int, int]:
         for _ in range(10):
-            area = height * width * dice.uniform(*self.scale)
-            aspect = dice.log_uniform(*self.ratio)
+            area = height * width * draws.uniform(*self.scale)
+            aspect = draws.log_uniform(*self.ratio)
             rows, columns = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
             if 0 < rows <= height and 0 < columns <= width:
-                return dice.below(height - rows + 1), dice.below(width - columns + 1), rows, columns
+                return (
+                    draws.below(height - rows + 1),
+                    draws.below(width - columns + 1),
+                    rows,
+                    columns,
+                )
         # Nothing fitted: take the largest central part of an allowed shape.
         rows, columns = height, width
         if width / height < min(self.ratio):
@@ -146,11 +154,6 @@ class Flip:
     horizontal: bool
     probability: float
 
-    def __call__(self, view: View, dice: Dice, like_torch: bool) -> None:
-        if dice.chance(self.probability):
+    def __call__(self, view: View, draws: Draws, like_torch: bool) -> None:
+        if draws.chance(self.probability):
             view.flip(self.horizontal)
-
-
-BY_NAME: dict[str, Callable[..., Step]] = {
-    step.__name__: step for step in (Resize, CenterCrop, Pad, RandomCrop, RandomResizedCrop, Flip)
-}

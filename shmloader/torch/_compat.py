@@ -44,6 +44,7 @@ _BaseIterator = _private("torch.utils.data.dataloader:_BaseDataLoaderIter")
 _InProcessIterator = _private("torch.utils.data.dataloader:_SingleProcessDataLoaderIter")
 _WorkerIterator = _private("torch.utils.data.dataloader:_MultiProcessingDataLoaderIter")
 STOCK_ITERATORS = _InProcessIterator, _WorkerIterator
+MODULE_ATTRIBUTES = frozenset(vars(torch.nn.Module()))  # what every one has
 _stock_reset = _WorkerIterator._reset
 _COLLATE_MODULE = "torch.utils.data._utils.collate"
 
@@ -62,9 +63,10 @@ def is_recording_calls() -> bool:
     return bool(_tracing_state() or _transforms_are_active() or _dispatch_modes())
 
 
-def has_forward_hooks(module: object) -> bool:
-    state = vars(module)
-    return bool(state.get("_forward_hooks") or state.get("_forward_pre_hooks"))
+def module_additions(module: object) -> list[dict[Any, Any]]:
+    """The dicts in which an `nn.Module` keeps its forward hooks, parameters and buffers."""
+    names = "_forward_hooks", "_forward_pre_hooks", "_parameters", "_buffers"
+    return [vars(module)[name] for name in names] if isinstance(module, torch.nn.Module) else []
 
 
 def set_worker_info(id: int, num_workers: int, seed: int, dataset: Any) -> None:

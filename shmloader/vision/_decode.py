@@ -17,7 +17,7 @@ from shmloader._image.values import BYTES, DIVIDE_BY_255, Values, make_formula, 
 from shmloader.vision._reader import Reader
 
 
-class _NumpyDice:
+class _NumpyDraws:
     """numpy's global generator, which the loader seeds in each worker and saves in checkpoints."""
 
     def uniform(self, low: float, high: float) -> float:
@@ -50,7 +50,7 @@ class Decode:
         interpolation: "bilinear" or "bicubic", both antialiased.
         exif_orientation: turn photographs upright first.
         scaled_decode: decode large JPEGs at 1/2, 1/4 or 1/8 of their size; faster, not exact.
-        scale_16_bit: scale 16-bit grey images to 8 bits, where Pillow would clip them to white.
+        scale_16_bit: scale 16-bit grey images to 8 bits. Pillow would clip them to white.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class Decode:
         interpolation: Literal["bilinear", "bicubic"] = "bilinear",
         exif_orientation: bool = False,
         scaled_decode: bool = False,
-        scale_16_bit: bool = False,
+        scale_16_bit: bool = True,
     ) -> None:
         _check_choice("crop", crop, "center", "random")
         _check_choice("layout", layout, "CHW", "HWC")
@@ -108,9 +108,9 @@ class Decode:
         return f"Decode({self._summary})"
 
     def _plan(self, image: Any, reader: Reader) -> Pending:
-        view, dice = self._reader.merged(reader).view(image), _NumpyDice()
+        view, draws = self._reader.merged(reader).view(image), _NumpyDraws()
         for step in self._steps:
-            step(view, dice, False)
+            step(view, draws, False)
         return Pending(view, self._planar, self._values)
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import os
 import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from shmloader._accel.guards import find, is_own
 from shmloader.shared_list import SharedList
 from shmloader.vision._files import EXTENSIONS, Samples, find_files, is_stray
 from shmloader.vision._fused import Fused, fuse
@@ -33,16 +35,14 @@ class ImageFolder:
         *,
         exif_orientation: bool = False,
         scaled_decode: bool = False,
-        scale_16_bit: bool = False,
+        scale_16_bit: bool = True,
     ) -> None:
         self.root = os.path.expanduser(root) if isinstance(root, str) else root
         self.transform, self.target_transform = transform, target_transform
         self.loader: Callable[[str], Any] = Reader(exif_orientation, scaled_decode, scale_16_bit)
         if loader is not None and not _is_torchvisions(loader):
-            if exif_orientation or scaled_decode or scale_16_bit:
-                raise ValueError(
-                    "exif_orientation, scaled_decode and scale_16_bit cannot apply to your loader"
-                )
+            if exif_orientation or scaled_decode:
+                raise ValueError("exif_orientation and scaled_decode cannot apply to your loader")
             self.loader = loader
         self._made_from: tuple[Any, Any] | None = None
         self._fused()  # a transform that cannot work fails before the folder is read
@@ -117,9 +117,7 @@ class ImageFolder:
         return self._plan(index, defer=False)
 
     def __add__(self, other: Any) -> Any:
-        from shmloader._adapters.torchvision.datasets import concatenate
-
-        return concatenate(self, other)
+        return importlib.import_module("torch.utils.data").ConcatDataset([self, other])
 
     def __repr__(self) -> str:
         lines = [f"Number of datapoints: {len(self)}", f"Root location: {self.root}"]
@@ -153,5 +151,5 @@ class ImageFolder:
 
 def _is_torchvisions(loader: Callable[[str], Any]) -> bool:
     """Its default loader, passed by name, means what ours does."""
-    in_torchvision = getattr(loader, "__module__", "") == "torchvision.datasets.folder"
-    return in_torchvision and getattr(loader, "__name__", "") in ("default_loader", "pil_loader")
+    own = [find(f"torchvision.datasets.folder:{name}") for name in ("default_loader", "pil_loader")]
+    return loader in own and is_own(loader, "torchvision")

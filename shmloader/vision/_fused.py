@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +14,7 @@ from shmloader._accel.thread import current
 from shmloader._adapters.pillow.lazy import lazy
 from shmloader._image.view import View
 from shmloader.vision._decode import Decode
-from shmloader.vision._deferred import Transform, apply
+from shmloader.vision._deferred import Transform, apply, torchvision_adapter
 from shmloader.vision._reader import Reader, is_byte_image, is_encoded
 
 
@@ -41,9 +40,7 @@ class Fused:
             pending = transform._plan(image, self._reader)
             return pending if defer else pending.real()
         with self._visit():
-            wants_image = transform is None or (is_byte_image(image) and not self._takes_arrays())
-            loaded = self._load(image) if wants_image or is_encoded(image) else self._upright(image)
-            return apply(transform, loaded, defer=defer)
+            return apply(transform, self._input(image), defer=defer)
 
     def _apply(self, load: Callable[[Any], Any], source: Any, *, defer: bool = False) -> Any:
         """Transform exactly what a custom loader returns."""
@@ -63,13 +60,20 @@ class Fused:
     def _upright(self, image: Any) -> Any:
         return self._reader.upright(image) if isinstance(image, Image.Image) else image
 
-    def _takes_arrays(self) -> bool:
-        """Whether the first step is one that refuses a Pillow image."""
-        if "torchvision.transforms" not in sys.modules:
-            return False
-        from shmloader._adapters.torchvision.describe import starts_from_arrays
-
-        return starts_from_arrays(self._transform)
+    def _input(self, image: Any) -> Any:
+        """What the transform gets."""
+        transform = self._transform
+        if not is_byte_image(image):
+            return (
+                self._load(image)
+                if transform is None or is_encoded(image)
+                else self._upright(image)
+            )
+        adapter = torchvision_adapter()
+        if image.shape[2:] in ((2,), (4,)):
+            needs_image = transform is None or (adapter and adapter.takes_only_images(transform))
+            return Image.fromarray(image) if needs_image else image
+        return image if adapter and adapter.takes_only_arrays(transform) else self._load(image)
 
     def __repr__(self) -> str:
         lines = []
@@ -81,15 +85,15 @@ class Fused:
             for native, group in itertools.groupby(self._marked_steps(), key=lambda pair: pair[0]):
                 names = (type(step).__name__ for _, step in group)
                 lines.append(f"{'native' if native else 'unchanged'}: {', '.join(names)}")
-        lines += [f"{option}=True" for option, on in self._reader.options().items() if on]
+        usual = Reader().options().items()
+        lines += [
+            f"{name}={on}" for name, on in self._reader.options().items() if (name, on) not in usual
+        ]
         return "fuse(" + "".join(f"\n    {line}" for line in lines) + ("\n)" if lines else ")")
 
     def _marked_steps(self) -> list[tuple[bool, Any]]:
-        if "torchvision.transforms" not in sys.modules:
-            return [(False, self._transform)]
-        from shmloader._adapters.torchvision.forms import foresee
-
-        return foresee(self._transform)
+        adapter = torchvision_adapter()
+        return list(adapter.foresee(self._transform)) if adapter else [(False, self._transform)]
 
 
 def fuse(
@@ -97,20 +101,21 @@ def fuse(
     *,
     exif_orientation: bool = False,
     scaled_decode: bool = False,
-    scale_16_bit: bool = False,
+    scale_16_bit: bool = True,
 ) -> Fused:
     """Return a function that decodes an image and applies a torchvision transform to it, fast.
 
     For a path, encoded bytes or a binary file it returns what
-    `transform(Image.open(path).convert("RGB"))` would, random draws included. A uint8 HWC array
-    becomes an RGB image too. Anything else, and any further arguments, go to the transform as they
-    are. Print it to see which steps run natively.
+    `transform(Image.open(path).convert("RGB"))` would, random draws included. A uint8 HWC array of
+    one or three bands becomes an RGB image too; one with alpha keeps all its bands. Anything else,
+    and any further arguments, go to the transform as they are.
+    Print it to see which steps run natively.
 
     Args:
         transform: a `Compose` of torchvision v1 or v2, one of its steps, or any other callable.
         exif_orientation: turn photographs upright first.
         scaled_decode: decode large JPEGs at 1/2, 1/4 or 1/8 of their size; faster, not exact.
-        scale_16_bit: scale 16-bit grey files to 8 bits, where Pillow would clip them to white.
+        scale_16_bit: scale 16-bit grey files to 8 bits. Pillow would clip them to white.
     """
     if transform is not None and not callable(transform):
         raise TypeError(f"transform must be callable, not {type(transform).__name__}")

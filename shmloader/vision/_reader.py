@@ -1,7 +1,7 @@
 """From a path, encoded bytes or decoded pixels to an RGB `View` or Pillow image.
 
-libjpeg-turbo takes the JPEGs that it finds nothing wrong with. Pillow takes everything else, so
-the two agree on which files are errors.
+Pillow opens everything but the JPEGs that it could find nothing wrong with, so the two agree on
+which files are errors.
 """
 
 from __future__ import annotations
@@ -18,8 +18,9 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from shmloader._accel.thread import stock_libraries
 from shmloader._adapters.pillow.files import jpeg_view
+from shmloader._adapters.pillow.lazy import copy_info, lazy_view
+from shmloader._adapters.pillow.orientation import UPRIGHT, remove_orientation
 from shmloader._image.sources import ArraySource, CopySource, Pixels
 from shmloader._image.view import View
 from shmloader._warnings import DataWarning
@@ -33,7 +34,7 @@ class Reader:
 
     exif_orientation: bool = False
     scaled_decode: bool = False
-    scale_16_bit: bool = False
+    scale_16_bit: bool = True
 
     @functools.cached_property
     def _warned(self) -> set[str]:
@@ -43,10 +44,14 @@ class Reader:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def merged(self, other: Reader) -> Reader:
-        """With each option that either has."""
+        """With each option that either has changed from its default."""
         if other == self or other == Reader():
             return self
-        merged = Reader(**{name: on or getattr(other, name) for name, on in self.options().items()})
+        merged = Reader(
+            self.exif_orientation or other.exif_orientation,
+            self.scaled_decode or other.scaled_decode,
+            self.scale_16_bit and other.scale_16_bit,
+        )
         vars(merged)["_warned"] = self._warned
         return merged
 
@@ -58,13 +63,11 @@ class Reader:
             view.set_channels(3)
             return view
         data, name = _read(image)
-        found = jpeg_view(data, (8, 4, 2, 1) if self.scaled_decode else (1,))
-        if found is None:
-            return _view_of(self._decode(data, name))
-        if self.exif_orientation:
-            with _naming_errors(data, name):
+        with _naming_errors(data, name):
+            found = jpeg_view(data, (8, 4, 2, 1) if self.scaled_decode else (1,))
+            if found is not None and self.exif_orientation:
                 _turn_upright(found, Image.open(io.BytesIO(data)))
-        return found
+        return found or _view_of(self._decode(data, name))
 
     def __call__(self, image: Any) -> Image.Image:
         """Load as Pillow does. A Pillow image keeps its mode; the rest become RGB."""
@@ -147,19 +150,19 @@ def _is_deep(image: Image.Image) -> bool:
 
 
 def _view_of(image: Image.Image) -> View:
-    return View(CopySource(image), image.info.copy)
+    return lazy_view(image) or View(CopySource(image), image.info.copy)
 
 
 def _turn_upright(view: View, header: Image.Image) -> None:
-    tag = header.getexif().get(ExifTags.Base.Orientation)
-    view.orient(tag in (5, 6, 7, 8), tag in (2, 3, 6, 7), tag in (3, 4, 7, 8))
+    turn = UPRIGHT.get(header.getexif().get(ExifTags.Base.Orientation))
+    if turn is None:
+        return
+    view.orient(*turn)
 
     def info() -> dict[Any, Any]:
         """Without the tag, as Pillow leaves it, so that no later step turns the image again."""
-        dot = Image.new("L", (1, 1))
-        dot.info = header.info
-        with stock_libraries():
-            return (ImageOps.exif_transpose(dot) or dot).info
+        remove_orientation(header.info, header.getexif())
+        return copy_info(header.info)
 
     view.info = info
 

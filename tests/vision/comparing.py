@@ -1,5 +1,6 @@
 """Runs the same code with the libraries' own functions and in a scope, and compares everything."""
 
+import contextlib
 import random
 import warnings
 
@@ -18,14 +19,12 @@ def summary(value):
         state = sorted(vars(value)), value.info, value.getpalette()
         return type(value), value.mode, value.size, value.tobytes(), state
     if isinstance(value, torch.Tensor):
-        # The order in memory decides what `rand_like` gives each element.
-        axes = [axis for axis in range(value.ndim) if value.shape[axis] > 1]
-        order = sorted(axes, key=value.stride)
+        strides = [step for step, size in zip(value.stride(), value.shape, strict=True) if size > 1]
         content = (
             value.as_subclass(torch.Tensor).flatten().clone(memory_format=torch.contiguous_format)
         )
         content = content.view(torch.uint8).numpy().tobytes()
-        return type(value), value.dtype, value.shape, order, content, vars(value)
+        return type(value), value.dtype, value.shape, strides, content, vars(value)
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, dict):
@@ -72,3 +71,12 @@ def assert_unnoticed(function, seed=0, native=True):
 
 def ran(counts):
     return {step for step, reason in counts if not reason}
+
+
+@contextlib.contextmanager
+def mostly_native(share):
+    """Collects what `assert_unnoticed` returns. Fails unless an op ran for that share of them."""
+    results = []
+    yield results.append
+    native = sum(bool(ran(counts) - {"JPEG decoding", "PNG decoding"}) for counts in results)
+    assert native >= share * len(results) > 0

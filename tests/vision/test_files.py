@@ -86,7 +86,7 @@ def test_a_damaged_jpeg_fails_for_every_crop_or_for_none(data, kind, progressive
         patch.setattr(Image, "MAX_IMAGE_PIXELS", 2_000_000)
         expected = works(lambda: pillow(bytes(encoded)))
         assert works(lambda: crop(encoded, 0, 0, 1, 1)) == expected
-        assert works(lambda: Reader().view(encoded).array()) == expected
+        assert works(lambda: Reader(scale_16_bit=False).view(encoded).array()) == expected
 
 
 @needs_data
@@ -101,7 +101,7 @@ def test_the_sample_formats_equal_pillow(folder):
             continue
         image = pillow(path)
         top, left = image.height // 3, image.width // 5
-        view = Reader().view(path)
+        view = Reader(scale_16_bit=False).view(path)
         view.crop(top, left, image.height - top, image.width - 2 * left)
         view.resize(37, 41, _native.BICUBIC, like_torch=False)
         part = image.crop((left, top, image.width - left, image.height))
@@ -168,7 +168,7 @@ def test_a_claim_of_billions_of_pixels_is_refused_from_the_header(tmp_path, prog
     path = tmp_path / "bomb.jpg"
     path.write_bytes(with_header(jpeg("4:2:0", 16, 16, progressive), 65000, 65000))
     with pytest.raises(Image.DecompressionBombError, match=r"bomb\.jpg"):
-        Reader().view(path)
+        Reader(scale_16_bit=False).view(path)
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG"])
@@ -188,7 +188,7 @@ def test_the_pixel_limit_is_pillows_current_one(monkeypatch, format):
 @pytest.mark.parametrize("orientation", range(10))
 def test_exif_orientation_is_ignored_unless_asked_for(orientation, format):
     data = oriented(noise(50, 70), orientation, format)
-    np.testing.assert_array_equal(Reader().view(data).array(), pillow(data))
+    np.testing.assert_array_equal(Reader(scale_16_bit=False).view(data).array(), pillow(data))
     upright = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
     view = Reader(exif_orientation=True).view(data)
     view.crop(3, 8, 40, 31)
@@ -230,21 +230,21 @@ def test_a_step_cannot_turn_an_upright_image_again(format):
 
 
 @pytest.mark.parametrize("name", ["scan.png", "scan.tif", "scan.pgm"])
-def test_sixteen_bits_are_clipped_with_one_warning_or_scaled(tmp_path, name):
+def test_sixteen_bits_are_scaled_or_else_clipped_with_one_warning(tmp_path, name):
     levels = np.arange(256).reshape(16, 16)
     (tmp_path / "a").mkdir()
     deep = Image.fromarray((levels * 257).astype(np.int32 if "pgm" in name else np.uint16))
     deep.save(path := tmp_path / "a" / name)
-    dataset = ImageFolder(tmp_path, np.asarray)
+    dataset = ImageFolder(tmp_path, np.asarray, scale_16_bit=False)
     with pytest.warns(DataWarning, match=f"{name} is a 16-bit.*scale_16_bit=True") as warned:
         clipped = [dataset[0][0] for _ in range(3)]
     assert len(warned) == 1
     np.testing.assert_array_equal(clipped[0], pillow(path))
     with warnings.catch_warnings(action="error"):
         scaled = [
-            ImageFolder(tmp_path, np.asarray, scale_16_bit=True)[0][0],
-            fuse(np.asarray, scale_16_bit=True)(path),
-            Decode(16, dtype="uint8", layout="HWC", scale_16_bit=True)(path),
+            ImageFolder(tmp_path, np.asarray)[0][0],
+            fuse(np.asarray)(path),
+            Decode(16, dtype="uint8", layout="HWC")(path),
         ]
     np.testing.assert_array_equal(scaled, [np.dstack([levels] * 3)] * 3)
 
@@ -252,4 +252,4 @@ def test_sixteen_bits_are_clipped_with_one_warning_or_scaled(tmp_path, name):
 def test_floating_point_files_that_would_be_clipped_are_named():
     Image.fromarray(np.full((4, 4), 999, np.float32)).save(file := io.BytesIO(), "TIFF")
     with pytest.warns(DataWarning, match="32-bit image .mode F. with levels up to 999"):
-        Decode(4, scale_16_bit=True)(file.getvalue())
+        Decode(4)(file.getvalue())

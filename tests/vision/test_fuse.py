@@ -80,13 +80,14 @@ NATIVE = {
 
 @pytest.mark.parametrize("tv", [v1, v2], ids=["v1", "v2"])
 @pytest.mark.parametrize("name", NATIVE)
-def test_known_steps_are_native_and_exact(name, tv, monkeypatch):
+def test_known_steps_are_native_and_exact(name, tv):
     transform = NATIVE[name](tv)
     assert_matches(transform)
     assert "unchanged" not in repr(fuse(transform))
-    for method in ("resize", "crop", "transpose"):
-        monkeypatch.setattr(Image.Image, method, None)
+    fast_paths.take()
     fuse(transform)(JPEGS[0])
+    counts = fast_paths.take()
+    assert ran(counts) - {"JPEG decoding"} and not [key for key in counts if "Image." in key[0]]
 
 
 @pytest.mark.parametrize("interpolation", [v1.InterpolationMode.BILINEAR, BICUBIC])
@@ -124,8 +125,8 @@ def hooked_flip():
 @pytest.mark.parametrize(
     "step",
     [
-        v1.RandAugment(),
-        v2.TrivialAugmentWide(),
+        v1.AugMix(),
+        v2.RandomRotation(9),
         lambda image: image.rotate(10),
         NeverFlips(),
         hooked_flip(),
@@ -133,7 +134,7 @@ def hooked_flip():
     ],
     ids=lambda step: type(step).__name__,
 )
-def test_an_unknown_step_runs_unchanged_between_native_ones(step, monkeypatch):
+def test_an_unknown_step_runs_unchanged_between_native_ones(step):
     transform = training(v1, step)
     assert_matches(transform)
     fused = fuse(transform)
@@ -144,10 +145,9 @@ def test_an_unknown_step_runs_unchanged_between_native_ones(step, monkeypatch):
         "    native: ToTensor, Normalize",
         ")",
     ]
-    monkeypatch.delattr(v1.functional, "resized_crop")
-    fused(JPEGS[0])  # the first call runs the conversions once, to tabulate them
-    monkeypatch.delattr(v1.functional, "to_tensor")
-    assert fused(JPEGS[0]).dtype == torch.float32
+    fast_paths.take()
+    fused(JPEGS[0])
+    assert {"RandomResizedCrop", "ToTensor", "Normalize"} <= ran(fast_paths.take())
 
 
 def test_every_kind_of_input_gives_the_same_result(tmp_path):
@@ -209,9 +209,17 @@ def test_a_file_may_come_with_its_mask():
     assert outcome(lambda: fuse(CROP)(data, MASK)) == outcome(lambda: CROP(pillow(data), MASK))
 
 
-@pytest.mark.parametrize("make", [lambda: fuse(v1.ToTensor()), lambda: Decode(40)])
-def test_dropping_a_fourth_band_warns_once(make):
-    function = make()
+@pytest.mark.parametrize("bands", [2, 4])
+def test_fuse_keeps_every_band(bands):
+    pixels = np.dstack([RGB, RGB])[..., :bands].copy()
+    for transform in v1.ToTensor(), v2.Compose([v2.ToImage(), v2.Resize(9)]):
+        assert_matches(transform, [pixels], load=lambda same: same, seeds=1)
+    assert_matches(v1.Compose([v1.RandomCrop(9), v1.ToTensor()]), [pixels], load=Image.fromarray)
+    np.testing.assert_array_equal(fuse(None)(pixels), pixels)
+
+
+def test_decode_warns_once_of_dropping_a_fourth_band():
+    function = Decode(40)
     with pytest.warns(DataWarning, match=r"last band of an array of shape \(40, 40, 4\)") as warned:
         results = [function(np.dstack([RGB, RGB[..., 0]])) for _ in range(2)]
     assert len(warned) == 1

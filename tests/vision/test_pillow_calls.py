@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from PIL import Image, ImageChops, ImageDraw, ImageEnhance, ImageFile, ImageFilt
 
 from shmloader._accel.scope import Scope
 from shmloader._image import _native
-from tests.vision.comparing import assert_unnoticed, ran, summary
+from tests.vision.comparing import assert_unnoticed, mostly_native, outcome, ran, summary
 from tests.vision.pictures import encode, needs_turbo, noise, oriented, smooth
 
 PIXELS = noise(37, 52)
@@ -30,6 +31,9 @@ FILES = {
     "grey png": encode(PIXELS, "PNG", "L", transparency=3),
     "palette": encode(PIXELS, "PNG", "P"),
     "alpha": encode(PIXELS, "PNG", "RGBA"),
+    "bits": encode(PIXELS, "PNG", "1"),
+    "cut png": encode(PIXELS, "PNG")[:-300],
+    "turned png": oriented(PIXELS, 7, "PNG"),
 }
 
 
@@ -111,7 +115,9 @@ side = st.integers(0, 60)
 place = st.one_of(st.integers(-5, 30), st.floats(-5, 30))
 size = st.tuples(side, side)
 box = st.builds(lambda x, y, s: (x, y, x + s[0] // 2, y + s[1] // 2), place, place, size)
-filters = any_of(0, 2, 2, 3, 3, Image.Resampling.BICUBIC, Image.LANCZOS, 9)
+filters = any_of(
+    0, 2, 2, 3, 3, Image.Resampling.BICUBIC, Image.LANCZOS, Image.BOX, Image.HAMMING, 9
+)
 colour = any_of(None, 0, 128, 300, (1, 2, 3), (9,), "navy", "no colour", 0.5)
 slope, shift = st.one_of(any_of(0, 1), st.floats(-2, 2)), st.floats(-20, 20)
 tables = any_of(
@@ -147,6 +153,7 @@ NOTED = st.one_of(
     call(ImageOps.solarize, st.integers(0, 256)),
     call(ImageOps.posterize, st.integers(1, 8)),
     any_of(*map(Call, [ImageOps.equalize, ImageOps.invert, ImageOps.exif_transpose, "copy"])),
+    st.just(Call(ImageOps.exif_transpose, (), {"in_place": True})),
 )
 OTHERS = st.one_of(
     call("thumbnail", st.tuples(side, side), reducing_gap=any_of(None, 2.0)),
@@ -209,17 +216,63 @@ class Later:
         return list(map(readable, self.images)) == list(map(readable, other.images))
 
 
-@settings(derandomize=True, deadline=None, max_examples=400, database=None)
-@given(
-    st.lists(st.one_of(any_of("colour", "grey"), any_of(*FILES)), min_size=1, max_size=2),
-    st.lists(st.tuples(st.one_of(NOTED, NOTED, OTHERS), pick, pick), min_size=1, max_size=10),
-)
-def test_any_sequence_of_calls(files, calls):
+seeded = settings(derandomize=True, deadline=None, max_examples=300, database=None)
+
+
+def test_any_sequence_of_calls():
+    @seeded
+    @given(
+        st.lists(st.one_of(any_of("colour", "grey"), any_of(*FILES)), min_size=1, max_size=2),
+        st.lists(st.tuples(st.one_of(NOTED, NOTED, OTHERS), pick, pick), min_size=1, max_size=10),
+        any_of(True, True, "verify"),
+    )
+    def check(files, calls, native):
+        def run():
+            images, seen = play(files, calls)
+            return Later(images), seen
+
+        note(assert_unnoticed(run, 0, native))
+
+    with mostly_native(0.25) as note:
+        check()
+
+
+def test_no_call_on_a_large_image_allocates_more_than_pillows():
+    @settings(seeded, max_examples=40)
+    @given(filters, st.tuples(slope, slope, shift, slope, slope, shift), box)
+    def check(resample, matrix, box):
+        def run():
+            return large.transform((40, 40), Image.AFFINE, matrix, resample), large.crop(box)
+
+        assert_unnoticed(run)
+        tracemalloc.reset_peak()
+        before = tracemalloc.get_traced_memory()[0]
+        outcome(lambda: Scope(True).run(run))
+        assert tracemalloc.get_traced_memory()[1] - before < 1 << 20
+
+    large = Image.new("RGB", (1500, 1500), "teal")
+    tracemalloc.start()
+    try:
+        check()
+    finally:
+        tracemalloc.stop()
+
+
+@needs_turbo
+@pytest.mark.parametrize("in_place", [False, True])
+def test_an_upright_photograph_is_decoded_only_where_it_is_cropped(in_place, monkeypatch):
     def run():
-        images, seen = play(files, calls)
-        return Later(images), seen
+        image = open_file("turned")
+        image = ImageOps.exif_transpose(image, in_place=in_place) or image
+        return np.array(image.crop((0, 0, 9, 7))), image.info
 
     assert_unnoticed(run)
+    for _ in range(5):  # until earlier files that got several crops are forgotten
+        Scope(True).run(run)
+    regions, decode = [], _native.decode
+    monkeypatch.setattr(_native, "decode", lambda *a: (regions.append(a[1]), decode(*a))[1])
+    Scope(True).run(run)
+    assert regions == [(28, 0, 9, 7)]
 
 
 @needs_turbo

@@ -1,26 +1,31 @@
 """The fast operations exist only during a fetch, and only for the thread that fetches."""
 
+import contextlib
 import functools
 import io
+import math
 import os
 import pickle
+import platform
 import random
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from packaging.version import Version
 from PIL import Image, ImageEnhance, ImageOps, JpegImagePlugin
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from shmloader._accel import fast_paths, ops
-from shmloader._accel.scope import Scope
-from shmloader._adapters.torchvision.draws import TorchDice
+from shmloader._accel import fast_paths, guards, hooks, libraries, ops
+from shmloader._accel.scope import NOT_LOADED, Scope
+from shmloader._adapters.torchvision.draws import TorchDraws
 from shmloader._image import _native
 from shmloader.vision import fuse
 from tests.vision.comparing import assert_unnoticed, outcome, ran, summary
@@ -100,6 +105,7 @@ def test_threads_may_enter_and_leave_in_any_order():
 
     files = [encode(noise(50, 60, seed)) for seed in range(4)]
     expected = [[summary(fetch(data))] * 30 for data in files]
+    load(files[0])
     before, interval = state_of_the_libraries(), sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     try:
@@ -181,17 +187,89 @@ def test_an_operation_that_differs_from_the_library_turns_itself_off(unchecked, 
     monkeypatch.setattr(_native, "apply", wrong)
     assert outcome(lambda: Scope(True).run(run)) == outcome(run)
     counts = fast_paths.take()
+    assert ran(counts) >= {"Normalize", "CenterCrop"}
     differs = {step for step, reason in counts if reason == ops.DIFFERS}
-    assert differs == {"Image.resize", "Resize"} and "Normalize" in ran(counts)
+    assert differs == {"Image.resize", "Resize"}
 
 
 def test_a_step_that_draws_differently_turns_itself_off(unchecked, monkeypatch):
     def run():
         return v1.Compose([v1.RandomHorizontalFlip()])(thumbnail())
 
-    monkeypatch.setattr(TorchDice, "chance", lambda self, p: bool(torch.rand(2)[0] < p))
+    monkeypatch.setattr(TorchDraws, "chance", lambda self, p: bool(torch.rand(2)[0] < p))
     assert outcome(lambda: Scope(True).run(run)) == outcome(run)
     assert ("RandomHorizontalFlip", ops.DIFFERS) in fast_paths.take()
+
+
+def test_a_self_check_that_crashes_is_reported_as_that(unchecked, monkeypatch, caplog):
+    monkeypatch.setattr("shmloader._adapters.pillow.examples._pixels", None)
+    with caplog.at_level("INFO", "shmloader"):
+        assert outcome(lambda: Scope(True).run(thumbnail)) == outcome(thumbnail)
+    assert ("Image.resize", ops.CRASHED) in fast_paths.take()
+    assert "self-check of Image.resize crashed" in caplog.text and "TypeError" in caplog.text
+
+
+def test_the_self_checks_tell_a_fused_multiply_add_from_two_roundings(unchecked, monkeypatch):
+    def blend(one, two, alpha):
+        a, b = (np.asarray(Image.Image()._new(core), np.float32) for core in (one, two))
+        alpha = np.float32(alpha)
+        exact = (a + np.float64(alpha) * (b - a).astype(np.float64)).astype(np.float32)
+        mixed = a + alpha * (b - a) if platform.machine() == "aarch64" else exact
+        return Image.fromarray(mixed.clip(0, 255).astype(np.uint8)).im
+
+    monkeypatch.setattr(Image.core, "blend", blend)
+    monkeypatch.setattr(guards, "_is_from_a_library", lambda function: True)
+    jitter = v1.Compose([v1.ColorJitter(contrast=0.4), v1.RandAugment()])
+    Scope(True).run(lambda: [jitter(thumbnail()), ImageEnhance.Color(thumbnail())])
+    differs = {step for step, reason in fast_paths.take() if reason == ops.DIFFERS}
+    assert differs >= {"ColorJitter", "RandAugment", "ImageEnhance.Contrast", "ImageEnhance.Color"}
+
+
+def test_an_adapter_that_cannot_load_costs_only_speed(monkeypatch):
+    rows = [row._replace(ops="shmloader.missing") if row.ops else row for row in libraries.table()]
+    monkeypatch.setattr(libraries, "table", lambda: rows)
+    assert ("PIL.Image", NOT_LOADED) in assert_unnoticed(lambda: EVALUATION(thumbnail()))
+
+
+def test_the_installed_libraries_are_among_those_that_the_adapters_were_tested_with():
+    for row in libraries.table():
+        version = getattr(sys.modules.get(row.module.partition(".")[0]), "__version__", None)
+        if version and row.ops:
+            oldest, found, newest = (
+                Version(each).release[:2] for each in (row.tested[0], version, row.tested[1])
+            )
+            assert oldest <= found <= newest, row.module
+
+
+def test_what_counts_as_a_librarys_own():
+    own = [(np.stack, "numpy"), (np.sqrt, "numpy"), (np.array, "numpy"), (torch.tensor, "torch")]
+    own += [(torch.Tensor.float, "torch"), (Image.open, "PIL"), (v1.Resize, "torchvision")]
+    for function, package in own:
+        assert guards.is_own(function, package, function.__name__)
+        assert not guards.is_own(function, "pandas") and not guards.is_own(function, package, "x")
+        wrappers = [
+            functools.wraps(function)(lambda: None),
+            functools.partial(function),
+            mock.Mock(wraps=function),
+            contextlib.contextmanager(lambda: (yield))()(function),
+        ]
+        assert not any(guards.is_own(wrapper, package) for wrapper in wrappers)
+
+
+def test_a_function_in_c_is_replaced_under_every_name_and_still_pickles(monkeypatch):
+    script = ModuleType("training_script")
+    script.root = held = math.cbrt
+    monkeypatch.setitem(sys.modules, script.__name__, script)
+    hook = hooks.hook_for(math.cbrt, "math:cbrt")
+    hook.call = lambda number: "ours"
+    hooks.acquire([hook])
+    try:
+        taken = math.cbrt
+        assert (taken(8), script.root(8), taken) == ("ours", "ours", held)
+        pickled = pickle.dumps([held, taken])
+    finally:
+        hooks.release([hook])
+    assert all(each is held for each in (math.cbrt, script.root, *pickle.loads(pickled)))
 
 
 def test_every_check_passes_and_draws_from_no_global_generator(unchecked):
@@ -204,8 +282,7 @@ def test_every_check_passes_and_draws_from_no_global_generator(unchecked):
         for op in ops.OPS:
             op.forget()
         before = states()
-        not_built = [] if _native.LIBJPEG_TURBO else ["JPEG decoding"]
-        assert [op.name for op in list(ops.OPS) if not op.usable()] == not_built
+        assert not [op.name for op in list(ops.OPS) if not op.usable()]
         assert states() == before
 
 

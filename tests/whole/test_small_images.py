@@ -13,7 +13,6 @@ from torchvision.transforms import v2
 import shmloader
 from shmloader._accel import ops
 from shmloader._adapters.torchvision.batches.reasons import (
-    DEFAULT_DTYPE,
     NO_TENSOR,
     OTHER_STEP,
     RAISES,
@@ -21,6 +20,7 @@ from shmloader._adapters.torchvision.batches.reasons import (
     TARGET_TRANSFORM,
     UNUSUAL_DATA,
 )
+from shmloader._adapters.torchvision.describe import DEFAULT_DTYPE
 from tests.support import assert_same, unchanged
 from tests.whole.common import compare, counts, declined, epoch, ran
 
@@ -92,6 +92,11 @@ def test_a_spawned_worker_and_the_numpy_loader():
     assert counts(fast) == ran(3)
 
 
+def noisy(samples):
+    """The noise that each element gets depends on the sample's layout."""
+    return [torch.rand_like(image.float()) for image, _ in samples]
+
+
 @st.composite
 def pipelines(draw):
     """Those that are read whole: at most one padding and before any crop, and erasing last."""
@@ -129,7 +134,7 @@ def pipelines(draw):
 
 
 @settings(max_examples=150)
-@given(pipelines(), st.sampled_from([1, 4, COUNT]), st.sampled_from([None, unchanged]))
+@given(pipelines(), st.sampled_from([1, 4, COUNT]), st.sampled_from([None, unchanged, noisy]))
 def test_generated_pipelines(dataset, size, collate_fn):
     assert compare(dataset, size, True, collate_fn=collate_fn) == ran(-(-COUNT // size))
 
@@ -185,12 +190,15 @@ def test_other_settings_go_sample_by_sample():
         torch.set_default_dtype(torch.float32)
 
 
-def test_a_torchvision_that_differs_turns_it_off(monkeypatch):
-    monkeypatch.setattr(v1.functional, "vflip", lambda image: image)
+@pytest.mark.parametrize(
+    ("vflip", "reason"), [(lambda image: image, ops.PATCHED), (v1.functional.hflip, ops.DIFFERS)]
+)
+def test_a_torchvision_that_differs_turns_it_off(vflip, reason, monkeypatch):
+    monkeypatch.setattr(v1.functional, "vflip", vflip)
     dataset = cifar([v1.RandomVerticalFlip(0.987), v1.ToTensor()])
     loader = shmloader.DataLoader(dataset, 6)
     list(loader)
-    assert counts(loader) == declined(ops.DIFFERS, 2)
+    assert counts(loader) == declined(reason, 2)
 
 
 def test_an_error_of_the_transform_is_torchvisions():

@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 from PIL import Image, PngImagePlugin
-from PIL.JpegImagePlugin import JpegImageFile
+from PIL.JpegImagePlugin import JpegImageFile, jpeg_factory
 from PIL.PngImagePlugin import PngImageFile
 
-from shmloader._accel.compare import against, is_handed_back
+from shmloader._accel.compare import against, is_handed_back, report
 from shmloader._accel.fast_paths import Reason, declined
 from shmloader._accel.guards import Guard
 from shmloader._accel.hooks import Function
 from shmloader._accel.ops import Op
+from shmloader._accel.thread import current
 from shmloader._adapters.pillow.examples import IMAGE_CLASS, sample_image
-from shmloader._adapters.pillow.lazy import copy_info, make_lazy
+from shmloader._adapters.pillow.lazy import copy_info, lazy, make_lazy
 from shmloader._image.encoded import EncodedImage
 from shmloader._image.formats import FORMATS, format_of, open_image
 from shmloader._image.sources import ArraySource, FileSource, Source
@@ -174,7 +175,9 @@ def jpeg_view(data: bytes, shrinks: tuple[int, ...] = (1,)) -> View | None:
     raise nor warn, it parses the header only if someone asks for `info`.
     """
     row = format_of(data)
-    if row is None or row.name != "JPEG" or not _OPENING.holds() or not _DECODING["JPEG"].usable():
+    if row is None or row.name != "JPEG" or Image.OPEN["JPEG"][0] is not jpeg_factory:
+        return None
+    if not (_OPENING.holds() and _DECODING["JPEG"].usable()):
         return None
     file, limit = open_image(data), Image.MAX_IMAGE_PIXELS
     if file is None or (limit is not None and file.height * file.width > limit):
@@ -190,6 +193,9 @@ def jpeg_view(data: bytes, shrinks: tuple[int, ...] = (1,)) -> View | None:
     _DECODING["JPEG"].count()
     view = View(FileSource(file, file.header.channels, shrinks), info)
     view.set_channels(3)
+    if current.verifying and shrinks == (1,):
+        ours = lazy(view.copy())
+        report("JPEG decoding", against(lambda: Image.open(io.BytesIO(data)).convert("RGB"), ours))
     return view
 
 

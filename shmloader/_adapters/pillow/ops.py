@@ -169,10 +169,13 @@ def expand(image: Any, border: Any = 0, fill: Any = 0) -> Any:
     sides = (border * 2)[:4] if type(border) is tuple and len(border) in (2, 4) else (border,) * 4
     if not are_numbers(sides, 4, (int,)) or min(sides) < 0 or fill is None or not is_colour(fill):
         return ARGUMENTS
+    if getattr(image, "mode", None) not in ("RGB", "L"):
+        return NotImplemented
+    levels = levels_of(image.mode, fill)  # Pillow finds a bad colour before a bad file
     if (view := lazy_view(image)) is None:
         return NotImplemented
     left, top, right, bottom = sides
-    view.pad(left, top, right, bottom, "constant", levels_of(image.mode, fill))
+    view.pad(left, top, right, bottom, "constant", levels)
     view.info = dict
     return lazy(view)
 

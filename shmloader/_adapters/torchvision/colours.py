@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from shmloader._adapters.torchvision.draws import TorchDice
+from shmloader._adapters.torchvision.draws import TorchDraws
 from shmloader._image import colours as _colours
 from shmloader._image.view import View
 
@@ -18,9 +18,9 @@ class ColorJitter:
 
     ranges: tuple[tuple[float, float] | None, ...]
 
-    def __call__(self, view: View, dice: TorchDice, like_torch: bool) -> None:
-        order = dice.order(4)
-        factors = [None if bounds is None else dice.uniform(*bounds) for bounds in self.ranges]
+    def __call__(self, view: View, draws: TorchDraws, like_torch: bool) -> None:
+        order = draws.order(4)
+        factors = [None if bounds is None else draws.uniform(*bounds) for bounds in self.ranges]
         for index in order:
             factor = factors[index]
             if factor is not None and index == 3:
@@ -35,8 +35,8 @@ class RandomGrayscale:
 
     probability: float
 
-    def __call__(self, view: View, dice: TorchDice, like_torch: bool) -> None:
-        if dice.chance(self.probability):
+    def __call__(self, view: View, draws: TorchDraws, like_torch: bool) -> None:
+        if draws.chance(self.probability):
             _colours.make_grey(view, view.channels)
 
 
@@ -48,8 +48,8 @@ class RandomSolarize:
     probability: float
     v1: bool  # v1 compares its draw as a Python float
 
-    def __call__(self, view: View, dice: TorchDice, like_torch: bool) -> None:
-        if dice.uniform(0, 1) < self.probability if self.v1 else dice.chance(self.probability):
+    def __call__(self, view: View, draws: TorchDraws, like_torch: bool) -> None:
+        if draws.uniform(0, 1) < self.probability if self.v1 else draws.chance(self.probability):
             view.add("table", self.table)
 
 
@@ -60,8 +60,8 @@ class GaussianBlur:
     size: tuple[int, int]  # width, height
     sigma: tuple[float, float]  # the range
 
-    def __call__(self, view: View, dice: TorchDice, like_torch: bool) -> None:
-        sigma = dice.uniform(*self.sigma)
+    def __call__(self, view: View, draws: TorchDraws, like_torch: bool) -> None:
+        sigma = draws.uniform(*self.sigma)
         blur(view, self.size, (sigma, sigma))
 
 
@@ -73,8 +73,3 @@ def can_blur(view: View, size: Any) -> bool:
 def blur(view: View, size: Any, sigma: Any) -> None:
     view.add("gaussian", *size, *sigma)
     view.info = dict
-
-
-BY_NAME = {
-    step.__name__: step for step in (ColorJitter, RandomGrayscale, RandomSolarize, GaussianBlur)
-}

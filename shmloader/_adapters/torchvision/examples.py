@@ -1,80 +1,95 @@
-"""Checks a native step against the installed torchvision or timm: the result and the draws."""
+"""The steps on which the self-checks compare actions with the installed torchvision or timm."""
 
 from __future__ import annotations
 
-import random
-import types
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
-import torch
 from torchvision import transforms as v1
 
 from shmloader._accel.compare import difference
-from shmloader._adapters.pillow.examples import sample_image
-from shmloader._adapters.torchvision.describe import V1, V2, Known
-from shmloader._adapters.torchvision.draws import private_generator, torch_dice
-from shmloader._adapters.torchvision.erasing import draw_timm
+from shmloader._adapters.pillow import ops as pillow
+from shmloader._adapters.pillow.examples import GREY, sample_image
+from shmloader._adapters.pillow.lazy import lazy, lazy_view
+from shmloader._adapters.torchvision import policies
+from shmloader._adapters.torchvision.describe import StepClass, describe_step
+from shmloader._adapters.torchvision.settings import V1, V2
 
-_BICUBIC = {"interpolation": v1.InterpolationMode.BICUBIC}
-# For each name of a class, the arguments of a few instances. Steps on values need none: their own
-# code makes the table.
-_EXAMPLES: dict[str, list[tuple[tuple[Any, ...], dict[str, Any]]]] = {
+_Mode = v1.InterpolationMode
+_BICUBIC = {"interpolation": _Mode.BICUBIC}
+_POLICIES = [((), {}), ((), {"interpolation": _Mode.BILINEAR, "fill": 9})] * 3
+# For each name of a class, the arguments of a few instances.
+_ARGUMENTS: dict[str, list[tuple[tuple[Any, ...], dict[str, Any]]]] = {
     "RandomApply": [(([v1.RandomVerticalFlip(1)], 0.5), {})] * 4,
-    "Resize": [((17,), {}), (((9, 50),), _BICUBIC), ((20,), {"max_size": 22})],
-    "CenterCrop": [((14,), {}), (((34, 12),), {})],
+    "Resize": [((17,), {}), (((9, 70),), _BICUBIC), ((20,), {"max_size": 22})],
+    "CenterCrop": [((14,), {}), (((44, 12),), {})],
     "Pad": [(((1, 2, 3, 4), 9), {}), ((2,), {"padding_mode": "reflect"})],
-    "RandomCrop": [((20,), {}), (((40, 30), (1, 2, 3, 4), True, 9), {}), (((29, 9),), {})],
-    "RandomResizedCrop": [((16,), {}), (((20, 41),), _BICUBIC), ((9, (2, 3), (2, 3)), {})],
-    "RandomHorizontalFlip": [((), {})] * 4,
-    "RandomVerticalFlip": [((), {})] * 4,
+    "RandomCrop": [((20,), {}), (((60, 30), (1, 2, 3, 4), True, 9), {}), (((41, 9),), {})],
+    "RandomResizedCrop": [((16,), {}), (((20, 61),), _BICUBIC), ((9, (2, 3), (2, 3)), {})],
     "ColorJitter": [((0.6, 0.6, 0.6, 0.4), {})] * 3,
     "RandomGrayscale": [((0.5,), {})] * 4,
     "RandomSolarize": [((100,), {})] * 4,
     "GaussianBlur": [(((5, 9),), {})],
     "RandomErasing": [((0.9,), {}), ((1,), {"value": "random"})],
+    "Normalize": [(((0.4,), (0.3,)), {})],
+    **{f"Random{way}Flip": [((), {})] * 4 for way in ("Horizontal", "Vertical")},
+    **{name: [((), {})] for name in ("ToTensor", "PILToTensor", "ToImage")},
+    **dict.fromkeys(("RandAugment", "AutoAugment", "TrivialAugmentWide"), _POLICIES),
+}
+_TIMM_ERASING = [((1,), {"mode": "pixel", "max_count": 2, "device": "cpu"})]
+# Random examples seldom meet a value on which two builds of Pillow round differently. So a step
+# also needs the ops whose arithmetic it uses, whose examples are chosen for that.
+_BLENDS = "ImageEnhance.Brightness", "ImageEnhance.Contrast", "ImageEnhance.Color"
+_ARITHMETIC = {
+    **dict.fromkeys(("Resize", "RandomResizedCrop"), ("Image.resize",)),
+    "ColorJitter": _BLENDS,
+    **dict.fromkeys(
+        ("RandAugment", "AutoAugment", "TrivialAugmentWide"),
+        (*_BLENDS, "ImageEnhance.Sharpness", "Image.transform"),
+    ),
 }
 
 
-def same_result(theirs: Any, ours: Any, tolerance: int = 0) -> bool:
-    return not difference(theirs, ours, tolerance=tolerance, ignore=["strides", "ability to grow"])
+def examples(of: StepClass, on_tensor: bool) -> Iterator[tuple[list[Any], Any]]:
+    """Lists of steps that end in one of this class, each with an image."""
+    wants_floats = of.name in ("RandomErasing", "Normalize")
+    before = [v1.ToTensor() if wants_floats else v1.PILToTensor()] if on_tensor else []
+    rows = _ARGUMENTS.get(of.name, []) if of.module in (V1, V2) else []
+    if of.module == "timm.data.random_erasing":
+        rows = _TIMM_ERASING
+    if of.name == "ToTensor" and of.module == V2:
+        rows = []  # to make one warns
+    for number, (arguments, options) in enumerate(rows):
+        yield [*before, of.type(*arguments, **options)], sample_image(1 if number % 3 == 1 else 3)
 
 
-def agree(
-    step_type: type, entry: Known, on_tensor: bool, natively: Callable[[Any, Any], Any]
-) -> bool:
-    """`natively(steps, image)` runs a list of steps."""
-    tolerance = int(entry.kind == "GaussianBlur")
-    before = [v1.ToTensor() if entry.kind == "Erase" else v1.PILToTensor()] if on_tensor else []
-    if entry.kind == "Erase" and entry.library not in (V1, V2):
-        return _timm_erases_alike(step_type)
-    for seed, (arguments, options) in enumerate(_EXAMPLES.get(entry.name, ())):
-        steps = [*before, step_type(*arguments, **options)]
-        real, noted = (sample_image(1 if seed % 3 == 1 else 3) for _ in range(2))
-        with private_generator(seed) as their_generator:
-            theirs = v1.Compose(steps)(real)
-        with private_generator(seed) as our_generator:
-            ours = natively(steps, noted)
-        same_draws = torch.equal(their_generator.get_state(), our_generator.get_state())
-        if not (same_draws and same_result(theirs, ours, tolerance)):
+def arithmetic_agrees(of: StepClass) -> bool:
+    """For a step on a Pillow image."""
+    if of.name == "RandomGrayscale":
+        return GREY.refusal() is None
+    if not all(map(pillow.adapter.agrees, _ARITHMETIC.get(of.name, ()))):
+        return False
+    return _ARGUMENTS.get(of.name) is not _POLICIES or _operations_agree(of)
+
+
+def _operations_agree(of: StepClass) -> bool:
+    """A few draws would not reach all of a policy's operations."""
+    step = of.type(interpolation=_Mode.BILINEAR, fill=9)
+    description = describe_step(step)
+    for name in policies.OPERATIONS:
+        fraction = 0.3 if of.module == V2 else 77.0
+        magnitude = {"Posterize": 3.0, "Solarize": fraction}.get(
+            name, -7.3 if name[0] in "TR" else 0.3
+        )
+        image = sample_image()
+        if description is None or (view := lazy_view(image)) is None:
+            return False
+        description.action.apply(view, name, magnitude)
+        if of.module == V1:
+            theirs = v1.autoaugment._apply_op(image, name, magnitude, step.interpolation, step.fill)
+        else:
+            arguments = name, magnitude, step.interpolation, step._fill
+            theirs = step._apply_image_or_video_transform(image, *arguments)
+        if difference(theirs, lazy(view)):
             return False
     return True
-
-
-def _timm_erases_alike(step_type: Any) -> bool:
-    theirs, ours = torch.zeros(3, 20, 20), torch.zeros(3, 20, 20)
-    with private_generator(0):
-        theirs = _with_private_random(step_type)(theirs)
-    with private_generator(0):
-        writes = draw_timm(_with_private_random(step_type), ours.shape, ours.dtype, torch_dice())
-    for index, value in writes:
-        ours[index] = value
-    return torch.equal(theirs, ours)
-
-
-def _with_private_random(step_type: Any) -> Any:
-    """timm's step draws from `random`, so this one runs a copy of its code with another one."""
-    step, erase = step_type(1, mode="pixel", max_count=2, device="cpu"), step_type._erase
-    names = {**erase.__globals__, "random": random.Random(0)}
-    step._erase = types.FunctionType(erase.__code__, names).__get__(step)
-    return step

@@ -18,35 +18,36 @@ from torchvision.transforms import functional
 
 from shmloader._accel.compare import by_result
 from shmloader._accel.fast_paths import Reason
-from shmloader._accel.ops import ARGUMENTS, INEXACT, Adapter
+from shmloader._accel.ops import ARGUMENTS, INEXACT, PATCHED, Adapter
 from shmloader._accel.thread import current
 from shmloader._adapters.pillow.arguments import are_numbers
 from shmloader._adapters.pillow.examples import GREY, IMAGE_CLASS, on_images, sample_image
-from shmloader._adapters.pillow.lazy import any_view, lazy, lazy_view
-from shmloader._adapters.torch_tensors import as_array, interception
+from shmloader._adapters.pillow.lazy import any_view, is_pillows, lazy, lazy_view
+from shmloader._adapters.torch_tensors import as_array
 from shmloader._adapters.torchvision import colours
-from shmloader._adapters.torchvision.describe import describe_step
-from shmloader._adapters.torchvision.forms import start
+from shmloader._adapters.torchvision.describe import describe_step, unusual_torch
+from shmloader._adapters.torchvision.image_types import start
 from shmloader._adapters.torchvision.pipeline import Pipeline
+from shmloader._adapters.torchvision.settings import V1
 from shmloader._image import _native
 from shmloader._image import colours as _colours
 
-adapter = Adapter(IMAGE_CLASS, unless=interception)
+adapter = Adapter(IMAGE_CLASS, unless=unusual_torch)
 replaces = adapter.replaces
 
-_TO_TENSOR = v1.ToTensor()
-_V1 = "torchvision.transforms"
+_TO_TENSOR, _TO_BYTES = v1.ToTensor(), v1.PILToTensor()
 
 
-def once(stock: Any, fast: Any, *arguments: Any) -> Any:
+def compare_compose(stock: Any, fast: Any, *arguments: Any) -> Any:
+    """The user's own steps must run once, so on real data `Pipeline` compares step by step."""
     return by_result()(stock, fast, *arguments) if current.checking else (fast(*arguments), None)
 
 
 @replaces(
-    f"{_V1}:Compose.__call__",
+    f"{V1}:Compose.__call__",
     "Compose",
     lambda: [(v1.Compose([v1.Compose([v1.PILToTensor()]), torch.neg]), sample_image())],
-    compare=once,
+    compare=compare_compose,
     counted=False,
 )
 def compose(self: Any, img: Any) -> Any:
@@ -54,14 +55,16 @@ def compose(self: Any, img: Any) -> Any:
 
 
 def _presets() -> list[tuple[Any, ...]]:
-    preset = sys.modules[f"{_V1}._presets"].ImageClassification
+    preset = sys.modules[f"{V1}._presets"].ImageClassification
     return [(preset(crop_size=9, resize_size=14, mean=(0.4,), std=(0.3,)), sample_image())]
 
 
-@replaces(f"{_V1}._presets:ImageClassification.forward", "Weights.transforms()", _presets)
+@replaces(f"{V1}._presets:ImageClassification.forward", "Weights.transforms()", _presets)
 def classify(self: Any, img: Any) -> Any:
-    if not isinstance(img, Image.Image):
+    if not is_pillows(type(img)):
         return NotImplemented
+    if not all(are_numbers(each, 3) or are_numbers(each, 1) for each in (self.mean, self.std)):
+        return ARGUMENTS
     img = functional.resize(img, self.resize_size, self.interpolation, antialias=self.antialias)
     img = functional.center_crop(img, self.crop_size)
     return Pipeline(img).run(_normalising(tuple(self.mean), tuple(self.std))).real()
@@ -72,18 +75,31 @@ def _normalising(mean: Any, std: Any) -> list[Any]:
     return [v1.PILToTensor(), v1.ConvertImageDtype(torch.float), v1.Normalize(mean, std)]
 
 
-@replaces(f"{_V1}.functional:to_tensor", "to_tensor", on_images(()))
+@replaces(f"{V1}.functional:to_tensor", "to_tensor", on_images(()))
 def to_tensor(pic: Any) -> Any:
-    if not isinstance(pic, Image.Image):
+    return _convert(pic, _TO_TENSOR)
+
+
+@replaces(f"{V1}.functional:pil_to_tensor", "pil_to_tensor", on_images(()))
+def pil_to_tensor(pic: Any) -> Any:
+    """v2's `to_image` and `tv_tensors.Mask` end here too."""
+    return _convert(pic, _TO_BYTES)
+
+
+def _convert(image: Any, step: Any) -> Any:
+    if not isinstance(image, Image.Image):
         return NotImplemented
-    if isinstance(view := any_view(pic), Reason):
+    if isinstance(view := any_view(image), Reason):
         return view
-    form = start(view.channels).after(describe_step(_TO_TENSOR))
-    return ARGUMENTS if form is None else form.tensor(view)
+    description = describe_step(step)
+    if description is None or not description.of.guard.holds():
+        return PATCHED
+    held = start(view.channels).after(description)
+    return ARGUMENTS if held is None else held.tensor(view)
 
 
 @replaces(
-    f"{_V1}._functional_tensor:normalize",
+    f"{V1}._functional_tensor:normalize",
     "normalize",
     lambda: [(_TO_TENSOR(sample_image()), (0.485, 0.456, 0.406), [0.229, 0.3, 7])],
 )
@@ -95,16 +111,16 @@ def normalize(tensor: Any, mean: Any, std: Any, inplace: Any = False) -> Any:
         return NotImplemented
     if not (are_numbers(mean, len(tensor)) and are_numbers(std, len(tensor)) and tensor.numel()):
         return ARGUMENTS
-    if min(map(abs, std)) < 1e-30 or tensor.is_neg():
+    if min(map(abs, std)) < 1e-30 or tensor.is_neg() or tensor.is_nested:
         return ARGUMENTS
     out = torch.empty_like(tensor)
     _native.normalize(as_array(tensor), as_array(out), *np.array([mean, std], np.float32))
     return out
 
 
-@replaces(f"{_V1}._functional_pil:adjust_hue", "adjust_hue", on_images((0.23,), (-0.41,)))
+@replaces(f"{V1}._functional_pil:adjust_hue", "adjust_hue", on_images((0.23,), (-0.41,)))
 def adjust_hue(img: Any, hue_factor: Any) -> Any:
-    if not isinstance(hue_factor, int | float) or not -0.5 <= hue_factor <= 0.5:
+    if type(hue_factor) not in (int, float, np.float64) or not -0.5 <= hue_factor <= 0.5:
         return ARGUMENTS
     if getattr(img, "mode", None) == "L":
         return NotImplemented
@@ -114,7 +130,7 @@ def adjust_hue(img: Any, hue_factor: Any) -> Any:
     return lazy(view)
 
 
-@replaces(f"{_V1}._functional_pil:to_grayscale", "to_grayscale", on_images((1,), (3,)))
+@replaces(f"{V1}._functional_pil:to_grayscale", "to_grayscale", on_images((1,), (3,)))
 def to_grayscale(img: Any, num_output_channels: Any) -> Any:
     if num_output_channels not in (1, 3) or (view := lazy_view(img)) is None or not GREY.usable():
         return NotImplemented
@@ -125,7 +141,7 @@ def to_grayscale(img: Any, num_output_channels: Any) -> Any:
 BLURS = on_images(([5, 9], [0.7, 1.9]), ([3, 3], None))
 
 
-@replaces(f"{_V1}.functional:gaussian_blur", "GaussianBlur", BLURS, compare=by_result(tolerance=1))
+@replaces(f"{V1}.functional:gaussian_blur", "GaussianBlur", BLURS, compare=by_result(tolerance=1))
 def gaussian_blur(img: Any, kernel_size: Any, sigma: Any = None) -> Any:
     if not isinstance(img, Image.Image):
         return NotImplemented

@@ -3,217 +3,272 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+import random
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
-from torch.overrides import has_torch_function_unary
 
-from shmloader._accel.costs import save
+from shmloader._accel import costs
+from shmloader._accel.compare import GROWS, against, difference, report
 from shmloader._accel.fast_paths import declined
 from shmloader._accel.ops import INEXACT, Op
 from shmloader._accel.thread import current
+from shmloader._adapters.pillow.arguments import LARGEST
 from shmloader._adapters.pillow.lazy import any_view, lazy, lazy_view
+from shmloader._adapters.torch_tensors import as_array
 from shmloader._adapters.torchvision import examples
-from shmloader._adapters.torchvision.colours import can_blur
-from shmloader._adapters.torchvision.describe import Description, children, describe_step, known
-from shmloader._adapters.torchvision.draws import torch_dice
-from shmloader._adapters.torchvision.erasing import Write
-from shmloader._adapters.torchvision.forms import Form, PendingTensor, form_of_tensor, start
+from shmloader._adapters.torchvision.colours import ColorJitter, GaussianBlur, can_blur
+from shmloader._adapters.torchvision.describe import Description, StepClass, children, describe_step
+from shmloader._adapters.torchvision.draws import DRAWS, private_generator
+from shmloader._adapters.torchvision.erasing import RandomErasing, TimmErasing, Write, index_of
+from shmloader._adapters.torchvision.image_types import (
+    ImageType,
+    PendingTensor,
+    start,
+    type_of_tensor,
+)
+from shmloader._adapters.torchvision.policies import Policy
+from shmloader._adapters.torchvision.settings import Container, Conversion
 from shmloader._image.sources import ArraySource
-from shmloader._image.steps import Resize
+from shmloader._image.steps import CenterCrop, Flip, Pad, RandomResizedCrop, Resize
 from shmloader._image.view import View
 
-# The steps that save more than it costs to begin from real pixels.
-_WORTH_A_COPY = frozenset({"values", "Resize", "ColorJitter", "GaussianBlur"})
 _SMALL_PIXELS = 128 * 128  # any step is worth a copy of so few
-_STEP_MICROSECONDS = 15  # saved in torchvision's own Python
-_MODULES = vars(torch.nn.modules.module)
-
-
-def is_intercepted() -> bool:
-    """Whether something watches every module or every call of torch, such as a default device."""
-    if torch.compiler.is_compiling():
-        return True
-    hooked = _MODULES["_global_forward_hooks"] or _MODULES["_global_forward_pre_hooks"]
-    return bool(hooked) or has_torch_function_unary(None)
+_ERASINGS = RandomErasing, TimmErasing
+_NEVER_DRAW = Conversion, Resize, CenterCrop, Pad
 
 
 class Pipeline:
-    """One sample on its way through a transform. Only for a thread whose scope is on.
+    """One sample on its way through a transform. Only for a thread whose ops are on.
 
-    While steps are native, the image is a `View` and a `Form`, which stands for the object that
-    torchvision would be holding. That object is made when an unknown step needs it, and at the end.
+    While steps are native, the image is a `View` and an `ImageType`, which stand for the object
+    that torchvision would be holding. That object is made when an unknown step needs it, and at
+    the end. `sample` may be a `View` too, for a Pillow image.
     """
 
-    __slots__ = (
-        "_checked",
-        "_dice",
-        "_form",
-        "_has_gaps",
-        "_real",
-        "_real_form",
-        "_view",
-        "_writes",
-    )
+    __slots__ = ("_cropped_from", "_real", "_type", "_view", "_writes")
 
     _view: View | None
-    _form: Form | None
-    _real_form: Form | None  # the form that `_real` has
-    _writes: list[Write] | None  # of erasing
+    _type: ImageType
+    _writes: Sequence[Write]  # of erasing
+    _cropped_from: tuple[int, int] | None  # torch's crop is a view, with the strides of this size
 
-    def __init__(self, sample: Any, *, checked: bool = True) -> None:
-        """`sample` may be a `View`, for a Pillow image. The checks themselves run unchecked."""
-        self._checked, self._dice = checked, torch_dice()
+    def __init__(self, sample: Any) -> None:
         self._hold(sample)
         if type(sample) is View:
-            self._view, self._form = sample, start(sample.channels)
+            self._view, self._type, sample.changed = sample, start(sample.channels), True
 
     def _hold(self, real: Any) -> None:
-        self._real = real
-        self._view = self._form = self._real_form = self._writes = None
-        self._has_gaps = False  # between the rows of the tensor that torchvision would be holding
+        self._real, self._view, self._writes, self._cropped_from = real, None, (), None
 
     def run(self, steps: Iterable[Any]) -> Pipeline:
         for step in steps:
             description = describe_step(step)
-            kind = description.kind
-            if kind == "Sequence":
-                self.run(children(step))
-            elif kind == "RandomApply" and self._is_usable(step, False):
-                if self._applies(**description.options):
-                    self.run(children(step))
-            elif kind == "unknown" or not self._run_natively(description):
+            if description is None:
                 self._hold(step(self.real()))
+            elif type(action := description.action) is Container:
+                if not op_for(description.of, False).usable():
+                    self._hold(step(self.real()))
+                elif action.applies(DRAWS):
+                    self.run(children(step))
+            elif (after := self._prepare(description)) is None:
+                self._hold(step(self.real()))
+            elif current.verifying and self._view and self._view.source.shrinks == (1,):
+                detail = self._act_and_compare(step, action, after, torch.default_generator)
+                report(description.of.name, detail)
+            else:
+                self._act(action, after)
         return self
 
     def real(self) -> Any:
         """The object that torchvision would be holding."""
-        view, form = self._view, self._form
-        if view is None or form is None:
+        view = self._view
+        if view is None or not view.changed:
             return self._real
-        if form is self._real_form and not view.changed and not self._writes:
-            return self._real
-        if not form.is_tensor:
-            return lazy(view)
-        tensor = form.tensor(view, self._writes or ())
-        return _with_gaps(tensor) if self._has_gaps and form.holds_bytes else tensor
+        if not self._type.is_tensor:
+            return lazy(view.copy())
+        tensor = self._type.tensor(view, self._writes)
+        if self._cropped_from is None:
+            return tensor
+        corner = self._type.empty(*self._cropped_from)[:, : view.height, : view.width]
+        return self._type.wrap(corner.copy_(tensor.as_subclass(torch.Tensor)))
 
     def pending(self) -> Any:
         """A `Pending` in its place, if that may be written later and collates alike."""
-        view, form = self._view, self._form
-        if view is None or form is None or view.source.borrowed or not form.numpy_has_dtype:
+        view = self._view
+        if view is None or view.source.borrowed or not self._type.stacks_as_array():
             return self.real()
-        if not form.is_plain_tensor and type(form.ramp[0]) is not torch.Tensor:
-            return self.real()  # tv_tensors.set_return_type() keeps the subclass through stacking
-        return PendingTensor(view, form, self._writes or ())
+        pending = PendingTensor(view, self._type, self._writes)
+        if current.verifying:
+            pending.write(written := np.empty(pending.shape, pending.dtype))
+            expected = as_array(self.real().as_subclass(torch.Tensor))
+            report("whole batches", difference(expected, written, ignore=("strides", GROWS)))
+        return pending
 
-    def _applies(self, probability: float, v1: bool) -> bool:
-        return not self._dice.exceeds(probability) if v1 else self._dice.chance(probability)
-
-    def _run_natively(self, description: Description) -> bool:
-        """False, before anything is drawn, if the step must run as it is."""
-        kind = description.kind
+    def _prepare(self, description: Description) -> ImageType | None:
+        """The type after the step. None, before anything is drawn, if it must run as it is."""
+        action = description.action
         if self._view is None:
-            self._begin(kind)
-        view, form = self._view, self._form
-        if view is None or form is None or (self._writes and kind != "Erase"):
-            return False
-        after = form.after(description)
-        if after is None or not _fits(description, view, form):
-            return False
-        if self._has_gaps and kind in ("Resize", "RandomResizedCrop"):
-            return False
-        if not self._is_usable(description.step, form.is_tensor):
-            return False
-        if kind == "values":
-            view.set_channels(after.channels)
-            self._form = after
-        elif kind == "Erase":
-            arguments = description.step, view.shape(True), form.ramp.dtype, self._dice
-            self._writes = (self._writes or []) + description.options["draw"](*arguments)
-        elif form.channels_last:
-            self._move_channels_last(description, view, form)
-        else:
-            description.action(view, self._dice, form.is_tensor)
-        return True
+            self._begin(action)
+        if (view := self._view) is None:
+            return None
+        held, op = self._type, op_for(description.of, self._type.is_tensor)
+        if type(action) is Conversion:
+            after = held.after(description) if op.usable() and not self._writes else None
+            # Where it would not copy the user's tensor, later steps may be meant to change that.
+            if after is None or not (after.is_copy or view.changed):
+                return None
+        elif not ((after := held.after(description)) and self._fits(action, view) and op.usable()):
+            return None
+        op.count()
+        costs.save(costs.TRANSFORM_STEP)
+        return after
 
-    def _move_channels_last(self, description: Description, view: View, form: Form) -> None:
-        """torch's resize keeps this layout or drops it, by the strides that a crop has left.
-
-        The layout decides a later `rand_like`, and the layout of a batch that no worker stacks.
-        """
-        action, width = description.action, view.width
-        if description.kind == "RandomResizedCrop":
-            view.crop(*action.draw(view.height, view.width, self._dice))
-            action = Resize(action.size, None, action.filter)
-        size, was_changed, view.changed = view.size, view.changed, False
-        action(view, self._dice, True)
-        flipped = description.kind == "Flip" and view.changed
-        view.changed |= was_changed
-        if isinstance(action, Resize) and view.size != size:
-            self._form = form.resized(min(size[0], 2), min(size[1], 2), size[1] < width)
-        else:
-            self._has_gaps = (self._has_gaps and not flipped) or view.width < width
-
-    def _begin(self, kind: str) -> None:
-        real = self._real
+    def _begin(self, action: Any) -> None:
+        """Take up a real image, if the step saves more than that costs."""
+        real, kind = self._real, type(action)
         if isinstance(real, Image.Image):
             if getattr(real, "tile", None):
                 return  # a bad file must fail after the step's draws, where the step loads it
-            worth_it = kind in _WORTH_A_COPY or real.width * real.height <= _SMALL_PIXELS
-            view = any_view(real) if worth_it else lazy_view(real)
-            if isinstance(view, View):
-                self._view = view
-                self._form = self._real_form = start(view.channels)
-        elif (kind in _WORTH_A_COPY or kind == "RandomResizedCrop") and (
-            form := form_of_tensor(real)
+            reads_all = kind in (ColorJitter, GaussianBlur) or (
+                action.result(real.height, real.width) != (real.height, real.width)
+                if kind is Resize
+                else kind is Conversion and action.makes_tensor
+            )
+            worth_it = reads_all or real.width * real.height <= _SMALL_PIXELS
+            if isinstance(view := any_view(real) if worth_it else lazy_view(real), View):
+                self._view, self._type = view, start(view.channels)
+        elif kind in (Conversion, Resize, RandomResizedCrop, GaussianBlur) and (
+            held := type_of_tensor(real)
         ):
-            self._view = View(ArraySource(real.numpy().transpose(1, 2, 0), borrowed=True))
-            self._form = self._real_form = form
+            pixels = as_array(real.as_subclass(torch.Tensor)).transpose(1, 2, 0)
+            self._view, self._type = View(ArraySource(pixels, borrowed=True)), held
 
-    def _is_usable(self, step: Any, on_tensor: bool) -> bool:
-        if not self._checked:
-            return True
-        step_type: type = type(step)
-        op = _op_for(step_type, on_tensor)
-        if not op.usable():
+    def _fits(self, action: Any, view: View) -> bool:
+        """What depends on the image at hand."""
+        kind, is_tensor = type(action), self._type.is_tensor
+        if is_tensor and not view.changed and kind not in (Resize, RandomResizedCrop, GaussianBlur):
+            return False  # it would give a view of the user's own tensor, or change that
+        if kind in _ERASINGS:
+            return self._cropped_from is None
+        if self._writes:
             return False
-        op.count()
-        save(_STEP_MICROSECONDS)
-        return True
+        if kind is CenterCrop and is_tensor:  # torch's padding may change the layout
+            return bool(action.size[0] <= view.height and action.size[1] <= view.width)
+        if kind is GaussianBlur:
+            if not current.checking and (current.fetch is None or current.fetch.native != "close"):
+                if is_tensor:  # for a Pillow image, torchvision's replaced function counts it
+                    declined("GaussianBlur", INEXACT)
+                return False
+            return can_blur(view, action.size)
+        return not isinstance(action, Policy) or (action.is_current() and max(view.size) < LARGEST)
+
+    def _act(self, action: Any, after: ImageType) -> None:
+        view, kind = self._view, type(action)
+        assert view is not None
+        if kind is Conversion:
+            view.set_channels(after.channels)
+            self._type = after
+            if after.is_copy:
+                view.changed, self._cropped_from = True, None
+        elif kind in _ERASINGS:
+            self._writes = [
+                *self._writes,
+                *action.writes(view.shape(True), after.ramp.dtype, DRAWS),
+            ]
+        elif after.is_tensor:
+            self._act_on_tensor(action, view)
+        else:
+            action(view, DRAWS, False)
+
+    def _act_on_tensor(self, action: Any, view: View) -> None:
+        """Follows the strides, which decide a later `view` or `rand_like`."""
+        whole = self._cropped_from or view.size
+        if type(action) is RandomResizedCrop:
+            box = action.draw(*view.size, DRAWS)
+            if box[2:] == action.size and not view.changed:
+                return self._hold(self._real[index_of(box)].as_subclass(type(self._real)))
+            view.crop(*box)
+            action = Resize(action.size, None, action.filter)
+        size, was_changed, view.changed = view.size, view.changed, False
+        action(view, DRAWS, True)
+        is_copy = view.changed and type(action) in (Resize, Flip, GaussianBlur)
+        view.changed |= was_changed
+        self._cropped_from = None if is_copy or view.size == whole else whole
+        if is_copy and type(action) is Resize:
+            self._type = self._type.resized(*size, has_gaps=size[1] < whole[1])
+        elif type(action) is GaussianBlur:
+            self._type = self._type.planar()
+        return None
+
+    def _act_and_compare(
+        self, step: Any, action: Any, after: ImageType, generator: torch.Generator
+    ) -> str | None:
+        """Also run the step itself, from the same state of the generators."""
+        given, before = self._real, self.real()
+        state = _generator_state(action, generator)
+        self._act(action, after)
+        our_state = _generator_state(action, generator)
+        _set_generator_state(state, generator)
+        tolerance = int(type(action) is GaussianBlur)
+        detail = against(lambda: step(before), self.real(), [given], tolerance)
+        same_draws = difference(_generator_state(action, generator), our_state) is None
+        return detail or (None if same_draws else "it draws other random numbers")
 
 
-def _with_gaps(tensor: torch.Tensor) -> torch.Tensor:
-    """The same channels-last tensor, with rows that do not touch, like a crop's."""
-    channels, height, width = tensor.shape
-    wider = torch.empty(height, width + 1, channels, dtype=tensor.dtype).permute(2, 0, 1)
-    return wider[..., :width].copy_(tensor).as_subclass(type(tensor))
+def _generator_state(action: Any, generator: torch.Generator) -> tuple[Any, Any]:
+    """Only of those that the step draws from, since another thread may be using the rest."""
+    of_torch = None if type(action) in _NEVER_DRAW else generator.get_state()
+    return of_torch, random.getstate() if type(action) is TimmErasing else None
 
 
-def _fits(description: Description, view: View, form: Form) -> bool:
-    """What depends on the image at hand."""
-    kind, options = description.kind, description.options
-    if kind == "CenterCrop" and form.is_tensor:  # torch's padding may change the layout
-        return bool(options["size"][0] <= view.height and options["size"][1] <= view.width)
-    if kind == "Erase":  # it may be meant to change the user's own tensor
-        return not (view.source.borrowed and form.holds_bytes)
-    if kind == "GaussianBlur":
-        if current.fetch is None or current.fetch.native != "close":
-            if form.is_tensor:  # for a Pillow image, torchvision's replaced function counts it
-                declined("GaussianBlur", INEXACT)
-            return False
-        return can_blur(view, options["size"])
-    return True
+def _set_generator_state(state: tuple[Any, Any], generator: torch.Generator) -> None:
+    if state[0] is not None:
+        generator.set_state(state[0])
+    if state[1] is not None:
+        random.setstate(state[1])
 
 
 @functools.cache
-def _op_for(step_type: type, on_tensor: bool) -> Op:
-    entry = known(step_type)
-    assert entry is not None
+def op_for(of: StepClass, on_tensor: bool) -> Op:
+    return Op(of.name, functools.partial(_agrees, of, on_tensor), of.guard)
 
-    def natively(step: Any, image: Any) -> Any:
-        return Pipeline(image, checked=False).run(step).real()
 
-    return Op(entry.name, lambda: examples.agree(step_type, entry, on_tensor, natively))
+class _Unchecked(Pipeline):
+    """For a self-check, which cannot ask whether it has passed."""
+
+    __slots__ = ()
+
+    def differs(self, step: Any, generator: torch.Generator) -> bool:
+        description = describe_step(step)
+        assert description is not None
+        action = description.action
+        if type(action) is Container:
+            state, given = generator.get_state(), self._real
+            applies, our_state = action.applies(DRAWS), generator.get_state()
+            generator.set_state(state)
+            step.transforms = [torch.is_tensor]  # its result shows that it ran
+            return applies != (step(given) is False) or not our_state.equal(generator.get_state())
+        if self._view is None:
+            self._begin(action)
+        after = self._view and self._type.after(description)
+        if not after or not self._view:
+            return False
+        if type(action) is not Conversion and not self._fits(action, self._view):
+            return False
+        state = _generator_state(action, generator)
+        detail = self._act_and_compare(step, action, after, generator)
+        _set_generator_state((None, state[1]), generator)  # timm's step uses the global one
+        return detail is not None
+
+
+def _agrees(of: StepClass, on_tensor: bool) -> bool:
+    for seed, (steps, image) in enumerate(examples.examples(of, on_tensor)):
+        pipeline = _Unchecked(image)
+        with private_generator(seed) as generator:
+            if any(pipeline.differs(step, generator) for step in steps):
+                return False
+    return on_tensor or examples.arithmetic_agrees(of)

@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 import torchvision
-from PIL import Image
 from torchvision import datasets
 from torchvision.datasets import folder
 
-from shmloader._accel.guards import is_own
+from shmloader._accel.guards import Guard
 from shmloader._adapters.torchvision.batches.reasons import (
     OWN_LOADER,
-    PATCHED_PILLOW,
     TARGET_TRANSFORM,
     UNUSUAL_DATA,
 )
@@ -27,15 +25,15 @@ from shmloader._transport.deferred import Deferred
 from shmloader.torch._readers import is_plain, pick_integers, tensor_column
 from shmloader.vision._deferred import plan_file
 
+_LOADERS = Guard("torchvision.datasets.folder:default_loader")
+
 
 def _prepare_folder(dataset: Any) -> Callable[[int], tuple[Any, Any]]:
     loader = dataset.loader
-    if loader is folder.default_loader and _is_stock(loader):
-        loader = folder.pil_loader if torchvision.get_image_backend() == "PIL" else None
-    if loader is not folder.pil_loader or not _is_stock(loader):
+    if loader is folder.default_loader and torchvision.get_image_backend() == "PIL":
+        loader = folder.pil_loader
+    if loader is not folder.pil_loader or not _LOADERS.holds():
         raise Declined(OWN_LOADER)
-    if not (is_own(Image.open, "PIL") and is_own(Image.Image.convert, "PIL")):
-        raise Declined(PATCHED_PILLOW)  # planning a JPEG calls neither
 
     def plan(index: int) -> tuple[Any, Any]:
         path, target = dataset.samples[index]
@@ -45,11 +43,6 @@ def _prepare_folder(dataset: Any) -> Callable[[int], tuple[Any, Any]]:
         return image, target
 
     return plan
-
-
-def _is_stock(loader: Any) -> bool:
-    """A wrapper copies the names of what it wraps, but not its globals."""
-    return getattr(loader, "__globals__", None) is vars(folder)
 
 
 def _read_mnist(dataset: Any, indices: Indices) -> Rows:

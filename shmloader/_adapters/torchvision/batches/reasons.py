@@ -3,11 +3,9 @@
 from shmloader._accel.fast_paths import Reason
 
 OWN_LOADER = Reason("the dataset has a loader of its own")
-PATCHED_PILLOW = Reason("Pillow's open or convert has been replaced")
 TARGET_TRANSFORM = Reason("the dataset has a target_transform")
 UNUSUAL_DATA = Reason("the images or labels are not stored as usual")
 OTHER_STEP = Reason("the transform does more than pad, crop, flip, convert, normalise and erase")
 STEP_ORDER = Reason("the transform pads after cropping or normalising, or goes on after erasing")
 NO_TENSOR = Reason("the transform does not end in a plain tensor")
-DEFAULT_DTYPE = Reason("torch's default dtype is not float32")
 RAISES = Reason("the transform raises an error")

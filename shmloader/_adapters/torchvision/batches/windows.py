@@ -1,7 +1,7 @@
 """Pads, crops and flips of many images at once, reduced to one window on each image.
 
-The steps are those that act on a single image. Here they get a stand-in for its view, and dice
-whose throws are arrays with an entry for each image.
+The steps are those that act on a single image. Here they get a stand-in for its view, and each
+random draw gives them an array with an entry for each image.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from shmloader._adapters.torchvision.batches.reasons import OTHER_STEP, STEP_ORDER
+from shmloader._adapters.torchvision.draws import as_float32
 from shmloader._fetch.readers import Declined
 from shmloader._image.steps import Flip
 
@@ -34,13 +35,13 @@ class Windows:
         self._flipped: list[Any] = [None, None]
         self._moved = False
 
-    def run(self, steps: Sequence[Any], dice: Any) -> Windows:
+    def run(self, steps: Sequence[Any], draws: Any) -> Windows:
         for step in steps:
             if type(step) is Flip:
-                threshold = math.ceil(float(np.float32(step.probability)) * _FLOAT_STEPS)
-                self._flip(int(step.horizontal), dice.below(_FLOAT_STEPS) < threshold)
+                threshold = math.ceil(as_float32(step.probability) * _FLOAT_STEPS)
+                self._flip(int(step.horizontal), draws.below(_FLOAT_STEPS) < threshold)
             else:
-                step(self, dice, False)
+                step(self, draws, False)
         return self
 
     def table(self, count: int) -> NDArray[np.int32]:
@@ -79,8 +80,8 @@ class Windows:
         self._flipped[axis] = flips if before is None else before ^ flips
 
 
-class NotingDice:
-    """Draws nothing, and notes the bound of each throw."""
+class NotedDraws:
+    """Draws nothing, and notes the bound of each draw."""
 
     def __init__(self) -> None:
         self.bounds: list[int] = []
@@ -90,20 +91,20 @@ class NotingDice:
         return 0
 
 
-class ThrownDice:
-    """Gives out the columns of a table with a row of throws for each image."""
+class TabledDraws:
+    """Gives out the columns of a table with a row of draws for each image."""
 
-    def __init__(self, throws: NDArray[np.int64]) -> None:
-        self._columns: Iterator[NDArray[np.int64]] = iter(throws.T)
+    def __init__(self, table: NDArray[np.int64]) -> None:
+        self._columns: Iterator[NDArray[np.int64]] = iter(table.T)
 
     def below(self, bound: int) -> NDArray[np.int64]:
         return next(self._columns)
 
 
-def throw_rows(bounds: NDArray[np.int64], out: NDArray[np.int64]) -> None:
-    """Fill an even number of rows as `torch.randint(bound, ())` would, one throw after another.
+def draw_rows(bounds: NDArray[np.int64], out: NDArray[np.int64]) -> None:
+    """Fill an even number of rows as `torch.randint(bound, ())` would, one draw after another.
 
-    Each such throw is one 32-bit word modulo its bound. A full-range int64 is two such words, the
+    Each such draw is one 32-bit word modulo its bound. A full-range int64 is two such words, the
     first as its high half.
     """
     pairs = torch.empty(out.size // 2, dtype=torch.int64).random_(-(1 << 63), None)
