@@ -10,6 +10,7 @@ from typing import Any
 from shmloader._fetch import readers
 from shmloader._fetch.fetch import batch_getter
 from shmloader._fetch.job import Job, Start
+from shmloader._fetch.whole_reading import is_read_whole
 from shmloader._introspect.outline import Outline, first_change
 from shmloader._introspect.own_code import runs_only_libraries
 from shmloader._runtime.epoch.hooks import Hooks
@@ -132,7 +133,7 @@ class Workers:
         counters, work = self._counters, self._counters.total()
         if not work.batches or not counters.batches:
             # A dataset that is read a batch at a time is seldom slow.
-            return Pace(0, 0, 0) if job.native and any(readers.prepare(job.dataset)) else None
+            return Pace(0, 0, 0) if is_read_whole(job) else None
         load = (work.dataset + work.collate + work.copy) / work.batches
         step = (counters.elapsed_seconds - counters.wait_seconds) / counters.batches
         return Pace(load, step, work.bytes / work.batches)

@@ -29,6 +29,7 @@ from shmloader._introspect.walk import FIRST_ENTRIES, Node, Walk
 
 PLAIN = (int, float, complex, type(None), np.number, np.bool_, range, pathlib.PurePath)
 _MOST_MEMBERS = 1000
+_OF_DATA = 12  # entries of a longer list
 _LIBRARIES = sys.stdlib_module_names - {"__main__"} | {"shmloader"}  # beside the installed ones
 
 
@@ -39,7 +40,7 @@ class Value(NamedTuple):
 
 
 def readable_values(roots: Mapping[str, Any]) -> list[Value]:
-    """Nearest first. Of a long container there are the first entries, and a spread of the rest."""
+    """Nearest first. Of a long list there is only a spread, and of a long dict the start."""
     search = _Search()
     search.run(roots, _MOST_MEMBERS)
     return search.found
@@ -65,11 +66,11 @@ class _Search(Walk):
 
     def next_entries(self, node: Node) -> tuple[list[Member], bool]:
         value = node.value
-        members = entries(value, 0, FIRST_ENTRIES)
-        if type(value) is list or type(value) is tuple:
-            later = range(len(value) - 1, FIRST_ENTRIES - 1, -1 - len(value) // FIRST_ENTRIES)
-            members += [(f"[{index}]", value[index]) for index in later]
-        return members, False
+        if (type(value) is list or type(value) is tuple) and len(value) > FIRST_ENTRIES:
+            last = len(value) - 1
+            spread = (last * step // (_OF_DATA - 1) for step in range(_OF_DATA))
+            return [(f"[{index}]", value[index]) for index in spread], False
+        return entries(value, 0, FIRST_ENTRIES), False
 
     def members(self, value: Any) -> tuple[list[Member], list[Member]]:
         """The attributes that the code mentions, or the methods that it mentions do."""

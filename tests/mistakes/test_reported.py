@@ -76,6 +76,17 @@ def test_epochs_that_are_rightly_empty():
     assert not told(shmloader.DataLoader(Items(range(3)), 2, drop_last=True, num_workers=2))
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize(
+    ("wrap", "path"),
+    [(lambda one: one, "sample['boxes']"), (lambda one: (0, {"y": one}), "['boxes']")],
+)
+def test_a_key_that_the_first_sample_lacks(workers, wrap, path):
+    samples = [wrap({"x": n}) for n in range(99)] + [wrap({"x": 0, "boxes": 5})]
+    assert_reported(lambda kind: kind(samples, 4, num_workers=workers), f"{path} is left out")
+    assert not told(shmloader.DataLoader(samples, 4, num_workers=workers, collate_fn=len))
+
+
 class Stored:
     def __init__(self, rows, get):
         self.rows, self.get = rows, get

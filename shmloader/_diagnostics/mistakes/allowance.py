@@ -6,8 +6,8 @@ import contextlib
 import time
 from collections.abc import Iterator
 
-_FREE_SECONDS = 0.02
-_SHARE = 0.003
+_FREE_SECONDS = 0.004
+_SHARE = 0.001
 
 
 class Allowance:
@@ -16,16 +16,18 @@ class Allowance:
     def __init__(self) -> None:
         self._since = time.monotonic()
         self._spent = 0.0
+        self._started: float | None = None  # while it is being spent
 
     def remains(self, extra_seconds: float = 0) -> bool:
-        return self._spent - extra_seconds < _FREE_SECONDS + _SHARE * (
-            time.monotonic() - self._since
-        )
+        running = 0 if self._started is None else time.thread_time() - self._started
+        earned = _FREE_SECONDS + _SHARE * (time.monotonic() - self._since)
+        return self._spent + running < earned + extra_seconds
 
     @contextlib.contextmanager
     def spending(self) -> Iterator[None]:
-        started = time.thread_time()
+        self._started = started = time.thread_time()
         try:
             yield
         finally:
             self._spent += time.thread_time() - started
+            self._started = None

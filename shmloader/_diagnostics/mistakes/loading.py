@@ -59,9 +59,12 @@ class LoadingChecks(Hook):
     def after_task(self, indices: Any) -> tuple[int, list[Any]] | None:
         for check in self._watching:
             self.found += check.after_task(indices) or ()
-        self._watching = [check for check in self._watching if check.watches_tasks]
+            if not check.watches_tasks:
+                self._watching = [other for other in self._watching if other is not check]
+        if not self.found:
+            return None
         found, self.found[:] = self.found[:], []
-        return (self._epoch, found) if found else None
+        return self._epoch, found
 
     def _forward_warnings(self) -> None:
         """Such as that of `shard()`. The trainer's filters decide what becomes of them."""

@@ -65,30 +65,32 @@ class SampleCheck(Hook):
 
     def on_samples(self, samples: list[Any], ended: bool) -> None:
         digests, found = self._digests, self._found
-        for sample in samples:
-            count = len(digests)
-            affordable = self._allowance.remains(_FIRST_SECONDS if count < _FIRST_SAMPLES else 0)
-            digest = self._digest(sample) if affordable and count < _MOST_SAMPLES else None
-            if digest is None:
-                self.watches_tasks = False
-                return
-            digests.append(digest)
-            if len(digests) == _FIRST_SAMPLES:
-                found += _evidence("first", digests, _FEWEST_IN_ORDER)
+        with self._allowance.spending():
+            for sample in samples:
+                count = len(digests)
+                is_affordable = self._allowance.remains(_FIRST_SECONDS * (count < _FIRST_SAMPLES))
+                digest = self._digest(sample) if is_affordable and count < _MOST_SAMPLES else None
+                if digest is None:
+                    self.watches_tasks = False
+                    return
+                digests.append(digest)
+                if len(digests) == _FIRST_SAMPLES:
+                    found += _evidence("first", digests, _FEWEST_IN_ORDER)
         if ended:
             found += _evidence("all in order", digests, _FEWEST_IN_ORDER)
             found += _evidence("all in any order", sorted(digests), _FEWEST_IN_ANY_ORDER)
         self.watches_tasks = not ended
 
     def _digest(self, sample: Any) -> bytes | None:
-        with self._allowance.spending():
-            try:
-                layout, buffer = self._codec.dumps(sample, "sample")
-            except Exception:  # samples need not be picklable, since only batches travel
-                return None
-            digest = hashlib.sha256(buffer)
-            digest.update(repr(layout).encode())
-            return digest.digest()[:12]
+        if type(sample) is int or type(sample) is str:  # these take a tenth of the codec's time
+            return hashlib.sha256(repr(sample).encode()).digest()[:12]
+        try:
+            layout, buffer = self._codec.dumps(sample, "sample")
+        except Exception:  # samples need not be picklable, since only batches travel
+            return None
+        digest = hashlib.sha256(buffer)
+        digest.update(repr(layout).encode())
+        return digest.digest()[:12]
 
 
 def _evidence(how: str, digests: list[bytes], fewest: int) -> list[Samples]:

@@ -97,7 +97,6 @@ class DrawCheck(Hook):
         assert info.current is not None
         self._tasks += 1
         self._order = self._order or _digest(repr(listed(self._job, indices)).encode())
-        self.watches_tasks = self._tasks < _TASKS_WATCHED
         complete = []
         for place, state in enumerate(self._tracker.changes() or ()):
             draws, earlier = self._draws[place], self._states[place]
@@ -108,6 +107,10 @@ class DrawCheck(Hook):
             self._draws[place] = draws = draws._replace(moves=(*draws.moves, move))
             if len(draws.moves) == self._moves:
                 complete.append(Drawn(draws, info.current.seed, self._order))
+        # Most datasets use only one of the global generators, so unused ones are not waited for.
+        awaited = (each for each in self._draws if each.path or each.moves or self._tasks < 4)
+        is_open = any(len(each.moves) < self._moves for each in awaited)
+        self.watches_tasks = is_open and self._tasks < _TASKS_WATCHED
         return complete
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from shmloader._diagnostics.mistakes.allowance import Allowance
 from shmloader._diagnostics.mistakes.verdict import Verdict
+from shmloader._fetch import info
 from shmloader._fetch.hook import Hook
 from shmloader._fetch.job import Job
 from shmloader._introspect.outline import Outline, first_change
@@ -24,7 +25,7 @@ class OwnChanges(NamedTuple):
 
 
 class ChangeCheck(Hook):
-    """In a worker. It reports in each later epoch, unless epochs are too short to pay for that."""
+    """In the first worker. It reports in each later epoch, unless they are too short to pay."""
 
     def __init__(self, job: Job) -> None:
         self._job, self._allowance = job, Allowance()
@@ -32,7 +33,8 @@ class ChangeCheck(Hook):
         self._epochs = 0
 
     def on_worker_start(self, held: Sequence[Generator]) -> None:
-        self._start = self._job.outline()
+        if info.current and info.current.id == 0:
+            self._start = self._job.outline()
 
     def on_begin(self) -> None:
         self._epochs += 1
@@ -57,7 +59,6 @@ class ChangeJudge:
         self._job = job
 
     def check(self, own: OwnChanges) -> Verdict | None:
-        """Only the first report of an epoch is looked at."""
         job, self._job = self._job, None
         if not job or not (path := first_change(self._launch, job.outline(), own.paths)):
             return None

@@ -1,0 +1,120 @@
+"""What all the checks for mistakes cost together, end to end: python -m bench.checks_cost
+
+A run makes a new loader, takes its epochs and closes it, so the checks that look only at the first
+epochs count in full. The workloads are the cheapest of their kinds, where a check shows most.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import random
+import resource
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from statistics import median, quantiles
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+
+import shmloader
+from bench.rounds import take_turns
+from shmloader._engine import hooks
+from shmloader._fetch.hook import Hook
+from shmloader._fetch.job import Job
+
+BATCH_SIZE, EPOCHS = 64, 3
+
+
+class Records:
+    """Stored dicts, with a draw from a generator of its own."""
+
+    def __init__(self, length: int) -> None:
+        self.rows = [{"x": np.ones(16, np.float32), "label": n % 10} for n in range(length)]
+        self.rng = random.Random(0)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return {**self.rows[index], "noise": self.rng.random() + np.random.rand()}
+
+
+class Lines(torch.utils.data.IterableDataset[Any]):
+    def __init__(self, length: int) -> None:
+        self.length = length
+
+    def __iter__(self) -> Iterator[Any]:
+        return (np.full(16, number) for number in shmloader.shard(range(self.length)))
+
+
+def seed_worker(worker: int) -> None:
+    info: Any = torch.utils.data.get_worker_info()
+    info.dataset.rng.seed(info.seed)
+    np.random.seed(info.seed % 2**32)
+
+
+def workloads(length: int) -> dict[str, Callable[[], Any]]:
+    records = Records(length)
+    tensors = torch.utils.data.TensorDataset(torch.rand(10 * length, 16), torch.ones(10 * length))
+    load = partial(shmloader.DataLoader, batch_size=BATCH_SIZE)
+    seeded = partial(load, records, shuffle=True, num_workers=2, worker_init_fn=seed_worker)
+    kept: dict[str, Any] = {"shuffle": True, "num_workers": 2, "persistent_workers": True}
+    return {
+        "dicts, no workers": partial(load, records, shuffle=True),
+        "dicts, new workers": seeded,
+        "dicts, persistent workers": partial(seeded, persistent_workers=True),
+        "dicts, Loader": partial(shmloader.Loader, records, BATCH_SIZE, **kept),
+        "tensor rows, no workers": partial(load, tensors, shuffle=True),
+        "iterable, new workers": partial(load, Lines(length), num_workers=2),
+    }
+
+
+def cpu_seconds() -> float:
+    """With those of the workers that have ended."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def run(make: Callable[[], Any], clock: Callable[[], float], *, checks: bool) -> float:
+    with contextlib.ExitStack() as stack:
+        if not checks:
+            stack.enter_context(mock.patch.object(hooks, "MistakeHook", Hook))
+            stack.enter_context(mock.patch.object(Job, "outline", lambda job: {}))
+        started = clock()
+        with make() as loader:
+            for _ in range(EPOCHS):
+                for _ in loader:
+                    pass
+        return clock() - started
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--samples", type=int, default=100_000, help="in an epoch")
+    parser.add_argument("--cpu", action="store_true", help="CPU time, for a busy machine")
+    parser.add_argument("--only", default="", help="workloads whose names contain this")
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    clock = cpu_seconds if arguments.cpu else time.perf_counter
+    for name, make in workloads(arguments.samples).items():
+        if arguments.only not in name:
+            continue
+        contenders = {checks: partial(run, make, clock, checks=checks) for checks in (True, False)}
+        contenders[True]()
+        seconds = take_turns(contenders, arguments.rounds)
+        costs = [a / b - 1 for a, b in zip(seconds[True], seconds[False], strict=True)]
+        low, middle, high = quantiles(costs, n=4)
+        print(
+            f"{name}, {median(seconds[False]):.2f} s a run: {middle:+.1%} "
+            f"(half of the rounds: {low:+.1%} to {high:+.1%})",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
