@@ -1,6 +1,6 @@
 """Races this checkout with another git revision, on the built-in workloads of `shmloader bench`.
 
-    python bench/against_release.py REVISION [--rounds N]
+    python -m bench.against_release REVISION [--rounds N]
 
 The revision is built in a temporary folder. The checkout must be built already. Both load the same
 dataset objects with two persistent workers, and take turns, each time in a new process.
@@ -21,6 +21,7 @@ from tempfile import TemporaryDirectory
 from rich.console import Console
 from rich.table import Table
 
+from bench.rounds import ratio, take_turns
 from shmloader._diagnostics.explain.text import duration, number, times
 from shmloader.cli._measuring.built_in import built_in_workload
 from shmloader.cli._measuring.isolate import isolated
@@ -66,15 +67,15 @@ def one_round(root: Path, workload: Workload, seconds: float) -> tuple[float, fl
 
 def race(name: str, other: Path, rounds: int, seconds: float) -> list[str]:
     workload = built_in_workload(name, None, other)
-    results = {other: [], CHECKOUT: []}
-    for index in range(rounds):
-        for root in (other, CHECKOUT) if index % 2 else (CHECKOUT, other):
-            results[root].append(isolated(partial(one_round, root, workload, seconds)))
+    sides = {
+        root: partial(isolated, partial(one_round, root, workload, seconds))
+        for root in (other, CHECKOUT)
+    }
+    results = take_turns(sides, rounds)
     cells = [name]
     for figure, show in enumerate((number, duration)):
         before, now = ([each[figure] for each in results[root]] for root in (other, CHECKOUT))
-        ratio = median(new / old for old, new in zip(before, now, strict=True))
-        cells += [show(median(before)), show(median(now)), times(ratio)]
+        cells += [show(median(before)), show(median(now)), times(ratio(now, before))]
     return cells
 
 

@@ -26,6 +26,7 @@ import torch
 from bench import gpu_loading, gpu_training
 from bench.gpu_common import Experiment, Setting
 from bench.gpu_report import report
+from bench.rounds import each_round
 from shmloader import _nvml
 from shmloader.cli._measuring.images import generate_images
 
@@ -55,14 +56,14 @@ def measure(name: str, setting: Setting, seconds: float, rounds: int, folder: Pa
     if setting.small:
         torch.set_num_threads(1)  # or the model's threads would spin on the workers' cores
     experiment = EXPERIMENTS[name][0](setting)
-    measured = []
-    for number in range(rounds + 1):
-        started = time.monotonic()
-        measured.append({label: run() for label, run in experiment.items()})
-        if number:
+    measured, started = [], time.monotonic()
+    for figures in each_round(experiment, rounds + 1):
+        measured.append(figures)
+        if len(measured) > 1:
             save(folder, name, {"rounds": measured[1:]})
             if 2 * time.monotonic() - started > deadline:
                 break
+        started = time.monotonic()
 
 
 def in_own_process(work: Callable[[], None], seconds: float) -> str | None:

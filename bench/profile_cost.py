@@ -1,4 +1,4 @@
-"""What `profile=True` costs, in interleaved rounds: python bench/profile_cost.py [--rounds N]"""
+"""What `profile=True` costs, in interleaved rounds: python -m bench.profile_cost [--rounds N]"""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 
+from bench.rounds import each_round
 from shmloader._diagnostics.explain.text import duration
 from shmloader.cli._measuring.built_in import built_in_workload
 from shmloader.cli._measuring.isolate import isolated
@@ -29,11 +30,8 @@ def compare(workload: Workload, workers: int, rounds: int) -> str:
             batch_seconds = warm_up(epochs, time_epoch(epochs, 4), EPOCH_SECONDS)
         time_epoch(profiled, epoch_length(SETTLING_SECONDS, batch_seconds, workers, 1))
         batches = epoch_length(EPOCH_SECONDS, batch_seconds, workers, 1)
-        costs = []
-        for index in range(rounds):
-            order = (plain, profiled) if index % 2 else (profiled, plain)
-            seconds = {epochs: time_epoch(epochs, batches).seconds for epochs in order}
-            costs.append(seconds[profiled] / seconds[plain] - 1)
+        sides = {epochs: partial(time_epoch, epochs, batches) for epochs in (plain, profiled)}
+        costs = [r[profiled].seconds / r[plain].seconds - 1 for r in each_round(sides, rounds)]
     low, _, high = quantiles(costs, n=4)
     return (
         f"{workload.name}, {workers} workers, {duration(batch_seconds)} a batch: "

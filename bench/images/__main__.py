@@ -2,7 +2,7 @@
 
 Between torch and shmloader nothing differs but the loader's class, and their batches must be
 equal. Each contender tries its settings and keeps the fastest. Then all take turns, and a ratio is
-the median over the rounds. Files come from the page cache and are decoded in every epoch.
+the median over the rounds. Files come from the page cache, and only `cache=` keeps their pixels.
 """
 
 import argparse
@@ -25,9 +25,10 @@ import numpy as np
 import torch
 
 import shmloader
-from bench.images.peers import PEERS, Epoch, make_loader, rate
-from bench.images.recipes import RECIPES
-from bench.images.report import NATIVE_OFF, OURS, STOCK, summary, tables
+from bench.images.catalogue import RECIPES
+from bench.images.peers import PEERS, Epoch, make_loader
+from bench.images.report import CACHED, OURS, STOCK, summary, tables
+from bench.rounds import epoch_rate, take_turns
 from shmloader import _tree
 from shmloader.cli._measuring.images import generate_images
 
@@ -36,12 +37,12 @@ QUICK = ["imagenet", "moco", "cifar", "table"]
 TURN_SECONDS = 0.3  # a turn is whole epochs, for at least this long
 
 
-def link_epoch(photographs: list[Path], root: Path, count: int) -> Path:
-    """Fill `root` with a class folder of `count` links, spread evenly over the photographs."""
+def copy_epoch(photographs: list[Path], root: Path, count: int) -> Path:
+    """Fill `root` with a class folder of `count` files, spread evenly over the photographs."""
     (root / "class").mkdir(parents=True)
     for number in range(count):
         photograph = photographs[number * len(photographs) // count]
-        (root / "class" / f"{number:07}.jpg").symlink_to(photograph.resolve())
+        (root / "class" / f"{number:07}.jpg").write_bytes(photograph.read_bytes())
     return root
 
 
@@ -80,18 +81,20 @@ def measure(name: str, photographs: list[Path], scratch: Path, options: Any) -> 
     if recipe.in_memory:
         source, settings = recipe.samples, [0, CORES]
     else:
-        source = link_epoch(photographs, scratch / name, recipe.samples * -(-CORES // 2))
+        source = copy_epoch(photographs, scratch / name, recipe.samples * -(-CORES // 2))
         settings = [CORES] if options.quick else [CORES, 2 * CORES]
-    if not recipe.uses_pillow:
-        loaders[NATIVE_OFF] = partial(shmloader.DataLoader, native=False)
+    if not recipe.in_memory and not options.quick:
+        loaders[CACHED] = partial(shmloader.DataLoader, cache="auto")
     dataset, chosen = recipe.make(source), {}
     fingerprints: dict[int, set[str]] = {workers: set() for workers in settings}
     for contender, kind in loaders.items():
         epochs = {}
         for workers in settings:
-            loader = make_loader(kind, dataset, recipe.batch_size, workers)
+            loader = make_loader(
+                kind, dataset, recipe.batch_size, workers, collate_fn=recipe.collate_fn
+            )
             fingerprints[workers].add(fingerprint(loader))
-            epochs[workers] = partial(rate, loader, len(dataset))
+            epochs[workers] = partial(epoch_rate, loader, len(dataset))
         chosen[contender] = fastest(epochs)
     for contender, (start, its_recipes) in PEERS.items():
         if options.peers and name in its_recipes:
@@ -99,15 +102,13 @@ def measure(name: str, photographs: list[Path], scratch: Path, options: Any) -> 
             for epoch in epochs.values():
                 epoch()
             chosen[contender] = fastest(epochs)
-    rounds = [
-        {who: turn(epoch) for who, (_, epoch) in chosen.items()} for _ in range(options.rounds)
-    ]
+    rates = take_turns({who: partial(turn, it) for who, (_, it) in chosen.items()}, options.rounds)
     return {
         "title": recipe.title,
         "in_memory": recipe.in_memory,
         "equal": all(len(found) == 1 for found in fingerprints.values()),
         "workers": {who: workers for who, (workers, _) in chosen.items()},
-        "rates": {who: [round(each[who], 1) for each in rounds] for who in chosen},
+        "rates": {who: [round(rate, 1) for rate in each] for who, each in rates.items()},
     }
 
 

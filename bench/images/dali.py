@@ -5,8 +5,7 @@ from typing import Any
 from nvidia.dali import fn, types
 from nvidia.dali.auto_aug import rand_augment, trivial_augment
 
-from bench.images.peers import CROPS
-from bench.images.recipes import JITTER, MEAN, STD, Crop
+from bench.images.recipes import CROPS, JITTER, MEAN, STD, Crop
 
 _RATIO = [3 / 4, 4 / 3]
 

@@ -4,11 +4,10 @@ They give like images and not the same ones. Each function in `PEERS` takes a re
 folder, the batch size and a count of workers, and returns a function that times one epoch.
 """
 
-import os
 import tarfile
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -19,22 +18,15 @@ import torch
 import torchvision
 from torchvision.transforms import v2
 
+from bench.images import library_recipes as libraries
 from bench.images import recipes
-from bench.images.recipes import DINO_CROPS, JITTER, MEAN, MOCO_CROPS, STD, Crop, files
+from bench.images.pictures import label_map, large_files
+from bench.images.recipes import CROPS, JITTER, MEAN, STD, Crop, files
 from bench.images.report import LIBRARY_FLOOR, OWN_FLOOR
-
-os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks the network
+from bench.rounds import epoch_rate
 
 Epoch = Callable[[], float]  # returns samples a second
-CROPS = {"moco": MOCO_CROPS, "dino": DINO_CROPS}
 _DALI_PREFETCH = 2
-
-
-def rate(batches: Iterable[Any], samples: int) -> float:
-    start = time.perf_counter()
-    for _ in batches:
-        pass
-    return samples / (time.perf_counter() - start)
 
 
 def make_loader(kind: Any, dataset: Any, batch_size: int, workers: int, **options: Any) -> Any:
@@ -46,16 +38,14 @@ def make_loader(kind: Any, dataset: Any, batch_size: int, workers: int, **option
 
 def under_torch(dataset: Any, batch_size: int, workers: int) -> Epoch:
     loader = make_loader(torch.utils.data.DataLoader, dataset, batch_size, workers)
-    return lambda: rate(loader, len(dataset))
+    return lambda: epoch_rate(loader, len(dataset))
 
 
 def albumentations_dataset(recipe: str, root: Path) -> Any:
     import albumentations as a
     import cv2
-    from albumentations.pytorch import ToTensorV2
 
-    def pipeline(*steps: Any) -> Any:
-        return a.Compose([*steps, a.Normalize(MEAN, STD), ToTensorV2()], seed=0)
+    pipeline = libraries.albumentations_pipeline
 
     def view(crop: Crop) -> Any:
         return pipeline(
@@ -69,28 +59,38 @@ def albumentations_dataset(recipe: str, root: Path) -> Any:
 
     jitter, flip = a.ColorJitter(0.3, 0.3, 0.3, 0, p=1), a.HorizontalFlip()
     if recipe == "segmentation":
-        labels = recipes.label_map()
+        labels = label_map()
         joint = pipeline(a.RandomResizedCrop((320, 320), (0.5, 1.0)), flip, jitter)
 
         def load_pair(path: Path, _: int) -> Any:
-            image = recipes.read_with_opencv(path)
+            image = libraries.read_with_opencv(path)
             pair = joint(image=image, mask=labels[: image.shape[0], : image.shape[1]].copy())
             return pair["image"], pair["mask"].long()
 
         return recipes.Records(files(root), load_pair)
-    if recipe in CROPS:
+    paths = files(root)
+    if recipe == "streets":
+        pictures = large_files(paths, libraries.STREET_SIZE, ".png")
+        return libraries.with_masks(pictures, pipeline(a.RandomCrop(512, 1024), flip, jitter))
+    if recipe == "diffusion":
+        paths = large_files(paths, libraries.CAMERA_SIZE, ".jpg")
+        resize = a.SmallestMaxSize(512, interpolation=cv2.INTER_AREA)
+        pipelines = [pipeline(resize, a.RandomCrop(512, 512), flip)]
+    elif recipe == "processor":
+        pipelines = [pipeline(a.Resize(224, 224))]
+    elif recipe in CROPS:
         pipelines = [view(crop) for crop in CROPS[recipe]]
     elif recipe == "validation":
         pipelines = [pipeline(a.SmallestMaxSize(256), a.CenterCrop(224, 224))]
     else:
-        colours = [jitter] if recipe == "own_dataset" else []
+        colours = [jitter] if recipe in ("own_dataset", "augmented_tensors") else []
         pipelines = [pipeline(a.RandomResizedCrop((224, 224)), flip, *colours)]
 
     def load(path: Path, label: int) -> Any:
-        image = recipes.read_with_opencv(path)
+        image = libraries.read_with_opencv(path)
         return [each(image=image)["image"] for each in pipelines], label
 
-    return recipes.Records(files(root), load)
+    return recipes.Records(paths, load)
 
 
 def albumentations(recipe: str, root: Path, batch_size: int, workers: int) -> Epoch:
@@ -131,7 +131,7 @@ def dali(recipe: str, root: Path, batch_size: int, workers: int) -> Epoch:
         # It never stops prefetching, so the batches that it made off the clock are dropped.
         for _ in range(_DALI_PREFETCH):
             pipe.run()
-        result = rate((pipe.run() for _ in range(batches)), batches * batch_size)
+        result = epoch_rate((pipe.run() for _ in range(batches)), batches * batch_size)
         time.sleep((_DALI_PREFETCH + 1) * batch_size / result)  # until it is idle
         return result
 
@@ -158,7 +158,7 @@ def turboloader(recipe: str, root: Path, batch_size: int, workers: int) -> Epoch
         antialias=False,  # its faster setting
     )
     count = len(files(root))
-    return lambda: rate(loader, count)
+    return lambda: epoch_rate(loader, count)
 
 
 def floor(recipe: str, root: Path, batch_size: int, workers: int, *, library_only: bool) -> Epoch:
@@ -185,16 +185,21 @@ def floor(recipe: str, root: Path, batch_size: int, workers: int, *, library_onl
     def shares() -> Any:
         yield from pool.map(decode_share, range(workers))
 
-    return lambda: rate(shares(), len(jobs))
+    return lambda: epoch_rate(shares(), len(jobs))
 
 
+_LIKE_IMAGENET = ["imagenet", "shards", "tensors", "column"]
+_OTHER_SIZES = ["segmentation", "streets", "diffusion", "processor"]
 _PLAIN = ["imagenet", "validation"]
 # Each with the recipes for which it has an equivalent. DALI, whose threads live on, comes after
 # those that fork.
 PEERS: dict[str, tuple[Callable[[str, Path, int, int], Epoch], list[str]]] = {
-    "albumentations": (albumentations, [*_PLAIN, "own_dataset", *CROPS, "segmentation"]),
+    "albumentations": (
+        albumentations,
+        [*_LIKE_IMAGENET, "validation", "own_dataset", "augmented_tensors", *CROPS, *_OTHER_SIZES],
+    ),
     "decode_image": (decode_image, _PLAIN),
-    "TurboLoader": (turboloader, ["imagenet"]),
+    "TurboLoader": (turboloader, _LIKE_IMAGENET),
     "DALI": (dali, [*_PLAIN, "own_dataset", "deit", "trivial_augment", *CROPS]),
     LIBRARY_FLOOR: (partial(floor, library_only=True), _PLAIN),
     OWN_FLOOR: (partial(floor, library_only=False), _PLAIN),

@@ -1,4 +1,4 @@
-"""Training recipes as people write them. Nothing in this file knows of shmloader."""
+"""Recipes on Pillow and on torch's own datasets. Nothing in this file knows of shmloader."""
 
 import io
 import random
@@ -13,6 +13,8 @@ from torch.utils.data import Dataset, TensorDataset, random_split
 from torchvision import datasets, models, transforms, tv_tensors
 from torchvision.transforms import v2
 
+from bench.images.pictures import label_map
+
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BICUBIC = transforms.InterpolationMode.BICUBIC
 
@@ -25,7 +27,7 @@ class Recipe(NamedTuple):
     batch_size: int
     samples: int  # in an epoch, for every two cores
     in_memory: bool = False
-    uses_pillow: bool = True
+    collate_fn: Callable[[list[Any]], Any] | None = None
 
 
 class Records(Dataset):
@@ -122,6 +124,7 @@ class Crop(NamedTuple):
 MOCO_CROPS = [Crop(224, (0.2, 1.0), 0.5)] * 2
 DINO_CROPS = [Crop(224, (0.4, 1.0), 1.0), Crop(224, (0.4, 1.0), 0.1, 0.2)]
 DINO_CROPS += [Crop(96, (0.05, 0.4), 0.5)] * 6
+CROPS = {"moco": MOCO_CROPS, "dino": DINO_CROPS}
 JITTER = (0.4, 0.4, 0.2, 0.1)  # brightness, contrast, saturation, hue
 
 
@@ -143,12 +146,6 @@ def crops_of(root: Path, crops: list[Crop]) -> Any:
 
     pipelines = [pipeline(crop) for crop in crops]
     return datasets.ImageFolder(root, lambda image: [each(image) for each in pipelines])
-
-
-def label_map() -> np.ndarray:
-    """Patches of 21 classes, from which each photograph's mask is cut."""
-    patches = np.random.default_rng(0).integers(0, 21, (128, 128), dtype=np.uint8)
-    return patches.repeat(64, 0).repeat(64, 1)
 
 
 def segmentation(root: Path) -> Any:
@@ -178,12 +175,18 @@ def without_download(kind: type, data: Any, targets: Any, steps: list[Any]) -> A
     return dataset
 
 
-def cifar(count: int) -> Any:
+def cifar(count: int, *policy: Any) -> Any:
     # The real one is stored in planes too.
     planes = np.random.default_rng(0).integers(0, 256, (count, 3, 32, 32), dtype=np.uint8)
-    steps = [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip(), *to_input()]
+    steps = [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip(), *policy]
     targets = torch.randint(10, (count,)).tolist()
-    return without_download(datasets.CIFAR10, planes.transpose(0, 2, 3, 1), targets, steps)
+    return without_download(
+        datasets.CIFAR10, planes.transpose(0, 2, 3, 1), targets, steps + to_input()
+    )
+
+
+def cifar_policy(count: int) -> Any:
+    return cifar(count, transforms.AutoAugment(transforms.AutoAugmentPolicy.CIFAR10))
 
 
 def mnist(count: int) -> Any:
@@ -197,30 +200,7 @@ def table(count: int) -> Any:
     return TensorDataset(torch.randn(count, 54), torch.randint(7, (count,)))
 
 
-def read_with_opencv(path: Path) -> np.ndarray:
-    import cv2
-
-    cv2.setNumThreads(0)  # the workers are the parallelism
-    return cv2.imread(str(path), cv2.IMREAD_COLOR_RGB)
-
-
-def opencv(root: Path) -> Any:
-    import cv2
-
-    def load(path: Path, label: int) -> Any:
-        image = cv2.resize(read_with_opencv(path), (224, 224))
-        return torch.from_numpy(image).permute(2, 0, 1) / 255, label
-
-    return Records(files(root), load)
-
-
-def albumentations(root: Path) -> Any:
-    from bench.images.peers import albumentations_dataset
-
-    return albumentations_dataset("own_dataset", root)
-
-
-RECIPES = {
+PILLOW_RECIPES = {
     "imagenet": Recipe("ImageFolder, random crop and flip", imagenet, 16, 384),
     "validation": Recipe("ImageFolder, ResNet-50's preset", validation, 16, 256),
     "own_dataset": Recipe("own Dataset, with ColorJitter", own_dataset, 16, 192),
@@ -231,10 +211,7 @@ RECIPES = {
     "dino": Recipe("DINO's eight crops", lambda root: crops_of(root, DINO_CROPS), 2, 32),
     "segmentation": Recipe("segmentation with masks", segmentation, 4, 80),
     "cifar": Recipe("CIFAR-10, padded crop and flip", cifar, 128, 4096, in_memory=True),
+    "cifar_policy": Recipe("CIFAR-10 with AutoAugment", cifar_policy, 128, 2048, in_memory=True),
     "mnist": Recipe("MNIST through random_split", mnist, 64, 8192, in_memory=True),
     "table": Recipe("TensorDataset of 54 columns", table, 1024, 204_800, in_memory=True),
-    "opencv": Recipe("own Dataset on OpenCV", opencv, 16, 256, uses_pillow=False),
-    "albumentations": Recipe(
-        "own Dataset on albumentations", albumentations, 16, 256, uses_pillow=False
-    ),
 }

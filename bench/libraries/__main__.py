@@ -1,4 +1,4 @@
-"""The table of docs/any-script.md: `python -m bench.libraries PHOTOGRAPHS [LIBRARY ...]`.
+"""The libraries' table: `python -m bench.libraries PHOTOGRAPHS [LIBRARY ...]`.
 
 Each library's own loader runs in four processes: with and without `enable()`, with no workers and
 with two. They take turns at whole epochs, with a consumer that does nothing. Ratios are medians.
@@ -15,6 +15,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -22,6 +23,7 @@ from pathlib import Path
 import shmloader
 from bench.libraries.catalogue import LIBRARIES
 from bench.libraries.workload import Setting, Workload, stats_of, stay_offline
+from bench.rounds import ratio, take_turns
 
 WORKERS = (0, 2)
 TURN_SECONDS = 0.7
@@ -48,6 +50,11 @@ def serve(
         pipe.send(count / seconds)
 
 
+def turn(pipe: Connection) -> float:
+    pipe.send(True)
+    return pipe.recv()
+
+
 def print_row(name: str, photographs: Path, scratch: Path, rounds: int) -> None:
     library, pipes, processes = LIBRARIES[name], {}, []
     importlib.import_module(library.module)  # once for all four
@@ -57,14 +64,10 @@ def print_row(name: str, photographs: Path, scratch: Path, rounds: int) -> None:
         processes.append(FORK.Process(target=serve, args=arguments))
         processes[-1].start()
         theirs.close()
-    rates: dict[tuple[bool, int], list[float]] = {key: [] for key in pipes}
     try:
         for pipe in pipes.values():
             pipe.recv()
-        for _ in range(rounds):
-            for key, pipe in pipes.items():
-                pipe.send(True)
-                rates[key].append(pipe.recv())
+        rates = take_turns({key: partial(turn, pipe) for key, pipe in pipes.items()}, rounds)
     finally:
         for pipe, process in zip(pipes.values(), processes, strict=True):
             if process.is_alive():
@@ -72,8 +75,7 @@ def print_row(name: str, photographs: Path, scratch: Path, rounds: int) -> None:
             process.join()
 
     def gain(ours: int, theirs: int) -> str:
-        pairs = zip(rates[True, ours], rates[False, theirs], strict=True)
-        return f"{statistics.median(a / b for a, b in pairs):.2f}x"
+        return f"{ratio(rates[True, ours], rates[False, theirs]):.2f}x"
 
     def best(ours: bool) -> int:
         return max(WORKERS, key=lambda workers: statistics.median(rates[ours, workers]))

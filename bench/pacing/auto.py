@@ -4,15 +4,16 @@ Every loader has sample seeding, so all give the same batches. "auto" gets a few
 Then all take turns, one short epoch a round, and the trainer does nothing with the batches.
 """
 
-import statistics
 import tempfile
 import time
 import warnings
 from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-from bench.images.recipes import RECIPES
+from bench.images.recipes import PILLOW_RECIPES as RECIPES
+from bench.rounds import medians, ratio, take_turns
 from shmloader._transport.memory.machine import usable_cores
 from shmloader.cli._measuring.built_in import built_in_workload
 from shmloader.cli._measuring.images import generate_images
@@ -59,10 +60,7 @@ def measure(workload: Workload, rounds: int) -> tuple[dict[int | str, list[float
             stack.callback(epochs.close)
             lengths[workers] = warm_up(epochs, SETTLING_SECONDS if workers == "auto" else 0.2)
         batches = max(8, int(max(lengths.values()) * EPOCH_SECONDS))
-        rates: dict[int | str, list[float]] = {workers: [] for workers in loaders}
-        for _ in range(rounds):
-            for workers, epochs in loaders.items():
-                rates[workers].append(rate(epochs, batches))
+        rates = take_turns({n: partial(rate, each, batches) for n, each in loaders.items()}, rounds)
         return rates, loaders["auto"].loader.stats()["workers"]
 
 
@@ -75,11 +73,9 @@ def report(names: Iterable[str], rounds: int) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             workload = workload_named(name, Path(scratch))
             rates, size = measure(workload, rounds)
-        medians = {workers: statistics.median(values) for workers, values in rates.items()}
-        best = max(FIXED, key=medians.__getitem__)
-        needed = min(workers for workers in FIXED if medians[workers] >= ENOUGH * medians[best])
-        share = statistics.median(a / b for a, b in zip(rates["auto"], rates[best], strict=True))
-        cells = "".join(
-            f"{value * workload.samples_per_batch:10,.0f}" for value in medians.values()
-        )
+        middle = medians(rates)
+        best = max(FIXED, key=middle.__getitem__)
+        needed = min(workers for workers in FIXED if middle[workers] >= ENOUGH * middle[best])
+        share = ratio(rates["auto"], rates[best])
+        cells = "".join(f"{value * workload.samples_per_batch:10,.0f}" for value in middle.values())
         print(f"  {name:16}{cells}{share:9.0%}{size:10}{needed:8}", flush=True)

@@ -1,7 +1,6 @@
 """What sample seeding costs, alone and in a loader without workers."""
 
 import random
-import statistics
 import time
 from collections.abc import Callable
 
@@ -9,6 +8,7 @@ import numpy as np
 import torch
 
 import shmloader
+from bench.rounds import medians, take_turns
 from shmloader._introspect.generators import held_generators
 from shmloader._random.seeder import SampleSeeder
 from shmloader.torch._framework import TorchFramework
@@ -60,11 +60,12 @@ def measure(dataset: Plain, rounds: int) -> tuple[float, float]:
     without, seeded = (
         shmloader.DataLoader(dataset, BATCH_SIZE, seeding=name) for name in ("worker", "sample")
     )
-    alone, added = [], []
-    for _ in range(3 * rounds):
-        alone.append(microseconds(lambda: any(map(seeder.for_rows(1, 0, 1), range(SAMPLES)))))
-        added.append(microseconds(lambda: list(seeded)) - microseconds(lambda: list(without)))
-    return statistics.median(alone), statistics.median(added)
+    sides = {
+        "alone": lambda: microseconds(lambda: any(map(seeder.for_rows(1, 0, 1), range(SAMPLES)))),
+        "added": lambda: microseconds(lambda: list(seeded)) - microseconds(lambda: list(without)),
+    }
+    alone, added = medians(take_turns(sides, 3 * rounds)).values()
+    return alone, added
 
 
 def report(rounds: int) -> None:

@@ -5,7 +5,6 @@ forked. It has one epoch off the clock, and must deliver every sample, in order.
 """
 
 import multiprocessing
-import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterable
@@ -25,6 +24,7 @@ from bench.pacing.contenders import (
     with_spdl,
     with_torch,
 )
+from bench.rounds import medians, take_turns
 from shmloader._transport.memory.machine import usable_cores
 
 
@@ -161,16 +161,17 @@ def drop_loader() -> None:
 
 def measure(case_name: str, rounds: int) -> dict[str, float]:
     case, fork = CASES[case_name], multiprocessing.get_context("fork")
-    figures: dict[str, list[float]] = {name: [] for name in case.contenders}
     with ExitStack() as stack:
-        processes = {name: stack.enter_context(ProcessPoolExecutor(1, fork)) for name in figures}
-        for _ in range(rounds if case.repeats else 1):
-            for name, process in processes.items():
-                timing = process.submit(time_epoch, case_name, name).result()
-                figures[name].append(case.figure(timing))
+        processes = {n: stack.enter_context(ProcessPoolExecutor(1, fork)) for n in case.contenders}
+
+        def turn(name: str) -> float:
+            return case.figure(processes[name].submit(time_epoch, case_name, name).result())
+
+        sides = {name: partial(turn, name) for name in processes}
+        figures = take_turns(sides, rounds if case.repeats else 1)
         for process in processes.values():
             process.submit(drop_loader).result()
-    return {name: statistics.median(values) for name, values in figures.items()}
+    return medians(figures)
 
 
 def report(names: Iterable[str], rounds: int) -> None:
