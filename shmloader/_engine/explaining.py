@@ -81,6 +81,7 @@ def describe(settings: Settings) -> usage.Settings:
         native=job.native,
         concurrency=job.concurrency,
         memory_limit=job.options.memory_bytes(),
+        snapshot_every=job.options.snapshot_every,
         rank=job.rank,
         world_size=job.world_size,
     )

@@ -6,7 +6,7 @@ from shmloader._diagnostics.explain.advice import advise
 from shmloader._diagnostics.explain.profile import Profile
 from shmloader._diagnostics.explain.report import explain
 from shmloader._diagnostics.explain.sampler import Notes
-from shmloader._diagnostics.explain.stacks import Place
+from shmloader._diagnostics.explain.stacks import IMAGES, LOADER, Place
 from shmloader._diagnostics.explain.usage import Settings, Usage
 
 
@@ -33,12 +33,35 @@ def test_workers_are_advised_to_match_the_step_within_the_cores(cores, expected)
 def test_with_no_core_to_spare_the_slowest_transform_is_named():
     advice = advise(computing(4), Settings("data", 4, 4), profile(Blur=3, Crop=1))
     assert "no core to spare" in advice.cause
-    assert advice.change.startswith("Make Blur in Photos.get (train.py:7) cheaper: it takes 75%")
+    assert "75% of the loading time goes to Blur, called by Photos.get (train.py:7)" in advice.cause
+    assert "cheaper" not in advice.change and "shmloader.cache" in advice.change
+
+
+def test_only_the_users_own_lines_are_to_be_made_cheaper():
+    advice = advise(computing(4), Settings("data", 4, 4), profile(**{"": 3, "Crop": 1}))
+    assert advice.change.startswith("Make Photos.get (train.py:7) cheaper")
+
+
+@pytest.mark.parametrize(
+    ("place", "copying", "expected"),
+    [(IMAGES, 0, "shmloader.cache"), (LOADER, 0, ""), (LOADER, 900, "Return smaller samples")],
+)
+def test_smaller_samples_are_advised_only_against_copying(place, copying, expected):
+    found = Profile()
+    found.add(Notes([(place, 1.0)] * 5, 1.0, 0.0))
+    change = advise(computing(4, copy_seconds=copying), Settings("data", 4, 4), found).change
+    assert expected in change and bool(change) == bool(expected)
+
+
+def test_windows_are_offered_where_pandas_takes_the_time():
+    found = Profile()
+    found.add(Notes([(Place("get", "a.py", 7, "Series.rolling", "pandas"), 1.0)] * 5, 1.0, 0.0))
+    assert "Windows" in advise(computing(4), Settings("data", 4, 4), found).otherwise
 
 
 def test_workers_that_share_too_few_cores_are_not_taken_for_readers():
     advice = advise(computing(16, worker_cpu_seconds=200.0), Settings("data", 2, 16), None)
-    assert advice.change == "Make the dataset cheaper; profile=True names its slowest functions."
+    assert advice.change == "Set profile=True to see which call takes the time."
 
 
 def test_low_cpu_use_without_a_profile_names_both_causes():

@@ -8,6 +8,7 @@ import os
 import pickle
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -124,6 +125,20 @@ def test_the_trace_shows_each_wait_and_task_in_its_place(log):
     for task in tasks:
         wait = waits[task["args"]["batch"]]
         assert task["ts"] + task["dur"] <= wait["ts"] + wait["dur"]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("same_loader", [False, True])
+def test_spans_nest_when_like_epochs_run_at_once(log, workers, same_loader):
+    photos = torch.utils.data.Subset(Photos(), range(6, 22))
+    first, second = (shmloader.Loader(photos, 2, num_workers=workers) for _ in range(2))
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(list, [iter(first), iter(first if same_loader else second)]))
+    tracks = spans(log).values()
+    assert sum(event["name"] == "batch" for events in tracks for event in events) == 16
+    for events in tracks:
+        edges = [(event["ts"], event["ts"] + event["dur"]) for event in events]
+        assert not [(a, b) for a in edges for b in edges if a[0] < b[0] < a[1] < b[1]]
 
 
 def load_and_finish():

@@ -32,6 +32,35 @@ class Awaits(Reads):
         return index
 
 
+class CostlyState:
+    position = 0
+
+    def __iter__(self):
+        while self.position < 60:
+            self.position += 1
+            yield self.position
+
+    def state_dict(self):
+        time.sleep(0.02)
+        return {"position": self.position}
+
+    def load_state_dict(self, state):
+        self.position = state["position"]
+
+
+class Files:
+    """A stream over files of some items each. It divides them itself if it is given `shard`."""
+
+    def __init__(self, files, shard=iter):
+        self.files, self.shard = files, shard
+
+    def __iter__(self):
+        for file in self.shard(self.files):
+            for item in file:
+                time.sleep(0.04)
+                yield item
+
+
 def slow_start(worker):
     time.sleep(0.4)
 
@@ -61,6 +90,20 @@ def advised(report):
 
 STRAGGLERS = [0.5 if index % 25 == 24 else 0.001 for index in range(100)]
 CASES = {
+    "a costly state": (
+        "snapshot_every",
+        CostlyState(),
+        0,
+        1,
+        {"num_workers": 1, "snapshot_every": 1},
+    ),
+    "one worker's turns are costly": (
+        "seeding",
+        Reads([0.05, 0, 0] * 20),
+        0,
+        1,
+        {"num_workers": 3},
+    ),
     "no workers": ("num_workers", Reads([0.08] * 24), 0.02, 1, {}),
     "too few workers": ("num_workers", Reads([0.08] * 24), 0.02, 1, {"num_workers": 1}),
     "a cap on auto": (
@@ -107,19 +150,50 @@ def test_the_advised_setting_shortens_the_wait(setting, dataset, step, epochs, o
     assert seen_after == seen
 
 
-def test_more_workers_for_a_stream_come_with_the_way_to_share_it():
-    class Stream:
-        def __iter__(self):
-            info = shmloader.worker_info()
-            for item in info.shard(range(24)) if info else range(24):
-                time.sleep(0.08)
-                yield item
+def assert_helps(advice, before, after):
+    assert advice in before[2]
+    assert after[0] < 0.8 * before[0]
+    assert sorted(after[1]) == sorted(before[1])
 
-    before, seen, report = train(Stream(), 0.02, 1)
-    assert "shmloader.worker_info().shard(items)" in report
-    after, seen_after, _ = train(Stream(), 0.02, 1, **dict([advised(report)]))
-    assert after < 0.8 * before
-    assert sorted(seen_after) == seen
+
+@pytest.mark.parametrize("shard", [shmloader.shard, iter], ids=["divides itself", "does not"])
+def test_more_workers_for_a_stream_come_with_the_way_to_share_it(shard):
+    files = [[number] for number in range(24)]
+    before = train(Files(files, shard), 0.01, 1)
+    after = train(Files(files, shmloader.shard), 0.01, 1, **dict([advised(before[2])]))
+    assert_helps("if the stream divides itself", before, after)
+    assert "If it does not, also pass the files that it reads through shmloader.shard" in before[2]
+
+
+def test_more_files_give_every_worker_a_share():
+    before = train(Files([range(24)], shmloader.shard), 0, 1, num_workers=2)
+    after = train(Files([range(12), range(12, 24)], shmloader.shard), 0, 1, num_workers=2)
+    assert_helps("Store the data as 2 or more files", before, after)
+
+
+def test_the_other_ways_to_more_reads_help_too():
+    before = train(Reads([0.04] * 32), 0, 1, num_workers=1, batch_size=4)
+    after = train(Awaits([0.04] * 32), 0, 1, num_workers=1, batch_size=4)
+    assert_helps("Or write `async def __getitem__`", before, after)
+
+
+def test_any_free_worker_gets_past_stragglers():
+    dataset = Reads([0.4 if index % 21 == 20 else 0.001 for index in range(90)])
+    before = train(dataset, 0.015, 1, num_workers=2)
+    after = train(dataset, 0.015, 1, num_workers=2, seeding="sample")
+    assert_helps('Or set seeding="sample"', before, after)
+
+
+def test_a_cheaper_sampler_shortens_the_trainers_part():
+    class SlowSampler:
+        def __iter__(self):
+            for index in range(30):
+                time.sleep(0.03)
+                yield index
+
+    dataset = Reads([0.001] * 30)
+    before = train(dataset, 0, 1, num_workers=1, sampler=SlowSampler())
+    assert_helps("keep the sampler cheap", before, train(dataset, 0, 1, num_workers=1))
 
 
 def test_lifting_the_memory_limit_ends_the_copies():

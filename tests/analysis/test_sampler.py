@@ -81,7 +81,7 @@ def test_a_librarys_transform_is_named_by_its_class_under_the_users_function(lib
         def __getitem__(self, index):
             return transform(image)
 
-    name, _, callees = profile_of(lambda: Photos()[0], samples=10).functions()[0]
+    name, _, callees, *_ = profile_of(lambda: Photos()[0], samples=10).functions()[0]
     assert name.startswith("Photos.__getitem__ (test_sampler.py:")
     assert callees[0][0] == "GaussianBlur"
 
@@ -96,9 +96,26 @@ def test_a_dataset_that_a_library_wrote_is_named_and_not_its_wrapper(tmp_path):
         dataset[0]
         if notes := sampler.after_task():
             profile.add(notes)
-    name, _, callees = profile.functions()[0]
+    name, _, callees, *_ = profile.functions()[0]
     assert name.startswith("DatasetFolder.__getitem__ (folder.py:")
     assert callees[0][0] == "GaussianBlur"
+
+
+@pytest.mark.parametrize(
+    ("task", "name", "library"),
+    [
+        (lambda: time.sleep(max(0.01, 0)), "time.sleep", "time"),
+        (lambda: np.ones(9).sum() and np.random.default_rng().random(size=10**6), "random", ""),
+        (
+            lambda: torch.special.erfinv(torch.empty(10**6))[:2].clone(),
+            "torch.special.erfinv",
+            "torch",
+        ),
+    ],
+)
+def test_a_compiled_function_is_named_as_the_line_calls_it(task, name, library):
+    slowest = profile_of(task, samples=10).functions()[0]
+    assert (slowest.callees[0][0], slowest.library, slowest.by_user) == (name, library, True)
 
 
 def test_waiting_is_told_from_computing_even_on_a_busy_machine():

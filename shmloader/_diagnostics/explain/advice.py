@@ -6,7 +6,7 @@ import math
 from statistics import median
 from typing import NamedTuple
 
-from shmloader._diagnostics.explain.profile import Profile
+from shmloader._diagnostics.explain.profile import Function, Profile
 from shmloader._diagnostics.explain.stacks import LOADER
 from shmloader._diagnostics.explain.text import duration, percent, plural
 from shmloader._diagnostics.explain.usage import Settings, Usage, share
@@ -20,13 +20,20 @@ _SPARE_WORKERS = 1.25
 # Each process costs memory, so workers that only wait are not advised without limit.
 _MOST_BLOCKED_WORKERS = 32
 _MOST_PREFETCH = 32
+_COSTLY_STATE = 0.25
+# Libraries in which a map-style dataset's time is often that of cutting windows from series.
+_SERIES_LIBRARIES = ("pandas", "polars", "pytorch_forecasting", "darts", "neuralforecast")
 
 
 class Advice(NamedTuple):
-    """Sentences. `change` is one step; `otherwise` is another way to the same end, or ""."""
+    """Sentences. `change` is one step, and `otherwise` another way to the same end.
+
+    Either is "" where none is known to help. Each that is given is followed by a test in
+    tests/analysis/test_following_advice.py or, if it needs free cores, by bench/advice.py.
+    """
 
     cause: str
-    change: str
+    change: str = ""
     otherwise: str = ""
 
 
@@ -34,6 +41,11 @@ def advise(usage: Usage, settings: Settings, profile: Profile | None) -> Advice:
     if usage.waiting_share < NEGLIGIBLE_WAIT:
         return Advice("Loading is not the bottleneck.", "Nothing needs to change.")
     workers = round(usage.mean_workers) if settings.num_workers == "auto" else settings.num_workers
+    if (state := share(usage.state_seconds, usage.busy_seconds)) >= _COSTLY_STATE:
+        cause = f"The dataset's state_dict() takes {percent(state)} of the loading time."
+        if settings.snapshot_every is not None:
+            return Advice(cause, "Set snapshot_every=None, which takes it only as often as pays.")
+        return Advice(cause, "It is taken more rarely as the run goes on.")
     if not workers:
         return _on_throughput(usage, settings, profile, 0)
     if advice := _on_starts(usage, settings, workers) or _on_copies(usage, settings):
@@ -41,7 +53,12 @@ def advise(usage: Usage, settings: Settings, profile: Profile | None) -> Advice:
     steady = usage.worker_seconds * (1 - share(usage.start_seconds, usage.elapsed_seconds))
     if share(usage.busy_seconds, steady) >= _BUSY:
         return _on_throughput(usage, settings, profile, workers)
-    return _on_idle_workers(usage, settings, workers)
+    one_is_busy = share(usage.busiest_worker_seconds, steady / workers) >= _BUSY
+    if settings.iterable and one_is_busy:
+        part = percent(share(usage.busiest_worker_seconds, usage.busy_seconds))
+        cause = f"One of the {workers} workers does {part} of the work, and the others run out."
+        return Advice(cause, f"Store the data as {workers} or more files or shards of like size.")
+    return _on_idle_workers(usage, settings, workers, one_is_busy)
 
 
 def _on_starts(usage: Usage, settings: Settings, workers: int) -> Advice | None:
@@ -60,7 +77,7 @@ def _on_starts(usage: Usage, settings: Settings, workers: int) -> Advice | None:
     if settings.seeding == "worker" and workers > 1 and not settings.iterable:
         change = 'Set seeding="sample", so that the workers share it (random draws will differ).'
         return Advice(cause, change)
-    return Advice(cause, "Make epochs longer, or batches smaller.")
+    return Advice(cause)
 
 
 def _on_copies(usage: Usage, settings: Settings) -> Advice | None:
@@ -71,7 +88,7 @@ def _on_copies(usage: Usage, settings: Settings) -> Advice | None:
     if settings.memory_limit is not None:
         return Advice(cause, "Set memory_limit=None, or raise it.")
     if "socket" in usage.memory:
-        return Advice(cause, "Run `shmloader doctor`, which names the limit to raise.")
+        return Advice(f"{cause} `shmloader doctor` shows this machine's limits.")
     return Advice(cause, "Keep fewer batches alive: clone the parts that you need for long.")
 
 
@@ -99,12 +116,20 @@ def _on_throughput(
     if wanted > workers and (change := _more_workers(settings, wanted, workers)):
         if settings.num_workers != "auto" and not settings.iterable and not otherwise:
             otherwise = 'Or let num_workers="auto" find the count (random draws will differ).'
+        if settings.iterable and workers <= 1 < wanted:
+            # A stream that is divided twice loses samples, so this depends on what it does.
+            change = (
+                f"Set num_workers={wanted}, if the stream divides itself among workers, as those "
+                "of Hugging Face and WebDataset do, and any that is built on them."
+            )
+            otherwise = "If it does not, also pass the files that it reads through shmloader.shard."
         return Advice(f"{cause}.", change, otherwise)
     if blocked < _MOSTLY and workers >= settings.cores:
         cause += f", and there is no core to spare for more than {plural(workers, 'worker')}"
+    advice = _less_work(usage, settings, profile)
     if not settings.native:
-        otherwise = "If the dataset loads images, set native=True, and unset SHMLOADER_NATIVE."
-    return Advice(f"{cause}.", _less_work(usage, profile), otherwise)
+        otherwise = "Or set native=True, and unset SHMLOADER_NATIVE, for images and arrays."
+    return Advice(f"{cause}. {advice.cause}".rstrip(), advice.change, otherwise or advice.otherwise)
 
 
 def _blocked_share(usage: Usage, settings: Settings, profile: Profile | None) -> float:
@@ -120,31 +145,48 @@ def _more_workers(settings: Settings, wanted: int, workers: int) -> str | None:
     if settings.num_workers == "auto":
         capped = settings.max_workers is not None and workers >= settings.max_workers
         return f"Set max_workers={wanted}." if capped else None
-    change = f"Set num_workers={wanted}"
-    if settings.iterable and wanted > 1:
-        change += ", and have each yield only its own share: shmloader.worker_info().shard(items)"
-    return f"{change}."
+    return f"Set num_workers={wanted}."
 
 
-def _less_work(usage: Usage, profile: Profile | None) -> str:
+def _less_work(usage: Usage, settings: Settings, profile: Profile | None) -> Advice:
     functions = profile.functions() if profile else []
     if not functions:
-        stage = "the dataset" if usage.dataset_seconds >= usage.collate_seconds else "collate_fn"
-        hint = "" if profile else "; profile=True names its slowest functions"
-        return f"Make {stage} cheaper{hint}."
-    name, part, callees = functions[0]
-    if name == LOADER.function:
-        return "Get more cores, or return smaller samples: little time is spent in your own code."
-    if callees and callees[0][1] >= _MOSTLY * part:
-        name, part = f"{callees[0][0]} in {name}", callees[0][1]
-    return f"Make {name} cheaper: it takes {percent(part)} of the loading time."
+        return Advice("", "" if profile else "Set profile=True to see which call takes the time.")
+    slowest = functions[0]
+    if slowest.name == LOADER.function:
+        if share(usage.copy_seconds, usage.busy_seconds) >= _MOSTLY:
+            return Advice("Most of the time goes to copying.", "Return smaller samples, as uint8.")
+        return Advice("Little of the time is spent in your own code.")
+    name, part = slowest.name, slowest.share
+    if slowest.by_user and sum(part for _, part in slowest.callees) < _MOSTLY * part:
+        return Advice("", f"Make {name} cheaper: it takes {percent(part)} of the loading time.")
+    if slowest.callees and slowest.callees[0][1] >= _MOSTLY * part:
+        name, part = f"{slowest.callees[0][0]}, called by {name}", slowest.callees[0][1]
+    cause = f"{percent(part)} of the loading time goes to {name}."
+    in_dataset = usage.dataset_seconds >= usage.collate_seconds
+    return (
+        Advice(cause, *_without_the_call(slowest))
+        if in_dataset and not settings.iterable
+        else Advice(cause)
+    )
 
 
-def _on_idle_workers(usage: Usage, settings: Settings, workers: int) -> Advice:
+def _without_the_call(slowest: Function) -> tuple[str, str]:
+    """The user cannot change a library's function, but may call it less."""
+    once = "If that gives the same in every epoch, run it once, with shmloader.cache(dataset)."
+    windows = "If the samples are windows of series, shmloader.timeseries.Windows cuts them faster."
+    return once, windows if slowest.library in _SERIES_LIBRARIES else ""
+
+
+def _on_idle_workers(usage: Usage, settings: Settings, workers: int, one_is_busy: bool) -> Advice:
     """Training waits although the workers have time to spare."""
     if usage.batch_seconds < _CHEAP_BATCH_SECONDS:
         cause = f"A batch takes only {duration(usage.batch_seconds)}, so passing it on dominates."
         return Advice(cause, "Use larger batches.")
+    if one_is_busy:
+        cause = "One worker gets the costly batches, and the others wait for their turn."
+        change = 'Set seeding="sample", so that any free worker takes the next (draws will differ).'
+        return Advice(cause, change if settings.seeding == "worker" else "")
     # Not the very slowest, which is often a first sample that paid for imports.
     slowest = median([sample["seconds"] for sample in usage.slowest_samples] or [0.0])
     step_seconds = (usage.elapsed_seconds - usage.wait_seconds) / max(1, usage.batches)
@@ -154,7 +196,7 @@ def _on_idle_workers(usage: Usage, settings: Settings, workers: int) -> Advice:
         cause = f"A few slow samples, of about {duration(slowest)}, hold up the batches after them."
         prefetch = min(_MOST_PREFETCH, math.ceil(slowest / turn_seconds) + 1)
         if settings.seeding == "sample" or prefetch <= settings.prefetch_factor:
-            return Advice(cause, "Make the slowest samples cheaper; explain() lists them.")
+            return Advice(cause, "Look into the slowest samples, which explain() lists.")
         otherwise = 'Or set seeding="sample": any free worker then takes the next batch.'
         change = f"Set prefetch_factor={prefetch}, which takes memory for that many batches each."
         return Advice(cause, change, "" if settings.iterable else otherwise)

@@ -21,6 +21,8 @@ class Function(NamedTuple):
     name: str  # with its file and its slowest line
     share: float
     callees: list[tuple[str, float]]  # transforms and library functions, slowest first
+    by_user: bool
+    library: str  # the package that takes most of its time, or ""
 
 
 class Profile:
@@ -58,11 +60,15 @@ class Profile:
 def _function(places: list[tuple[Place, float]]) -> Function:
     lines: dict[int, float] = defaultdict(float)
     callees: dict[str, float] = defaultdict(float)
+    libraries: dict[str, float] = defaultdict(float)
     for place, part in places:
+        libraries[place.library] += part
         lines[place.line] += part
         if place.callee:
             callees[place.callee] += part
     name = place.function
     if place.file:
         name += f" ({os.path.basename(place.file)}:{max(lines, key=lines.__getitem__)})"
-    return Function(name, sum(lines.values()), sorted(callees.items(), key=lambda c: -c[1]))
+    ranked = sorted(callees.items(), key=lambda callee: -callee[1])
+    library = max(libraries, key=libraries.__getitem__)
+    return Function(name, sum(lines.values()), ranked, place.by_user, library)

@@ -37,7 +37,7 @@ def summarize(usage: Usage, settings: Settings, profile: Profile) -> list[str]:
     if usage.waiting_share >= NEGLIGIBLE_WAIT and (functions := profile.functions()):
         lines.append(f"  Slowest code: {_describe(functions[0]).lstrip()}")
     advice = advise(usage, settings, profile)
-    lines.append(f"  {advice.cause} {advice.change}")
+    lines.append(f"  {advice.cause} {advice.change}".rstrip())
     return list(map(printable, lines))
 
 

@@ -132,11 +132,11 @@ class StackSampler:
     def _sample(self, pause: float, due: float) -> None:
         task = self._task
         if task and (leaf := sys._current_frames().get(task.thread)):
+            position = leaf.f_lasti, leaf.f_lineno or 0  # at once, since that thread runs on
             # A long call that holds the GIL makes the sample late, and that time is the call's.
             late = max(0.0, perf_counter() - max(due, task.started))
-            place = locate(leaf, task.caller)
             if self._task is task:
-                self._places.append((place, pause + late))
+                self._places.append((locate(leaf, position, task.caller), pause + late))
             self._interval = min(_INTERVAL_SECONDS, self._interval * _INTERVAL_GROWTH)
 
 

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import os
-import site
 import sysconfig
 from enum import Enum, auto
 from functools import lru_cache
 from pathlib import Path
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import NamedTuple
+
+from shmloader._diagnostics.explain.call_sites import called_at
 
 # A transform does its work in one of these methods.
 _CALL_METHODS = ("__call__", "forward")
 _OURS = os.path.join(Path(__file__).parents[2], "")
 _BUILT_IN_DATASETS = os.path.join(_OURS, "cli", "")
-_INSTALLED = tuple(
-    os.path.join(folder, "") for folder in (*site.getsitepackages(), site.getusersitepackages())
-)
+_IMAGE_CODE = tuple(os.path.join(_OURS, name, "") for name in ("_image", "vision"))
+_INSTALLED = {"site-packages", "dist-packages"}
 _STANDARD = (os.path.join(sysconfig.get_path("stdlib"), ""), "<frozen ")
 
 
@@ -28,9 +28,12 @@ class Place(NamedTuple):
     file: str
     line: int
     callee: str
+    library: str = ""  # the package whose code is running, where that is known
+    by_user: bool = True  # whether the user wrote `function`
 
 
-LOADER = Place("shmloader's own work", "", 0, "")
+LOADER = Place("shmloader's own work", "", 0, "", by_user=False)
+IMAGES = Place("decoding and transforming images, in native code", "", 0, "", by_user=False)
 
 
 class _Owner(Enum):
@@ -42,21 +45,21 @@ class _Owner(Enum):
     SHMLOADER = auto()
 
 
-def locate(leaf: FrameType, task: FrameType) -> Place:
+def locate(leaf: FrameType, position: tuple[int, int], task: FrameType) -> Place:
     """Where the stack that ends in `leaf` is, counting only calls made since `task` was current.
 
     That is the innermost function that the user wrote or, if a library wrote the whole dataset,
     the library's innermost `__getitem__` above any transform, or else its outermost function.
+    `position` is the instruction and the line at which `leaf` was seen.
     """
     # A forked worker still has the training script's frames below its own.
     earlier = set(_outwards(task))
-    frames = [
-        frame
-        for frame in _outwards(leaf)
-        if frame not in earlier and _owner(frame.f_code.co_filename) is not _Owner.SHMLOADER
-    ]
+    stack = [frame for frame in _outwards(leaf) if frame not in earlier]
+    frames = [frame for frame in stack if _owner(frame.f_code.co_filename) is not _Owner.SHMLOADER]
     if not frames:
-        return LOADER
+        return (
+            IMAGES if any(f.f_code.co_filename.startswith(_IMAGE_CODE) for f in stack) else LOADER
+        )
     owners = [_owner(frame.f_code.co_filename) for frame in frames]
     depth = owners.index(_Owner.USER) if _Owner.USER in owners else _library_entry(frames)
     transforms = [
@@ -64,14 +67,23 @@ def locate(leaf: FrameType, task: FrameType) -> Place:
         for frame, owner in zip(frames[:depth], owners, strict=False)
         if owner is _Owner.LIBRARY and frame.f_code.co_name in _CALL_METHODS
     ]
-    callee = ""
-    if transforms:
-        callee = _class_name(transforms[0])
-    elif depth:
-        callee = frames[depth - 1].f_code.co_qualname
     frame = frames[depth]
+    offset, line = position if frame is leaf else (frame.f_lasti, frame.f_lineno or 0)
+    if depth:
+        callee = _class_name(transforms[0]) if transforms else frames[depth - 1].f_code.co_qualname
+        library = _package(frames[depth - 1].f_globals)
+    else:
+        callee = called_at(frame.f_code, offset)
+        module = frame.f_globals.get(callee.partition(".")[0])
+        library = _package(vars(module)) if isinstance(module, ModuleType) else ""
+    by_user = owners[depth] is _Owner.USER
     name = frame.f_code.co_qualname.rpartition("<locals>.")[2]
-    return Place(name, frame.f_code.co_filename, frame.f_lineno or 0, callee)
+    library = library if by_user else _package(frame.f_globals)
+    return Place(name, frame.f_code.co_filename, line, callee, library, by_user)
+
+
+def _package(namespace: dict[str, object]) -> str:
+    return str(namespace.get("__name__", "")).partition(".")[0]
 
 
 def _outwards(frame: FrameType | None) -> list[FrameType]:
@@ -102,6 +114,6 @@ def _class_name(frame: FrameType) -> str:
 def _owner(file: str) -> _Owner:
     if file.startswith(_OURS) and not file.startswith(_BUILT_IN_DATASETS):
         return _Owner.SHMLOADER
-    if file.startswith(_INSTALLED):
+    if _INSTALLED.intersection(file.split(os.sep)):
         return _Owner.LIBRARY
     return _Owner.PYTHON if file.startswith(_STANDARD) else _Owner.USER

@@ -108,13 +108,12 @@ class TraceWriter:
 
 
 class Timeline:
-    """One loader's tracks: the trainer's waits, and each worker's tasks."""
+    """The tracks of all loaders with the same settings: the trainer's waits, and workers' tasks."""
 
     def __init__(self, writer: TraceWriter, name: str) -> None:
         self._writer = writer
         self._name = name
-        self._trainer = writer.new_track(f"{name}: trainer")
-        self._workers: dict[int, int] = {}
+        self._track_ends: dict[str, dict[int, float]] = {}  # by title: when each track is free
         self._batches = 0
 
     def add(self, batch: Batch) -> bool:
@@ -123,9 +122,13 @@ class Timeline:
         if number >= MAX_BATCHES_A_LOADER or writer.stopped:
             return False
         self._batches += 1
-        writer.span("wait", self._trainer, batch.wait_started, batch.wait_ended, batch=number)
-        track = self._trainer if batch.worker is None else self._track(batch.worker)
+        waits = self._free_track("trainer", batch.wait_started, batch.wait_ended)
+        writer.span("wait", waits, batch.wait_started, batch.wait_ended, batch=number)
         edges = list(itertools.accumulate(batch.seconds, initial=batch.task_started))
+        if batch.worker is None:
+            track, edges = waits, [min(max(e, batch.wait_started), batch.wait_ended) for e in edges]
+        else:
+            track = self._free_track(f"worker {batch.worker}", edges[0], edges[-1])
         details: dict[str, Any] = {"batch": number, "bytes": batch.bytes}
         if batch.slowest:
             index, seconds = batch.slowest
@@ -136,10 +139,15 @@ class Timeline:
                 writer.span(stage, track, start, end)
         if self._batches == MAX_BATCHES_A_LOADER:
             note = f"only the first {MAX_BATCHES_A_LOADER:,} batches are traced"
-            writer.add("i", note, self._trainer, ts=int(batch.wait_ended * 1e6), s="t")
+            writer.add("i", note, waits, ts=int(batch.wait_ended * 1e6), s="t")
         return True
 
-    def _track(self, worker: int) -> int:
-        if worker not in self._workers:
-            self._workers[worker] = self._writer.new_track(f"{self._name}: worker {worker}")
-        return self._workers[worker]
+    def _free_track(self, title: str, start: float, end: float) -> int:
+        """Spans on a track must nest, so loaders or iterators that run at once get more tracks."""
+        ends = self._track_ends.setdefault(title, {})
+        track = next((each for each, free in ends.items() if free <= start), None)
+        if track is None:
+            count = f" ({len(ends) + 1})" if ends else ""
+            track = self._writer.new_track(f"{self._name}: {title}{count}")
+        ends[track] = end
+        return track

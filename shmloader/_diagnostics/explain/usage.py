@@ -25,6 +25,7 @@ class Settings:
     native: Native = True
     concurrency: int | None = None  # None unless the dataset is async
     memory_limit: int | None = None
+    snapshot_every: int | None = None
     rank: int = 0
     world_size: int = 1
 
@@ -48,6 +49,8 @@ class Usage:
     dataset_seconds: float = 0.0
     collate_seconds: float = 0.0
     copy_seconds: float = 0.0
+    state_seconds: float = 0.0
+    busiest_worker_seconds: float = 0.0
     worker_seconds: float = 0.0
     worker_cpu_seconds: float = 0.0
     memory: str = "none"
@@ -56,7 +59,7 @@ class Usage:
 
     @classmethod
     def of(cls, stats: Mapping[str, Any]) -> Usage:
-        return cls(**{each.name: stats[each.name] for each in fields(cls)})
+        return cls(**{each.name: stats[each.name] for each in fields(cls) if each.name in stats})
 
     def __add__(self, other: Usage) -> Usage:
         return self._combine(other, operator.add)
@@ -70,7 +73,7 @@ class Usage:
 
     @property
     def busy_seconds(self) -> float:
-        return self.dataset_seconds + self.collate_seconds + self.copy_seconds
+        return self.dataset_seconds + self.collate_seconds + self.copy_seconds + self.state_seconds
 
     @property
     def batch_seconds(self) -> float:
@@ -85,7 +88,7 @@ class Usage:
         """How the workers' time divides; without workers, the time of loading. They add up to 1."""
         total = max(self.worker_seconds, self.busy_seconds)
         return {
-            "dataset": share(self.dataset_seconds, total),
+            "dataset": share(self.dataset_seconds + self.state_seconds, total),
             "collation": share(self.collate_seconds, total),
             "copying": share(self.copy_seconds, total),
             "idle": 1 - share(self.busy_seconds, total),
