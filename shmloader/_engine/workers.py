@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import weakref
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from shmloader._fetch import readers
 from shmloader._fetch.fetch import batch_getter
@@ -28,6 +28,11 @@ from shmloader._transport.memory.slot_pool import SlotPool
 from shmloader._transport.messages import WorkerState
 
 
+class _Contents(NamedTuple):
+    outline: Outline
+    generators: list[tuple[str, type]]
+
+
 class Workers:
     """Starts a pool for each epoch, or keeps one. The slots stay warm either way."""
 
@@ -36,7 +41,8 @@ class Workers:
     def __init__(self, counters: Counters) -> None:
         self.persistent: PoolHandle | None = None
         self._counters = counters
-        self._at_launch: Outline | None = None  # the dataset of persistent workers that follow it
+        self._at_launch: _Contents | None = None  # if persistent workers are to follow the dataset
+        self._are_stale = False
         self._pools: weakref.WeakSet[WorkerPool] = weakref.WeakSet()
         # A list, so that `stats` can be handed out without keeping any worker alive.
         self._slots: list[SlotPool] = []
@@ -47,11 +53,17 @@ class Workers:
 
         A loader that need not match torch replaces those whose copy of the dataset is out of date.
         """
+        self._are_stale = False
         if self.persistent is None or not settings.persistent:
             return settings
         running, job = self.persistent.pool.job, settings.job
-        has_new_settings = any(getattr(running, n) != getattr(job, n) for n in _NEED_NEW_WORKERS)
-        if has_new_settings or (self._at_launch and first_change(self._at_launch, job.outline())):
+        needs_new = any(getattr(running, name) != getattr(job, name) for name in _NEED_NEW_WORKERS)
+        if self._at_launch and first_change(self._at_launch.outline, job.outline()):
+            # New workers go on with the old ones' random streams, as they would after a resume.
+            # An iterable dataset's own state could undo the change, so its workers start afresh.
+            self._are_stale = True
+            needs_new |= job.iterable or _generators_of(job) != self._at_launch.generators
+        if needs_new:
             self.persistent = None
             return settings
         job = dataclasses.replace(
@@ -94,6 +106,8 @@ class Workers:
     def for_epoch(self, progress: Progress) -> PoolHandle:
         settings, size = progress.settings, self._counters.workers
         job = settings.job
+        if self._are_stale:
+            self.persistent, self._are_stale = None, False
         if self.persistent and settings.persistent:
             if job.auto:
                 self.persistent.pool.resize(size)
@@ -126,7 +140,9 @@ class Workers:
         self._pools.add(pool)
         if settings.persistent:
             self.persistent = handle
-            self._at_launch = None if job.matches_torch else job.outline()
+            self._at_launch = (
+                None if job.matches_torch else _Contents(job.outline(), _generators_of(job))
+            )
         return handle
 
     def pace(self, job: Job) -> Pace | None:
@@ -149,6 +165,10 @@ class Workers:
 
 
 _NEED_NEW_WORKERS = ("seeds_samples", "auto", "concurrency", "index_arrays")
+
+
+def _generators_of(job: Job) -> list[tuple[str, type]]:
+    return [] if job.iterable else [(g.path, type(g.source)) for g in job.held_generators()]
 
 
 def _trainer_can_load(job: Job, timeout: float) -> bool:

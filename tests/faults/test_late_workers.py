@@ -86,17 +86,19 @@ def test_spawned_workers_start_side_by_side_whatever_the_datasets_size(tmp_path)
     assert run_script(tmp_path, source) == "2"
 
 
-def test_a_killed_template_is_replaced_with_a_warning(tmp_path):
+def test_a_killed_template_is_an_error_once_a_worker_must_be_replaced(tmp_path):
     before = set(psutil.Process().children())
-    batches = iter(shmloader.DataLoader(Rows(20, hook=DieOnce(tmp_path, 9, 15)), num_workers=1))
+    loader = shmloader.DataLoader(Rows(20, hook=DieOnce(tmp_path, 9)), num_workers=1)
+    batches = iter(loader)
 
     def templates():
         return list(filter(is_template, set(psutil.Process().children()) - before))
 
     wait_until(templates)
     templates()[0].kill()
-    with pytest.warns(RuntimeWarning, match="template process .* was killed"):
+    with pytest.raises(RuntimeError, match=r"template process .* was killed"):
         assert_rows(batches, 20, 1)
+    assert_rows(loader, 20, 1)
     assert set(psutil.Process().children()) <= before
 
 

@@ -1,16 +1,19 @@
 import functools
 import multiprocessing
 import os
+import random
 import types
 
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import Subset
+from torch.utils.data import Subset, TensorDataset
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import shmloader
+from shmloader.timeseries import Windows
 from tests.mistakes.common import told
+from tests.support import Computed
 
 CONFIG = {"noise": 0}
 
@@ -113,6 +116,31 @@ def test_a_numpy_loader_replaces_its_workers_instead(name):
         (LOST | HARMLESS)[name](dataset)
         (second,), (third,) = loader, loader
     assert (first != second, second) == (name in LOST, third)
+
+
+@pytest.mark.parametrize("generator", [None, random.Random()], ids=["the same", "another"])
+def test_replaced_workers_go_on_drawing(generator):
+    def second_epoch(change):
+        config = types.SimpleNamespace(offset=0, rng=np.random.default_rng(0))
+        dataset = Computed(4, lambda _: (config.offset, config.rng.random(), np.random.rand()))
+        with shmloader.Loader(
+            dataset, None, num_workers=1, persistent_workers=True, seed=0
+        ) as made:
+            first = list(made)
+            vars(config).update(change, rng=generator or config.rng)
+            second = list(made)
+        assert len({draw for _, draw, _ in first + second}) == 8
+        return second
+
+    assert second_epoch({"offset": 1}) == [(1, *draws) for _, *draws in second_epoch({})]
+
+
+def test_the_librarys_own_datasets_keep_their_workers():
+    windows = Windows(np.arange(50.0), context=4, horizon=2).scaled("standard")
+    for dataset in windows, shmloader.SharedList(range(8)), TensorDataset(torch.ones(8)):
+        with shmloader.Loader(dataset, 4, True, num_workers=1, persistent_workers=True) as loader:
+            pids = [(list(loader), dataset[0], loader._engine.worker_pids())[2] for _ in range(2)]
+        assert pids[0] == pids[1]
 
 
 def test_a_streams_next_pass_sees_the_change():

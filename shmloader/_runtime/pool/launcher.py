@@ -56,13 +56,15 @@ class Launcher:
 
     def start(self, start: Start) -> WorkerProcess:
         with _naming_limits(f"start worker {start.worker_id}"), contextlib.ExitStack() as theirs:
-            if self._template and self._template.has_exited():
-                self._replace_template()
             try:
                 return self._start_worker(start, theirs)
             except TemplateGone:
-                self._replace_template()
-                return self._start_worker(start, theirs)
+                # One forked from the trainer would see all that the training loop has changed.
+                raise RuntimeError(
+                    f"Worker {start.worker_id} cannot be started as the first ones were, because "
+                    "shmloader's template process (shmloader-fork in `top`) was killed. Iterate "
+                    "over the loader again, or load its last state_dict()."
+                ) from None
 
     def prepare_for_late_workers(self) -> None:
         """Call once the first workers have started, before the trainer does anything else."""
@@ -142,16 +144,6 @@ class Launcher:
             _forking.slots = ()
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return process
-
-    def _replace_template(self) -> None:
-        template, self._template = self._template, None
-        assert template is not None
-        template.close()
-        self.notices.append(
-            f"shmloader's template process (pid {template.pid}) was killed. New workers now start "
-            "from the trainer as it is, and see what it has changed in the dataset."
-        )
-        self.prepare_for_late_workers()
 
 
 class _PickledAtStart:
