@@ -41,6 +41,7 @@ class Job:
     index_arrays: bool = False  # an int64 array of indices stands for a list of ints
     matches_torch: bool = True  # if not, a user's mistake is cured or raises, and is not warned of
     hooks: tuple[Hook, ...] = ()  # one for each of the loader's own
+    cache: Any = None  # where decoded images are kept; the engine sets it as an epoch opens
 
     @property
     def skip_errors(self) -> bool:
