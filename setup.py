@@ -129,6 +129,11 @@ setup(
         extension("shmloader.integrations._dlpack", "csrc/dlpack"),
         extension("shmloader._batched._gather", "csrc/gather"),
         extension("shmloader._packing._native", "csrc/packing"),
+        *(
+            [extension("shmloader._image.cache._native", "csrc/cache")]
+            if glob("csrc/cache")
+            else []
+        ),
     ],
     cmdclass={"build_ext": BuildExtensions},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},

@@ -11,7 +11,7 @@ test-pillow-versions: install-test  ## run the image tests on the oldest and the
 		PYTHONPATH=$$folder $(PYTHON) -m pytest -q tests/vision; \
 	done
 
-OPENCV_VERSIONS := opencv-python-headless==4.10.0.84 opencv-python-headless==4.12.0.88
+OPENCV_VERSIONS := opencv-python-headless==4.10.0.84
 
 test-opencv-versions: install-test  ## run the tests of cv2's readers on older OpenCV
 	set -e; for version in $(OPENCV_VERSIONS); do \

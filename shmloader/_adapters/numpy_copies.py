@@ -17,8 +17,7 @@ from shmloader._image.png import noise
 
 _LEAST_BYTES, _MOST_BYTES = 1 << 15, 1 << 28
 _REVERSE_CHANNELS = (("permute", (2, 1, 0)),)
-# Microseconds saved for each byte. numpy is slowest where its innermost loop is over the channels.
-_SAVED = {_native.HWC: 0.0015, _native.CHW: 0.0002}
+_SAVED = {_native.HWC: costs.STRIDED_BYTE, _native.CHW: costs.STRIDED_PLANE_BYTE}
 
 adapter = Adapter()
 

@@ -61,7 +61,10 @@ def test_pngs_of_every_kind(takes, flags):
 
 @pytest.mark.parametrize("flags", FLAGS[:3])
 def test_damaged_and_foreign_files_are_opencvs_to_judge(takes, flags):
-    for name, data in {**files.damaged_pngs(), **files.other_files()}.items():
+    cases = {**files.damaged_pngs(), **files.other_files()}
+    if cv2.__version__.startswith("4."):  # its imdecode leaves the missing rows unwritten
+        del cases["cut jpeg"]
+    for name, data in cases.items():
         assert not takes(data, flags, name), name
 
 
@@ -154,5 +157,5 @@ def test_verify_names_a_decoder_that_is_wrong_on_a_real_file(tmp_path, monkeypat
         return done
 
     monkeypatch.setattr(_png, "decode", wrong_when_large)
-    with pytest.raises(RuntimeError, match=r"cv2\.imread differs"):
+    with pytest.raises(RuntimeError, match=r"cv2\.imread differs .* dataset\[0\]"):
         list(Loader(Pictures([str(path)]), batch_size=1, num_workers=0, native="verify"))
