@@ -2,6 +2,7 @@
 
 import io
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -10,7 +11,7 @@ from tests.tensors.common import assert_alike
 from tests.vision.pictures import encode, noise
 
 transformers = pytest.importorskip("transformers")
-backends = pytest.importorskip("transformers.image_processing_backends")
+pytest.importorskip("transformers.image_processing_backends")
 
 FILES = [
     encode(noise(90, 120)),
@@ -18,28 +19,48 @@ FILES = [
     encode(noise(50, 60), "PNG", "RGBA"),
     encode(noise(50, 60), "PNG", transparency=(255, 255, 255)),
 ]
-STEPS = {"image processor: to tensor", "tensor resize", "image processor: normalize"}
+TO_TENSOR, RESIZE, NORMALIZE, BATCH = (
+    f"image processor: {step}" for step in ("to tensor", "resize", "normalize", "batch")
+)
+AS_TENSOR = {"return_tensors": "pt"}
 
 
 def process(processor, options):
     images = [Image.open(io.BytesIO(data)) for data in FILES]
-    return processor(images, do_convert_rgb=True, **options)["pixel_values"]
+    values = processor(images, do_convert_rgb=True, **options)["pixel_values"]
+    return type(values), torch.as_tensor(values) if type(values) is np.ndarray else values
 
 
 @pytest.mark.parametrize("native", [True, "verify"])
-@pytest.mark.parametrize("model", ["ViT", "CLIP"])
 @pytest.mark.parametrize(
-    "options", [{"return_tensors": "pt"}, {"do_rescale": False}, {"disable_grouping": False}]
+    ("name", "options", "steps"),
+    [
+        ("ViTImageProcessor", AS_TENSOR, {TO_TENSOR, "tensor resize", BATCH}),
+        ("ViTImageProcessor", {"do_rescale": False}, {NORMALIZE}),
+        ("CLIPImageProcessor", AS_TENSOR, {TO_TENSOR, "tensor resize", BATCH}),
+        ("CLIPImageProcessor", {"disable_grouping": False, **AS_TENSOR}, {NORMALIZE}),
+        ("ViTImageProcessorPil", {"do_rescale": False, **AS_TENSOR}, {RESIZE, BATCH}),
+        ("CLIPImageProcessorPil", {"return_tensors": "np"}, {RESIZE, BATCH}),
+    ],
 )
-def test_a_processor_gives_its_own_pixel_values(model, options, native):
-    processor = getattr(transformers, f"{model}ImageProcessor")()
-    assert assert_alike(process, processor, options, native=native) >= STEPS
+def test_a_processor_gives_its_own_pixel_values(name, options, steps, native):
+    assert assert_alike(process, getattr(transformers, name)(), options, native=native) >= steps
 
 
-def test_a_models_own_normalising_is_called():
-    class Centred(transformers.ViTImageProcessor):
+@pytest.mark.parametrize("name", ["ViTImageProcessor", "ViTImageProcessorPil"])
+def test_images_of_unequal_size_fail_as_in_the_library(name):
+    processor = getattr(transformers, name)(do_resize=False)
+    with pytest.raises(ValueError, match="Unable to convert"):
+        process(processor, AS_TENSOR)
+    assert BATCH not in assert_alike(process, processor, AS_TENSOR)
+
+
+@pytest.mark.parametrize("name", ["ViTImageProcessor", "ViTImageProcessorPil"])
+def test_a_models_own_normalising_is_called(name):
+    class Centred(getattr(transformers, name)):
         def normalize(self, image, *arguments, **options):
-            return image - torch.mean(image)
+            return image - image.mean()
 
-    ran = assert_alike(process, Centred(), {})
-    assert ran & STEPS == STEPS - {"image processor: normalize"}
+    ran = assert_alike(process, Centred(), AS_TENSOR)
+    assert ran & {TO_TENSOR, RESIZE}
+    assert not ran & {NORMALIZE, BATCH}
