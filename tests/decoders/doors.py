@@ -20,6 +20,6 @@ def is_taken(step, call, label=None):
     with Scope(True).enter():
         ours = outcome(call)
     assert difference(theirs, ours) is None, (label, difference(theirs, ours))
-    counts = fast_paths.report(fast_paths.take())[step]
+    counts = fast_paths.report(fast_paths.take() or {}).get(step, {"ran": 0, "declined": {}})
     assert not {DIFFERS, CRASHED} & counts["declined"].keys(), (label, counts)
     return counts["ran"] > 0
