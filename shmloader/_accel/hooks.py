@@ -35,11 +35,17 @@ os.register_at_fork(after_in_child=_renew_lock)
 
 
 class Hook:
-    """While it is installed, all threads' calls go to `call`. `stock` is the library's own code."""
+    """While it is installed, all threads' calls go to `call`.
+
+    That is `run`, or something that ends in it. At first `run` is `stock`, the library's own code.
+    """
 
     def __init__(self, function: Any, stock: Function) -> None:
-        self.function, self.stock, self.call = function, stock, stock
-        self.users = 0
+        self.function, self.users = function, 0
+        self.stock = self.run = self.call = stock
+
+    def replace(self, run: Function) -> None:
+        self.call, self.run = run if self.call is self.run else self.call, run
 
     def install(self) -> None:
         """This and `remove` leave alone what someone else has put in its place."""

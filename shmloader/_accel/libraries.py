@@ -19,10 +19,12 @@ class Library(NamedTuple):
 
     module: str
     tested: tuple[str, str]  # the oldest and the newest version; self-checks decide for any version
-    # The module whose `adapter` replaces functions. It is loaded once a fetch has called one of
-    # the `entry_points` of any library, given as "module:name".
+    # The module whose `adapter` replaces functions. It is loaded once a fetch has called one of the
+    # `entry_points`, given as "module:name". If there are none, any other library's will do.
     ops: str | None = None
     entry_points: tuple[str, ...] = ()
+    # A function that tells when a compiler is only tracing an entry point, and must not wake it.
+    is_compiling: str | None = None
     # Modules that register something for the library's types. They are loaded by `load_for_type`.
     types: tuple[str, ...] = ()
     # The module that tells `shmloader._batched` what the library's types and functions do.

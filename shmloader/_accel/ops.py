@@ -154,7 +154,7 @@ class Adapter:
             if is_own(stock, package_in(entry.path)):
                 hook = hook_for(stock, entry.path)
                 op = Op(entry.name, partial(_agrees, entry, hook.stock), entry.guard)
-                hook.call = _dispatcher(op, entry, hook.stock, self._unless)
+                hook.replace(_dispatcher(op, entry, hook.stock, self._unless))
                 self._ops.append(op)
                 self._hooks = [*self._hooks, hook]
                 self._waiting = [other for other in self._waiting if other is not entry]
@@ -174,9 +174,7 @@ def _dispatcher(
 
     def dispatch(*arguments: Any, **options: Any) -> Any:
         if not current.on:
-            if current.wake is None:
-                return stock(*arguments, **options)
-            current.wake()
+            return stock(*arguments, **options)
         result = unless() if unless else None
         if result is None and op.usable():
             if current.verifying:

@@ -1,95 +1,116 @@
 """When the ops are on.
 
 A dataset that has no use for them must not pay for them. So a fetch begins by only watching the
-libraries' entry points, such as the making of a Pillow image. The ops then keep a rough account of
-the time that they save and cost, and after fetches that saved none, ever more are not even watched.
+libraries' entry points, such as the making of a Pillow image, and a library's ops are put in when
+one of its entry points is called. The ops then keep a rough account of the time that they save and
+cost, and after fetches that saved none, ever more are not even watched.
 """
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from shmloader._accel import costs, hooks, libraries
 from shmloader._accel.fast_paths import Native, Reason, declined
 from shmloader._accel.guards import find, is_own, package_in, watch
 from shmloader._accel.hooks import Function, Hook
+from shmloader._accel.libraries import Library
 from shmloader._accel.thread import Fetch, current
 
 _T = TypeVar("_T")
 NOT_LOADED = Reason("shmloader's adapter does not fit the installed version")
-_entry_hooks: dict[str, Hook] = {}  # by path
+_hooks: dict[str, Hook] = {}  # of entry points, by path
 
 
 class Visit(Fetch):
-    """One stay of one thread among the ops, as a context manager. Visits may nest.
+    """One stay of one thread among the ops, as a context manager.
 
-    On leaving the outermost, what is unfinished and still alive is finished, and a difference that
-    native="verify" found is raised. `name_sample` tells which sample is being loaded.
+    On leaving, what is unfinished and still alive is finished, and a difference that
+    native="verify" found is raised.
+
+    Args:
+        name_sample: tells which sample is being loaded.
+        called: the entry points that count as called from the start; more are added as they are
+            called. With None, all do. Unless there are any, the ops stay off until one is called.
     """
 
     def __init__(
-        self, native: Native, name_sample: Callable[[], str] | None = None, *, watch: bool = False
+        self,
+        native: Native,
+        name_sample: Callable[[], str] | None = None,
+        called: set[str] | None = None,
+        cache: Any = None,
     ) -> None:
         super().__init__(native, name_sample)
-        self._watches = watch
+        self.cache = cache
+        # What "close" gives must not depend on what came before, or a resumed run would differ.
+        self._called = called if native is True else None
         self._held: list[Hook] = []
+        self._watched: dict[str, Hook] = {}
+        self._awake: set[str] = set()  # the adapters
 
     def __enter__(self) -> Visit:
         self._outer = current.on, current.verifying, current.wake, current.fetch
-        was_on, _, _, outer = self._outer
         current.on, current.verifying, current.wake, current.fetch = False, False, None, self
-        if outer is not None:
-            self.unfinished = outer.unfinished
-            self.name_sample = self.name_sample or outer.name_sample
+        if not self.native:
+            return self
         try:
-            if self.native and was_on:
-                current.on, current.verifying = True, self.native == "verify"
-            elif self._watches:
-                self._hold(_watched_entry_points())
-                current.wake = self._turn_on
-            elif self.native:
-                self._turn_on()
+            current.wake = self.wake
+            if self._called is not None:
+                self._watched = _entry_hooks(self._called)
+                hooks.acquire(self._watched.values())
+            if self._called is None or self._called:
+                self.wake(None)
         except BaseException:
             self.__exit__()
             raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        outer = self._outer[-1]
         current.on, current.verifying, current.wake = False, False, None
         try:
-            hooks.release(self._held)
-            for reference in self.unfinished if outer is None else ():
+            hooks.release([*self._held, *self._watched.values()])
+            for reference in self.unfinished:
                 if (alive := reference()) is not None:
                     alive.finish()
         finally:
             current.on, current.verifying, current.wake, current.fetch = self._outer
-        if outer is not None:
-            outer.mismatch = outer.mismatch or self.mismatch
-            outer.saved += max(self.saved, 0)
-            if self.saved > 0 and current.wake:
-                current.wake()
-        elif self.mismatch:
+        if self.mismatch:
             raise self.mismatch
 
-    def _turn_on(self) -> None:
-        current.wake = None
-        self.saved -= costs.TURNING_ON
-        watch.refresh()
-        for library in libraries.table():
-            if library.ops and libraries.is_imported(library.module):
-                if module := libraries.load(library, library.ops):
-                    self._hold(module.adapter.hooks())
-                else:
-                    declined(library.module, NOT_LOADED)
+    def wake(self, entry_point: str | None) -> None:
+        """Turn the ops on, with those of the libraries that have this entry point."""
+        if entry_point in self._watched and self._called is not None:
+            self._called.add(entry_point)
+            hooks.release([self._watched.pop(entry_point)])
+        elif current.on:
+            return
+        if not current.on:
+            self.saved -= costs.TURNING_ON
+            watch.refresh()
+        for library in _with_ops():
+            if library.ops not in self._awake and self._wants(library):
+                self._put_in(library)
         current.on, current.verifying = True, self.native == "verify"
 
-    def _hold(self, wanted: list[Hook]) -> None:
-        hooks.acquire(wanted)
-        self._held += wanted
+    def _wants(self, library: Library) -> bool:
+        called, entry_points = self._called, library.entry_points
+        is_called = called is None or not entry_points or not called.isdisjoint(entry_points)
+        return is_called and libraries.is_imported(library.module)
+
+    def _put_in(self, library: Library) -> None:
+        assert library.ops is not None
+        self._awake.add(library.ops)
+        if module := libraries.load(library, library.ops):
+            hooks.acquire(wanted := module.adapter.hooks())
+            self._held += wanted
+        else:
+            declined(library.module, NOT_LOADED)
 
 
 class Scope:
@@ -98,10 +119,12 @@ class Scope:
     While `idle` is above zero, `run` only counts it down and calls the function.
     """
 
-    def __init__(self, native: Native, name_sample: Callable[[], str] | None = None) -> None:
+    def __init__(
+        self, native: Native, name_sample: Callable[[], str] | None = None, cache: Any = None
+    ) -> None:
         self.idle = 0
-        self._native, self._name_sample = native, name_sample
-        self._paid = False  # whether the last fetch saved time
+        self._native, self._name_sample, self._cache = native, name_sample, cache
+        self._called: set[str] = set()  # entry points, since the last fetch that saved nothing
         self._fruitless = 0  # watched fetches in a row that saved nothing
 
     def run(self, fetch: Callable[..., _T], *arguments: Any) -> _T:
@@ -111,39 +134,46 @@ class Scope:
             return fetch(*arguments)
         native = self._native
         if native == "close":
-            # Inexact steps must not depend on what came before, or a resumed run would differ.
-            importlib.import_module("PIL.Image")
-        with Visit(native, self._name_sample, watch=native is True and not self._paid) as visit:
+            importlib.import_module("PIL.Image")  # the dataset may do so only once it is called
+        with Visit(native, self._name_sample, self._called, self._cache) as visit:
             result = fetch(*arguments)
-        self._paid = visit.saved > 0
-        if self._paid:
+        if visit.saved > 0:
             self._fruitless = 0
         # `fuse` learns of native=False from the visit.
         elif native is True or (not native and "shmloader.vision" not in sys.modules):
+            self._called.clear()
             self._fruitless += 1
             self.idle = 4 ** min(self._fruitless, 5) - 4
         return result
 
-    def enter(self) -> Visit:
+    @contextlib.contextmanager
+    def enter(self) -> Iterator[None]:
         """A context in which the ops are on from the start, if `native` allows."""
-        return Visit(self._native, self._name_sample)
+        with Visit(self._native, self._name_sample, self._called, self._cache) as visit:
+            if self._native:
+                visit.wake(None)
+            yield
 
 
-def _watched_entry_points() -> list[Hook]:
-    for library in libraries.table():
+@functools.cache
+def _with_ops() -> list[Library]:
+    return [library for library in libraries.table() if library.ops]
+
+
+def _entry_hooks(called: set[str]) -> dict[str, Hook]:
+    """Those of the imported libraries' entry points that are not among `called`."""
+    for library in _with_ops():
         for path in library.entry_points if library.module in sys.modules else ():
-            if path not in _entry_hooks and is_own(function := find(path), package_in(path)):
-                hook = _entry_hooks[path] = hooks.hook_for(function, path)
-                if hook.call is hook.stock:
-                    hook.call = _waking(hook)
-    return list(_entry_hooks.values())
+            if path not in _hooks and is_own(function := find(path), package_in(path)):
+                hook = _hooks[path] = hooks.hook_for(function, path)
+                hook.call = _waking(hook, path, library.is_compiling and find(library.is_compiling))
+    return {path: hook for path, hook in list(_hooks.items()) if path not in called}
 
 
-def _waking(hook: Hook) -> Function:
+def _waking(hook: Hook, path: str, is_compiling: Any) -> Function:
     def call(*arguments: Any, **options: Any) -> Any:
-        if current.wake is None:
-            return hook.stock(*arguments, **options)
-        current.wake()
-        return hook.call(*arguments, **options)  # which an adapter may have replaced by now
+        if not (is_compiling and is_compiling()) and current.wake is not None:
+            current.wake(path)
+        return hook.run(*arguments, **options)  # which an adapter may have replaced by now
 
     return call

@@ -6,7 +6,7 @@ import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 from shmloader._accel.fast_paths import Native
 
@@ -22,6 +22,7 @@ class Fetch:
 
     def __init__(self, native: Native, name_sample: Callable[[], str] | None) -> None:
         self.native, self.name_sample = native, name_sample
+        self.cache: Any = None  # the loader's store of decoded images, if it has one
         self.saved = 0.0  # microseconds, by the estimates in `costs`
         self.unfinished: list[weakref.ref[Unfinished]] = []
         self.mismatch: RuntimeError | None = None  # the first that native="verify" found
@@ -32,7 +33,8 @@ class _Current(threading.local):
     verifying = False  # on, and each op is to be compared with the library
     checking = False  # a self-check is running, whose calls are not counted
     fetch: Fetch | None = None
-    wake: Callable[[], None] | None = None  # turns the ops on; set while a fetch only watches
+    # Turns the ops on. It takes the entry point that is being called, if any.
+    wake: Callable[[str | None], None] | None = None
 
 
 current = _Current()

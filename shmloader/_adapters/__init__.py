@@ -3,14 +3,16 @@
 from shmloader._accel.libraries import Library
 
 _TORCHVISION = "0.21", "0.29"
+# Every Pillow image, whether opened, converted or derived, passes through it.
+_NEW_IMAGE = "PIL.Image:Image.__init__"
+_IS_COMPILING = "torch.compiler:is_compiling"
 
 LIBRARIES = (
     Library(
         "PIL.Image",
         ("10.0", "13.0"),
         ops="shmloader._adapters.pillow.ops",
-        # Every image, whether opened, converted or derived, passes through it.
-        entry_points=("PIL.Image:Image.__init__",),
+        entry_points=(_NEW_IMAGE,),
         types=("shmloader._adapters.pillow.lazy",),
     ),
     Library(
@@ -25,15 +27,26 @@ LIBRARIES = (
         types=("shmloader._adapters.torch_tensors", "shmloader.torch._readers"),
         batched="shmloader._adapters.torch_batches",
     ),
-    Library("torchvision.transforms", _TORCHVISION, ops="shmloader._adapters.torchvision.ops_v1"),
     Library(
-        "torchvision.transforms.v2", _TORCHVISION, ops="shmloader._adapters.torchvision.ops_v2"
+        "torchvision.transforms",
+        _TORCHVISION,
+        ops="shmloader._adapters.torchvision.ops_v1",
+        entry_points=(_NEW_IMAGE, "torchvision.transforms:Compose.__call__"),
+        is_compiling=_IS_COMPILING,
+    ),
+    Library(
+        "torchvision.transforms.v2",
+        _TORCHVISION,
+        ops="shmloader._adapters.torchvision.ops_v2",
+        entry_points=(_NEW_IMAGE, "torchvision.transforms.v2:Compose.forward"),
+        is_compiling=_IS_COMPILING,
     ),
     Library(
         "torchvision.transforms.v2",
         _TORCHVISION,
         ops="shmloader._adapters.torchvision.tensors.ops",
         entry_points=("torchvision.transforms.v2.functional._utils:_get_kernel",),
+        is_compiling=_IS_COMPILING,
     ),
     Library(
         "torchvision.io.image",

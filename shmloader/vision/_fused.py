@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from PIL import Image
 
 from shmloader._accel.fast_paths import resolve_native
-from shmloader._accel.scope import Visit
+from shmloader._accel.scope import Scope
 from shmloader._accel.thread import current
 from shmloader._adapters.pillow.lazy import lazy
 from shmloader._image.view import View
@@ -47,10 +48,13 @@ class Fused:
         with self._visit():
             return apply(self._transform, load(source), defer=defer)
 
-    def _visit(self) -> Visit:
+    def _visit(self) -> contextlib.AbstractContextManager[object]:
         """As the loader's `native` says, if one is fetching. Scaled decoding has no stock form."""
+        if current.wake is not None:
+            current.wake(None)
+            return contextlib.nullcontext()
         native = resolve_native(True) if current.fetch is None else current.fetch.native
-        return Visit(native or self._reader.scaled_decode)
+        return Scope(native or self._reader.scaled_decode).enter()
 
     def _load(self, image: Any) -> Any:
         if current.on and not isinstance(image, Image.Image):

@@ -226,8 +226,8 @@ def test_the_self_checks_tell_a_fused_multiply_add_from_two_roundings(unchecked,
 
 
 def test_an_adapter_that_cannot_load_costs_only_speed(monkeypatch):
-    rows = [row._replace(ops="shmloader.missing") if row.ops else row for row in libraries.table()]
-    monkeypatch.setattr(libraries, "table", lambda: rows)
+    rows = [row._replace(ops="shmloader.missing") for row in libraries.table() if row.ops]
+    monkeypatch.setattr("shmloader._accel.scope._with_ops", lambda: rows)
     assert ("PIL.Image", NOT_LOADED) in assert_unnoticed(lambda: EVALUATION(thumbnail()))
 
 
