@@ -61,7 +61,7 @@ KINDS = ["4:4:4", "4:2:2", "4:2:0", "4:4:0", "4:1:1", "grey", "rgb", "restart"]
 
 
 def crop(source, top, left, height, width, **options):
-    view = Reader(**options).view(source)
+    view = Reader(**options, scale_16_bit=False).view(source)
     view.crop(top, left, height, width)
     return view.array()
 
