@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
+from shmloader._accel import fast_paths
+from shmloader._accel.scope import Visit
 from tests.vision.pictures import noise
 from tests.vision.test_kernels import assert_like_pillow
 
@@ -40,3 +42,15 @@ def test_an_affine_map_rounds_as_pillows(matrix, resample, channels):
     pixels = PIXELS[..., :channels]
     image = Image.fromarray(pixels.squeeze()).transform((50, 60), Image.AFFINE, matrix, resample)
     assert_like_pillow(pixels, [("affine", 60, 50, matrix, resample, (0, 0, 0))], image)
+
+
+def test_no_self_check_declines_this_pillow():
+    image = Image.fromarray(PIXELS)
+    fast_paths.take()
+    with Visit("verify"):
+        for enhancer in ENHANCERS.values():
+            enhancer(image.resize((40, 70), Image.HAMMING)).enhance(1.2).tobytes()
+        image.transform((50, 60), Image.AFFINE, MATRICES[2], Image.BICUBIC).tobytes()
+    counts = fast_paths.take()
+    assert not [key for key in counts if key[1]]
+    assert len(counts) > len(ENHANCERS)

@@ -25,6 +25,7 @@ from shmloader._adapters.torchvision.tensors.render import (
 _COLOR = f"{FUNCTIONAL}._color:"
 _GREY = _COLOR + "rgb_to_grayscale_image", (1,)
 _FACTORS = (1.2,), (0.4,)  # a fifth of their results lie next to a whole number
+_CONTRASTS = (0.1,), (1.8,)  # with the grey example's mean, these show a fused multiply-add
 _LEVELS = bytes(range(256))
 
 
@@ -76,7 +77,7 @@ def saturation(image: Any, saturation_factor: Any) -> Any:
 
 
 @adapter.replaces(
-    _COLOR + "adjust_contrast_image", "tensor contrast", on_images(*_FACTORS), skips=[_GREY[0]]
+    _COLOR + "adjust_contrast_image", "tensor contrast", on_images(*_CONTRASTS), skips=[_GREY[0]]
 )
 def contrast(image: Any, contrast_factor: Any) -> Any:
     if (refused := refusal(image)) is not None:

@@ -15,7 +15,7 @@ from shmloader._accel.ops import Examples
 
 # Neither side is a multiple of a vector's length, so torch's loops for the rest run too.
 _HEIGHT, _WIDTH = 67, 71
-_MEAN = 127
+_MEAN = 127  # dividing the sum by the area gives it, but multiplying by the inverse does not
 
 
 def _colours_of_whole_luma() -> Any:
