@@ -11,6 +11,7 @@ PyObject *read_rows(PyObject *module, PyObject *args);
 PyObject *all_between(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *calculate(PyObject *module, PyObject *args);
 PyObject *unpack_numbers(PyObject *module, PyObject *args);
+PyObject *split_channels(PyObject *module, PyObject *args);
 PyObject *memory_at(PyObject *module, PyObject *args);
 
 /* Borrows a contiguous array of int64s. Returns their count, or -1 with an exception set. */

@@ -8,6 +8,7 @@ static PyMethodDef methods[] = {
     {"read_rows", read_rows, METH_VARARGS, NULL},
     {"calculate", calculate, METH_VARARGS, NULL},
     {"unpack_numbers", unpack_numbers, METH_VARARGS, NULL},
+    {"split_channels", split_channels, METH_VARARGS, NULL},
     {"memory_at", memory_at, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

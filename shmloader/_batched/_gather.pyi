@@ -25,5 +25,8 @@ def unpack_numbers(rows: list[Any], kind: str, out: Any, /) -> bool:
     at least one float in each row.
     """
 
+def split_channels(planes: int, pixels: int, count: int, /) -> None:
+    """Copy `count` pixels of three 4-byte items to three planes. The first two are addresses."""
+
 def memory_at(address: int, size: int, /) -> memoryview:
     """A writable view. The caller vouches for the memory for as long as the view lives."""

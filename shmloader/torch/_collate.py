@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import default_collate
 
 from shmloader._accel.fast_paths import Reason
-from shmloader._batched._gather import memory_at
+from shmloader._batched import _gather
 from shmloader._fetch.collate import UNLIKE, UNUSUAL, Collator, plain_dtypes
 from shmloader._transport.arrays import Pending
 from shmloader._transport.deferred import Deferred
@@ -72,7 +72,7 @@ class TorchCollator(Collator):
         if 0 in shape or dtype not in _TORCH_DTYPES:
             return torch.from_numpy(leaf.array())
         batch = torch.empty(*shape, dtype=_TORCH_DTYPES[dtype], device=_CPU)
-        leaf.fill(np.ndarray(shape, dtype, memory_at(batch.data_ptr(), batch.nbytes)))
+        leaf.fill(np.ndarray(shape, dtype, _gather.memory_at(batch.data_ptr(), batch.nbytes)))
         return batch
 
     def _defer_other(self, samples: Sequence[Any]) -> Any:
@@ -121,7 +121,19 @@ def _write_strided(buffer: Any, offset: int, samples: tuple[torch.Tensor, ...]) 
     first = samples[0]
     count = len(samples) * first.numel()
     out = torch.frombuffer(buffer, dtype=first.dtype, count=count, offset=offset)
-    torch.stack(samples, out=out.view(len(samples), *first.shape))
+    if not all(map(_has_channels_last, samples)):
+        torch.stack(samples, out=out.view(len(samples), *first.shape))
+        return
+    for index, sample in enumerate(samples):
+        place = out.data_ptr() + index * first.nbytes
+        _gather.split_channels(place, sample.data_ptr(), first.numel() // 3)
+
+
+def _has_channels_last(image: torch.Tensor) -> bool:
+    """As `torch.from_numpy(array.transpose(2, 0, 1))` leaves a normalised colour image."""
+    if image.dtype is not torch.float32 or image.ndim != 3 or image.is_neg():
+        return False
+    return image.shape[0] == 3 and image.stride() == (1, 3 * image.shape[2], 3)
 
 
 def _stack_privately(batch: Any, *, collate_fn_map: Any = None) -> Any:
