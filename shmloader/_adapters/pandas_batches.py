@@ -16,7 +16,7 @@ import pandas as pd
 
 from shmloader._accel import costs
 from shmloader._batched import steps
-from shmloader._batched.column import Column, cast, derived, described, of_array, use_method
+from shmloader._batched.column import Column, array_of, cast, derived, described, of_array, use_method
 from shmloader._batched.containers import TEXT, Held
 from shmloader._batched.indexing import integers, moved, part_of
 from shmloader._batched.numbers import Numbers, held_array
@@ -150,7 +150,10 @@ class _Selection(Value):
             example_key, position = self._position(row_key)
             rows = (position,)
         else:
-            example_key, rows = part_of(row_key).example, (*rows, row_key)
+            part = part_of(row_key)
+            example_key, rows = part.example, (*rows, row_key)
+            if part.start:
+                part.place(len(self.example))  # pandas checks it though no number may be read
             if type(example_key) is not slice and not isinstance(example_key, int | np.integer):
                 refuse("an index is not a plain integer")
         if column_key:
@@ -188,7 +191,9 @@ class _Selection(Value):
         dtype = made.pop()
         if made or not isinstance(dtype, np.dtype) or dtype.kind not in "biuf":
             refuse(f"it converts a table to {dtype}")
-        return replace(self, dtypes=(*self.dtypes, dtype))._then(example)
+        converted = replace(self, dtypes=(*self.dtypes, dtype))
+        array_of(converted.column())  # it can fail in a column that is never read
+        return converted._then(example)
 
     def _drop(self, *arguments: Any, **options: Any) -> Any:
         rest, more = steps.settings(arguments, options)

@@ -26,11 +26,13 @@ _LONGEST_REST = 256
 
 
 def is_read_whole(job: Job) -> bool:
+    return bool(job.native and job.batched and not job.iterable and can_read_whole(job.dataset))
+
+
+def can_read_whole(dataset: Any) -> bool:
     """Whether batches are likely to be read whole. None of the dataset's code has any effect."""
-    if not (job.native and job.batched) or job.iterable:
-        return False
     traced = TracedReader()
-    return all(handler or traced.has_plan(each) for each, handler in readers.innermost(job.dataset))
+    return all(handler or traced.has_plan(each) for each, handler in readers.innermost(dataset))
 
 
 class WholeReading:

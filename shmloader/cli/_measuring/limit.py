@@ -14,7 +14,7 @@ from multiprocessing.synchronize import Barrier
 from threading import BrokenBarrierError
 from typing import Any
 
-from shmloader._fetch import readers
+from shmloader._fetch.whole_reading import can_read_whole
 from shmloader._fetch.collate import Collator, default_collate
 from shmloader._transport.arrays import Pending
 from shmloader._transport.memory.arena import ALIGNMENT
@@ -64,7 +64,7 @@ def _without_transport(workload: Workload) -> Workload:
 
         collator, default = bench.default_collation()
     batched = arguments.get("batch_size") or "batch_sampler" in arguments
-    fills_batches_itself = all(readers.prepare(workload.dataset))
+    fills_batches_itself = can_read_whole(workload.dataset)
     if batched and not fills_batches_itself and arguments.get("collate_fn", default) is default:
         arguments["collate_fn"] = _CollateInPlace(collator)
     return replace(workload, arguments=arguments, own_arguments=own)
