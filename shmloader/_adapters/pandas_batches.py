@@ -16,7 +16,15 @@ import pandas as pd
 
 from shmloader._accel import costs
 from shmloader._batched import steps
-from shmloader._batched.column import Column, array_of, cast, derived, described, of_array, use_method
+from shmloader._batched.column import (
+    Column,
+    array_of,
+    cast,
+    derived,
+    described,
+    of_array,
+    use_method,
+)
 from shmloader._batched.containers import TEXT, Held
 from shmloader._batched.indexing import integers, moved, part_of
 from shmloader._batched.numbers import Numbers, held_array

@@ -85,7 +85,7 @@ def _integer_settings(arguments: Arguments, options: Options) -> tuple[list[Any]
     """Any other could be an array to write to, a dtype, or an order that depends on strides."""
 
     def check(setting: Any) -> None:
-        if type(setting) in (tuple, list):
+        if isinstance(setting, tuple | list):
             for each in setting:
                 check(each)
         elif not (setting is None or type(setting) is int or isinstance(setting, np.integer)):
@@ -140,9 +140,7 @@ def asks(function: Any, arguments: Arguments, options: Options) -> Any:
     column = with_fixed_length(column_of(arguments[0]))
     rest, options = _integer_settings(arguments[1:], options)
     answer = function(column.example, *rest, **options)
-    if isinstance(answer, tuple):
-        return tuple(answer)
-    return answer if type(answer) in CONSTANTS else Fixed(answer)
+    return answer if type(answer) in CONSTANTS or isinstance(answer, tuple) else Fixed(answer)
 
 
 def creates(function: Any, arguments: Arguments, options: Options) -> Any:

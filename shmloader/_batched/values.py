@@ -197,6 +197,8 @@ def constant(held: Any) -> Any:
         return slice(*map(constant, (held.start, held.stop, held.step)))
     if kind in (tuple, list):
         return kind(map(constant, held))
+    if issubclass(kind, tuple):  # a library's own type of shape, since no other is ever real
+        return held
     return (value_of(held) or refuse(f"it needs a constant, and has a {kind.__name__}")).constant()
 
 

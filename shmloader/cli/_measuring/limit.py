@@ -14,8 +14,8 @@ from multiprocessing.synchronize import Barrier
 from threading import BrokenBarrierError
 from typing import Any
 
-from shmloader._fetch.whole_reading import can_read_whole
 from shmloader._fetch.collate import Collator, default_collate
+from shmloader._fetch.whole_reading import can_read_whole
 from shmloader._transport.arrays import Pending
 from shmloader._transport.memory.arena import ALIGNMENT
 from shmloader.cli._measuring.isolate import Child
