@@ -152,6 +152,8 @@ def any_view(image: Any) -> View | Reason:
     if not is_pillows(type(image)):
         return SUBCLASS
     image.load()
+    if (view := lazy_view(image)) is not None:  # a file of any format, if there is a cache
+        return view
     if image.mode not in ("RGB", "L") or not all(image.size) or "transparency" in image.info:
         return MODE
     return View(CopySource(image), partial(copy_info, image.info))
