@@ -5,6 +5,7 @@ runs without workers and with them, and is compared at its faster setting.
 """
 
 import argparse
+import itertools
 import os
 import tempfile
 import time
@@ -80,6 +81,16 @@ class ArrayPacker(ListPacker):
                     tokens, positions, used = np.empty_like(steps), np.empty_like(steps), 0
 
 
+class Epochs:
+    """Stretches of one endless iterator, since Grain would start its processes for each anew."""
+
+    def __init__(self, endless: Iterator[Any], batches: int) -> None:
+        self.endless, self.batches = endless, batches
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.islice(self.endless, self.batches)
+
+
 def as_fields(tokens: np.ndarray) -> dict[str, np.ndarray]:
     return {"input_ids": np.asarray(tokens)}
 
@@ -88,6 +99,7 @@ def with_grain(
     documents: Documents, length: int, batch_size: int, workers: int, *, split: bool
 ) -> Iterable[Any]:
     source = grain.MapDataset.source(documents).shuffle(seed=0).map(as_fields)
+    source = source.repeat() if workers else source
     # Threads only slow it down where the data is in memory.
     stream = source.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
     shape = {"input_ids": length}
@@ -98,7 +110,10 @@ def with_grain(
             stream, length_struct=shape, num_packing_bins=BINS
         )
     batches = rows.batch(batch_size)
-    return batches.mp_prefetch(grain.MultiprocessingOptions(workers)) if workers else batches
+    if not workers:
+        return batches
+    endless = iter(batches.mp_prefetch(grain.MultiprocessingOptions(workers)))
+    return Epochs(endless, int(documents.lengths.sum()) // (length * batch_size))
 
 
 def contenders(documents: Documents, length: int, size: int) -> dict[str, Callable[[int], Any]]:
@@ -133,13 +148,10 @@ def padding(batches: Iterable[Any], tokens: int) -> float:
 
 
 def rate(batches: Iterable[Any], tokens: int, clock: Callable[[], float]) -> float:
-    """From the first batch on, since Grain starts its processes anew for each epoch."""
-    iterator = iter(batches)
-    first = np.prod(next(iterator)["input_ids"].shape)
     start = clock()
-    for _ in iterator:
+    for _ in batches:
         pass
-    return (tokens - first) / (clock() - start)
+    return tokens / (clock() - start)
 
 
 def main() -> None:
@@ -167,6 +179,8 @@ def main() -> None:
         makers = contenders(Documents(path, lengths), options.length, options.batch_size)
         loaders = {(name, count): make(count) for name, make in makers.items() for count in counts}
         paddings = {name: padding(loaders[name, 0], tokens) for name in makers}
+        for batches in loaders.values() if any(counts) else ():
+            next(iter(batches))  # starts the workers
         epochs = {key: partial(rate, batches, tokens, clock) for key, batches in loaders.items()}
         rates = rounds.medians(rounds.take_turns(epochs, options.rounds))
 

@@ -3,6 +3,7 @@
 When a machine is lost, the others go on from the last checkpoint, and no row is lost or repeated.
 On each machine, with a folder that all of them can reach:
 
+    export TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1  # so that no restart reads old addresses
     torchrun --nnodes 1:2 --nproc-per-node 2 --max-restarts 3 --rdzv-backend c10d \\
         --rdzv-endpoint HOST:29400 examples/train_language_model.py FOLDER
 """

@@ -145,6 +145,8 @@ class RowBatch:
 
 def _per_token(name: str, value: Any, number: int) -> NDArray[Any] | None:
     """A field as an array, or None unless it is a sequence of numbers."""
+    if value is None and name == LABELS:
+        raise TypeError(f"document {number} has None in place of its {name!r}")
     is_sequence = isinstance(value, Sequence) and not isinstance(value, str | bytes)
     if not is_sequence and not getattr(value, "ndim", 0):
         return None

@@ -60,6 +60,7 @@ def test_a_transform_is_applied(table):
         ({"text": ["words"]}, "no 'input_ids'"),
         ({"input_ids": ["words"]}, "must be lists of tokens"),
         ({"input_ids": [[1], None]}, "document 1 has None"),
+        ({"input_ids": [[1], [2]], "labels": [None, [2]]}, "document 0 has None .* 'labels'"),
         ({"input_ids": [[1], [2, None]]}, "'input_ids' of document 1 are object"),
     ],
 )

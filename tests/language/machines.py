@@ -12,6 +12,12 @@ from tests.support import script_environment
 
 ADDRESSES = "10.0.0.1", "10.0.0.2"
 UNSHARE = "unshare", "--net", "--mount", "--uts", "--pid", "--mount-proc", "--fork", "--kill-child"
+ENVIRONMENT = {
+    "GLOO_SOCKET_IFNAME": "link0",
+    "OMP_NUM_THREADS": "1",
+    # The agent's store outlives a restart, and a rank could read its peer's old address there.
+    "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
+}
 
 
 def start(command, address, folder, log):
@@ -29,7 +35,7 @@ def start(command, address, folder, log):
     return subprocess.Popen(
         [*UNSHARE, "sh", "-c", " && ".join(steps)],
         cwd=folder,
-        env=script_environment(GLOO_SOCKET_IFNAME="link0", OMP_NUM_THREADS="1"),
+        env=script_environment(**ENVIRONMENT),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=log,
