@@ -5,6 +5,8 @@ from random import Random
 import numpy as np
 import pytest
 import torch
+import torchvision
+from torch.torch_version import TorchVersion
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional as v2
@@ -14,7 +16,9 @@ from tests.tensors.common import LAYOUTS, assert_alike, picture, random_images, 
 from tests.vision.chains import EFFORT
 
 BILINEAR, NEAREST = InterpolationMode.BILINEAR, InterpolationMode.NEAREST
-MODES = [mode for mode in InterpolationMode if mode.value not in ("box", "hamming")]
+MODES = [NEAREST, InterpolationMode.NEAREST_EXACT, BILINEAR, InterpolationMode.BICUBIC]
+if TorchVersion(torchvision.__version__) >= "0.27":
+    MODES.append(InterpolationMode.LANCZOS)
 
 
 # A maker of an argument is a function of the random generator.

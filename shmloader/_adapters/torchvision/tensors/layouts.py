@@ -31,7 +31,7 @@ class Layout(NamedTuple):
     singles: tuple[tuple[int, int], ...]
 
     def strides(self, shape: Sequence[int]) -> list[int]:
-        strides, marks, span = [0] * len(shape), [], 1
+        strides, marks, span = [0] * len(shape), list[int](), 1
         for axis, gap in zip(self.axes, self.gaps, strict=True):
             strides[axis] = span + gap
             span = strides[axis] * shape[axis]
@@ -46,7 +46,7 @@ class Layout(NamedTuple):
 def layout_of(shape: tuple[int, ...], strides: tuple[int, ...]) -> Layout | None:
     """None if elements overlap, as after `expand`."""
     axes = sorted((axis for axis, size in enumerate(shape) if size > 1), key=strides.__getitem__)
-    gaps, marks, span = [], [], 1
+    gaps, marks, span = [], list[int](), 1
     for axis in axes:
         if strides[axis] < span:
             return None

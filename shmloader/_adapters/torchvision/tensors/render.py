@@ -113,7 +113,7 @@ def render(
     out = new_result(image, probe, shape, dtype)
     if out is None:
         return SHAPE
-    chains = itertools.cycle([(step,) for step in steps] or [()])
+    chains = itertools.cycle([[step] for step in steps] or [[]])
     for source, target in image_pairs(image, out):
         layout = _native.CHW if target.flags.c_contiguous else _native.HWC
         written = target if layout == _native.CHW else target.transpose(1, 2, 0)
