@@ -89,7 +89,8 @@ PyObject *open_pidfd(PyObject *module, PyObject *args);
 /* random/generators.c */
 PyObject *random_bytes(PyObject *module, PyObject *args);
 
-/* transport/checksum.c and transport/frames.c */
+/* transport/checksum.c, transport/digest.c and transport/frames.c */
+PyObject *digest_batch(PyObject *module, PyObject *args);
 PyObject *checksum_ints(PyObject *module, PyObject *args);
 PyObject *send_frame(PyObject *module, PyObject *args);
 PyObject *receive_frames(PyObject *module, PyObject *args);

@@ -10,6 +10,7 @@ static PyMethodDef functions[] = {
     {"copy_out", copy_out, METH_VARARGS, NULL},
     {"count_mappings", count_mappings, METH_NOARGS, NULL},
     {"checksum_ints", checksum_ints, METH_VARARGS, NULL},
+    {"digest_batch", digest_batch, METH_VARARGS, NULL},
     {"send_frame", send_frame, METH_VARARGS, NULL},
     {"receive_frames", receive_frames, METH_VARARGS, NULL},
     {"exit_with_trainer", exit_with_trainer, METH_VARARGS, NULL},

@@ -8,6 +8,7 @@ SANITIZED_TESTS := tests/unit/test_core.py tests/unit/test_plain.py tests/unit/t
 
 soak: sanitize test-images-sanitized
 	$(PYTHON) -m bench.soak kills
+	$(PYTHON) -m bench.soak streams
 	$(PYTHON) -m bench.soak flatness
 	$(PYTHON) -m bench.soak scale
 

@@ -147,6 +147,11 @@ def receive_frames(
 def checksum_ints(value: object, so_far: int, /) -> int | None:
     """None unless `value` is a list of ints that fit in 64 bits, with at least one."""
 
+def digest_batch(
+    batch: Any, places: int, rules: tuple[Any, ...], writes: list[Any], slot: Any, /
+) -> int:
+    """61 bits from about so many places of the batch. See `Digester` for the other arguments."""
+
 def exit_with_trainer(pidfd: int, socket: int, /) -> None:
     """End this process when `pidfd` (-1 for none) is readable or `socket` hangs up."""
 

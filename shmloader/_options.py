@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import numbers
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
@@ -12,6 +13,8 @@ from shmloader._accel.fast_paths import Native, resolve_native
 from shmloader._transport.memory.limits import parse_size
 
 _Init = TypeVar("_Init", bound=Callable[..., None])
+
+UNRECORDED = sys.maxsize  # the `snapshot_every` of a loader that is never resumed or restarted
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +31,8 @@ class Options:
             `num_workers="auto"` and an async `__getitem__` imply it.
         max_workers: the most workers that `num_workers="auto"` starts.
         concurrency: how many reads of an async `__getitem__` each worker keeps in flight.
-        snapshot_every: after how many batches an iterable dataset's state is taken.
+        snapshot_every: after how many batches an iterable dataset's state is taken. By default, as
+            often as costs next to no time.
         profile: samples the stacks of the dataset's code, for `explain()`.
     """
 
@@ -39,13 +43,12 @@ class Options:
     seeding: Literal["worker", "sample"] = "worker"
     max_workers: int | None = None
     concurrency: int | None = None
-    snapshot_every: int = 1
+    snapshot_every: int | None = None
     profile: bool = False
 
     def __post_init__(self) -> None:
         self._require("max_restarts", is_count(self.max_restarts, 0), "a non-negative integer")
-        self._require("snapshot_every", is_count(self.snapshot_every, 1), "a positive integer")
-        for name in "max_workers", "concurrency":
+        for name in "max_workers", "concurrency", "snapshot_every":
             value = getattr(self, name)
             self._require(name, value is None or is_count(value, 1), "a positive integer or None")
         self._require("on_error", self.on_error in ("raise", "skip"), '"raise" or "skip"')

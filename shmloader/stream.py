@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
-import pickle
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import SimpleNamespace
 from typing import Any, Generic, Self, TypeVar
-
-import numpy as np
 
 from shmloader._fetch.dataset_state import keeps_state
 from shmloader._fetch.info import worker_info
+from shmloader._fetch.recovery.digest import WHOLE, Digester
 from shmloader._fetch.sharding import StreamSettings, checked_ranks, stream_settings
 from shmloader._options import is_count
 from shmloader._runtime.epoch.with_workers import TimedOut
-from shmloader._warnings import DataWarning
 from shmloader.loader import Loader
 
 __all__ = ["Stream"]
@@ -84,7 +78,7 @@ class Stream(Generic[T]):
         self._taken = 0  # batches of the latest epoch, if it is unfinished
         self._resuming = False
         self._pass: Iterator[Any] | None = None
-        self._fingerprints: dict[int, list[bytes]] | None = {}  # None once compared
+        self._fingerprints: dict[int, list[int]] | None = {}  # None once compared
 
     def __iter__(self) -> Iterator[T]:
         if self._batches_per_epoch is None:
@@ -112,22 +106,31 @@ class Stream(Generic[T]):
         """The same as `Loader.stats`."""
         return self._loader.stats()
 
+    def explain(self) -> str:
+        """The same as `Loader.explain`."""
+        return self._loader.explain()
+
     def state_dict(self) -> dict[str, Any]:
         """Where the stream stands after the last batch that it delivered. Starts no workers."""
         loader = self._loader.state_dict()
         return {"format": _FORMAT, "version": _VERSION, "taken": self._taken, "loader": loader}
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from there: the next `iter()` gives the rest of that epoch. `{}` starts afresh."""
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
+        """Go on from there: the next `iter()` gives the rest of that epoch. `{}` starts afresh.
+
+        `strict` is as in `Loader.load_state_dict`.
+        """
         taken, loader = _read_state(state_dict)
         if taken and taken >= (self._batches_per_epoch or 0):
             raise ValueError(
                 f"this state does not fit the Stream: it stopped after {taken} batches of an "
                 f"epoch, and batches_per_epoch is now {self._batches_per_epoch}"
             )
-        self._loader.load_state_dict(loader)
+        self._loader.load_state_dict(loader, strict)
         self._start_over()
         self._taken, self._resuming = taken, True
+        if loader:
+            self._fingerprints = None  # the first batches may be past
 
     def close(self) -> None:
         """Stop the workers. Batches stay valid, and iterating again starts new iterators."""
@@ -149,7 +152,7 @@ class Stream(Generic[T]):
         if self._pass is None:
             self._pass = iter(self._loader)
         try:
-            mark, batch = next(self._pass)
+            mark, batch = self._pass.__next__()  # an interrupt could follow next()
         except StopIteration:
             self._pass = None
             self._compare_workers()
@@ -169,18 +172,19 @@ class Stream(Generic[T]):
 
     def _compare_workers(self) -> None:
         fingerprints, self._fingerprints = self._fingerprints or {}, None
-        first_with: dict[bytes, int] = {}
+        first_with: dict[tuple[int, ...], int] = {}
         for worker, prints in fingerprints.items():
-            if (twin := first_with.setdefault(b"".join(prints), worker)) != worker:
-                warnings.warn(
+            twin = first_with.setdefault(tuple(prints), worker)
+            # Batches that repeat among themselves, as dummy data does, may be alike in any share.
+            if twin != worker and len(set(prints)) == len(prints):
+                self._pass, self._fingerprints = None, {}
+                self._loader.close()
+                raise ValueError(
                     f"Workers {twin} and {worker} of this Stream yield identical batches, so the "
                     "data is repeated. In make_iterator, take this worker's share with "
                     "shmloader.shard(items), or seed your own generator with "
-                    "shmloader.worker_info().seed.",
-                    DataWarning,
-                    stacklevel=4,
-                )
-                return
+                    "shmloader.worker_info().seed."
+                ) from None
 
 
 def _read_state(state: object) -> tuple[int, Mapping[str, Any]]:
@@ -247,7 +251,7 @@ class _Marked:
         if not self._to_mark:
             return None, batch
         self._to_mark -= 1
-        return (self._worker, _fingerprint(batch)), batch
+        return (self._worker, Digester(WHOLE)(batch)), batch
 
 
 class _ResumableMarked(_Marked):
@@ -259,23 +263,3 @@ class _ResumableMarked(_Marked):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._to_mark = state["to_mark"]
         _call_with(self._settings, self._batches.load_state_dict, state["batches"])
-
-
-class _ByValue(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        # A tensor's own pickle holds its address, which differs between equal tensors.
-        if hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray):
-            try:
-                return list, (np.asarray(value),)
-            except (TypeError, RuntimeError):  # a type that numpy lacks, or one with a gradient
-                return list, (value.tolist(),)
-        return NotImplemented
-
-
-def _fingerprint(batch: Any) -> bytes:
-    digest = hashlib.sha256()
-    try:
-        _ByValue(SimpleNamespace(write=digest.update), protocol=4).dump(batch)
-    except Exception:
-        return repr(worker_info()).encode()  # equal to no other; sending the batch names the fault
-    return digest.digest()

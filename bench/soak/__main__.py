@@ -1,9 +1,9 @@
 import argparse
 import sys
 
-from . import flatness, kills, scale
+from . import flatness, kills, scale, streams
 
-SOAKS = {"kills": kills.run, "flatness": flatness.run, "scale": scale.run}
+SOAKS = {"kills": kills.run, "streams": streams.run, "flatness": flatness.run, "scale": scale.run}
 
 parser = argparse.ArgumentParser(prog="python -m bench.soak")
 parser.add_argument("soak", choices=SOAKS)

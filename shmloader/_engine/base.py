@@ -50,9 +50,14 @@ class LoaderBase:
             capture = partial(each.state_dict, self, capture)
         return capture()
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from `state_dict` at the next `iter()`. An empty dict starts afresh."""
-        load = partial(self._engine.load_state_dict, state_dict, self._epoch_settings())
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
+        """Go on from `state_dict` at the next `iter()`. An empty dict starts afresh.
+
+        That `iter()` raises ValueError if the resume cannot be shown to be exact. With
+        `strict=False` it warns, and goes on from as near as it can.
+        """
+        settings = self._epoch_settings()
+        load = partial(self._engine.load_state_dict, state_dict, settings, strict=strict)
         for each in self._engine.hooks:
             load = partial(each.load_state_dict, self, state_dict, load)
         load()

@@ -18,7 +18,7 @@ from shmloader._runtime.epoch import checkpoint, resume
 from shmloader._runtime.epoch.hooks import Hooks, announce_epoch
 from shmloader._runtime.epoch.in_process import InProcess
 from shmloader._runtime.epoch.iterator import EpochIterator, Notices, Source
-from shmloader._runtime.epoch.opening import Previous, draw_first_batch, new_epoch
+from shmloader._runtime.epoch.opening import Previous, draw_first_batch, going_on, new_epoch
 from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.epoch.schedule import AnyWorker
 from shmloader._runtime.epoch.self_sizing import SelfSizing
@@ -42,10 +42,12 @@ class Engine:
         weakref.finalize(self, _close_in_own_process, self._loop, self._pid).atexit = False
         self.hooks = make_hooks(self._workers.stats)
         self._progress: Progress | None = None
-        self._loaded: tuple[LoaderState, dict[str, Any], int] | None = None
+        self._before_opening: checkpoint.BeforeOpening | None = None  # set during `iter()`
+        self._loaded: resume.Loaded | None = None
+        self._as_given: dict[str, Any] | None = None  # the loaded state
         self._sampler_was_loaded = False
         self._may_hold_generators = True
-        self._dataset_awaits_state = False  # without workers: the one in the last epoch's record
+        self._recovers_strictly: bool | None = None  # None unless a resume is still to be checked
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, ()
@@ -57,35 +59,42 @@ class Engine:
             if self._loaded is not None:
                 self.release_workers()
             settings = self._announced(self._workers.adjust(settings))
-            if self._loaded is None:
-                return self._start(self._next_epoch(settings), started)
-            state, _, loaded_at = self._loaded
-            checkpoint.check(state, settings)
-            self._dataset_awaits_state = True
-            with resume.undone_on_failure(settings):
-                pace = partial(self._workers.pace, settings.job)
-                progress, set_generators = resume.resume(state, settings, loaded_at, pace)
-                iterator = self._start(progress, started, set_generators)
-            self._sampler_was_loaded = progress.cursor.exhausted and state.epoch.is_under_way()
-            self._loaded = None
+            before = self._before_opening = checkpoint.BeforeOpening.before(settings)
+            try:
+                progress, iterator = self._open(settings, started)
+            except BaseException as error:
+                if self._loaded is not None or not isinstance(error, Exception):
+                    resume.undo_opening(before, settings)
+                self._before_opening = None
+                raise
+            self._progress, self._before_opening = progress, None
+            self._loaded = self._as_given = None
             return iterator
+
+    def capture(self, settings: Settings) -> LoaderState:
+        """Far cheaper than `state_dict`, since the dataset's own states stay pickled."""
+        self._forget_parents()
+        if self._loaded is not None:
+            return stored.read(self._as_given, settings.job.rank)
+        return checkpoint.capture(settings, self._progress, self._before_opening)
 
     def state_dict(self, settings: Settings) -> dict[str, Any]:
         self._forget_parents()
-        if self._loaded is not None:
-            return copy.deepcopy(self._loaded[1])
-        return stored.write(checkpoint.capture(settings, self._progress))
+        return copy.deepcopy(self._as_given) or stored.write(self.capture(settings))
 
-    def load_state_dict(self, state: Mapping[str, Any], settings: Settings) -> None:
+    def load_state_dict(
+        self, state: Mapping[str, Any], settings: Settings, *, strict: bool = True
+    ) -> None:
         self._forget_parents()
         if isinstance(state, Mapping) and not state:
-            self._loaded = self._progress = None
-            self._dataset_awaits_state = False
+            self._loaded = self._as_given = self._progress = self._recovers_strictly = None
             return
         loaded = stored.read(state, settings.job.rank)
         checkpoint.check(loaded, settings)
         resume.load_sampler(loaded, settings)
-        self._loaded = copy.deepcopy(loaded), copy.deepcopy(dict(state)), rewinding.now()
+        loaded = resume.load_dataset(copy.deepcopy(loaded), settings)
+        self._as_given = copy.deepcopy(dict(state))
+        self._loaded = resume.Loaded(loaded, rewinding.now(), strict)
 
     def stats(self) -> dict[str, Any]:
         self._forget_parents()
@@ -112,9 +121,9 @@ class Engine:
 
     def _forget_parents(self) -> None:
         if self._pid != os.getpid():
-            progress, loaded = self._progress, self._loaded
+            kept = self._progress, self._loaded, self._as_given  # a child may write the checkpoint
             Engine.__init__(self)
-            self._progress, self._loaded = progress, loaded  # a child may write the checkpoint
+            self._progress, self._loaded, self._as_given = kept
 
     def _announced(self, settings: Settings) -> Settings:
         reuses_workers, resumed = self.has_workers() and settings.persistent, bool(self._loaded)
@@ -130,22 +139,35 @@ class Engine:
             states = [worker.state.next_epoch() for worker in pool.workers.values()]
             previous = previous._replace(workers=states, base_seed=pool.first_start.base_seed)
         elif last and not settings.job.num_workers and not last.settings.job.num_workers:
-            previous = previous._replace(workers=[each.next_epoch() for each in last.workers])
+            previous = previous._replace(workers=going_on(last.workers, settings))
         return new_epoch(settings, previous, partial(self._workers.pace, settings.job))
+
+    def _open(self, settings: Settings, started: float) -> tuple[Progress, EpochIterator]:
+        loaded = self._loaded
+        if loaded is None:
+            progress = self._next_epoch(settings)
+            return progress, self._start(progress, started)
+        checkpoint.check(loaded.state, settings)
+        self._recovers_strictly = loaded.strict
+        pace = partial(self._workers.pace, settings.job)
+        progress, set_generators = resume.resume(loaded, settings, pace)
+        iterator = self._start(progress, started, set_generators)
+        self._sampler_was_loaded = progress.cursor.exhausted and loaded.state.epoch.is_under_way()
+        return progress, iterator
 
     def _start(
         self, progress: Progress, started: float, set_generators: Callable[[], None] = lambda: None
     ) -> EpochIterator:
         """`set_generators` follows a resume's replays, and precedes all new draws."""
         job, counters, workers = progress.settings.job, self._counters, self._workers
-        notices, hooks = Notices(counters), Hooks(self.hooks)
+        notices, hooks, strict = Notices(counters), Hooks(self.hooks), self._recovers_strictly
         in_process = partial(InProcess, progress, notices, counters, hooks, self._loop)
 
         def with_workers() -> WithWorkers:
             handle = workers.for_epoch(progress)
             if isinstance(progress.schedule, AnyWorker):
                 progress.schedule.resize(counters.workers)
-            return WithWorkers(handle, progress, notices, hooks)
+            return WithWorkers(handle, progress, notices, hooks, strict)
 
         source: Source
         counters.workers = workers.size(progress.settings)
@@ -156,17 +178,13 @@ class Engine:
             else:
                 source = with_workers()
         else:
-            if job.iterable and not progress.dataset and not progress.workers[0].dataset_state:
-                progress.dataset = checkpoint.dataset_state(job)  # before __iter__ can change it
-            source = in_process(
-                load_state=self._dataset_awaits_state, search=self._may_hold_generators
-            )
+            source = in_process(strict=strict, search=self._may_hold_generators)
             self._may_hold_generators = bool(progress.held)
-            self._dataset_awaits_state &= job.iterable and progress.workers[0].ended
             set_generators()
+        if not progress.dataset_is_behind:
+            self._recovers_strictly = None
         if job.seeds_samples:
             draw_first_batch(progress)
-        self._progress = progress
         return EpochIterator(progress, source, notices, counters, hooks, started)
 
 

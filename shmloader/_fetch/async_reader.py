@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import inspect
 import threading
-import types
-from collections.abc import Callable, Generator
+from collections.abc import Callable
+from functools import partial
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
 from shmloader._fetch.fetch import listed
 from shmloader._fetch.job import Job
 from shmloader._fetch.readers import Declined, Wrapper, handler_of
+from shmloader._fetch.sample_streams import SampleStreams, make_task
 from shmloader._random.seeder import SampleSeeder
 from shmloader._transport.messages import MARK_POSITION, MARK_TASK, NO_SAMPLE, NO_TASK, Seed
 
@@ -41,6 +42,7 @@ class EventLoop:
 
         if self._loop is None:
             self._loop = asyncio.new_event_loop()
+            self._loop.set_task_factory(make_task)
         return self._loop
 
     def run_until(self, future: asyncio.Future[Any], readable: int | None = None) -> None:
@@ -115,7 +117,7 @@ class Reads:
 class AsyncReader:
     """Keeps up to `job.concurrency` reads in flight, in the order in which they were started.
 
-    Each read has random streams of its own: the generators are switched around every `await`.
+    Each read has random streams of its own.
     """
 
     def __init__(
@@ -134,11 +136,13 @@ class AsyncReader:
         self._in_flight: dict[tuple[int, int], None] = {}  # task and row, oldest first
 
     def start(self, indices: Any, seed: Seed, task: int = NO_TASK) -> Reads:
-        loop, before = self._loop.get(), self._seeder.for_rows(*seed)
+        loop, (epoch_seed, first, stride) = self._loop.get(), seed
         rows = listed(self._job, indices) if self._job.batched else [indices]
         reads = Reads(len(rows), loop.create_future())
         for row, index in enumerate(rows):
-            reads.tasks.append(loop.create_task(self._read(reads, task, row, index, before)))
+            key = epoch_seed, first + row * stride
+            streams = SampleStreams(self._seeder, key, partial(self._run_step, task, row))
+            reads.tasks.append(loop.create_task(self._read(reads, task, row, index, streams)))
         return reads
 
     def wait(self, reads: Reads, readable: int) -> bool:
@@ -157,7 +161,7 @@ class AsyncReader:
             raise
 
     async def _read(
-        self, reads: Reads, task: int, row: int, index: Any, before: Callable[[int], None]
+        self, reads: Reads, task: int, row: int, index: Any, streams: SampleStreams
     ) -> None:
         import asyncio
 
@@ -165,9 +169,8 @@ class AsyncReader:
         async with self._room:
             started = perf_counter_ns()
             self._in_flight[task, row] = None
-            before(row)
             try:
-                sample = await self._with_own_streams(self._sample(index), task, row)
+                sample = await streams.run(self._sample(index))
             except Exception as error:
                 failure = error
             except asyncio.CancelledError as error:
@@ -184,21 +187,12 @@ class AsyncReader:
         sample = self._job.dataset[index]
         return await sample if inspect.isawaitable(sample) else sample
 
-    @types.coroutine
-    def _with_own_streams(self, steps: Any, task: int, row: int) -> Generator[Any, Any, Any]:
-        advance, value = steps.send, None
-        while True:
-            self._marker[MARK_TASK], self._marker[MARK_POSITION] = task, row
-            finished, result = self._run_native(_step, advance, value)
-            if finished:
-                return result
-            saved = self._seeder.save()
+    def _run_step(self, task: int, row: int, advance: Any, value: Any) -> tuple[bool, Any]:
+        self._marker[MARK_TASK], self._marker[MARK_POSITION] = task, row
+        try:
+            return self._run_native(_step, advance, value)  # type: ignore[no-any-return]
+        finally:
             self._mark_oldest()
-            try:
-                advance, value = steps.send, (yield result)
-            except BaseException as error:
-                advance, value = steps.throw, error
-            self._seeder.restore(saved)
 
     def _mark_oldest(self) -> None:
         """While nothing runs, a timeout should name the read that has waited longest."""

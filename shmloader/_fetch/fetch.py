@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import reprlib
-import types
 from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter_ns
@@ -15,7 +14,6 @@ import numpy as np
 from shmloader import _core
 from shmloader._accel import fast_paths
 from shmloader._accel.fast_paths import Reason
-from shmloader._fetch.dataset_state import StatefulPass
 from shmloader._fetch.job import Job
 from shmloader._random.seeder import SampleSeeder
 from shmloader._transport.messages import (
@@ -90,6 +88,7 @@ class Fetcher:
     """One epoch's reads of a dataset. `skipped` lists the failures since it was last emptied."""
 
     ended = False
+    recorder: Any = None  # if set, it inspects each batch and tells what each task has changed
     # With sample seeding, to call with a row before its draws, and before the collate_fn's.
     before_sample: Callable[[int], None] | None = None
     before_collate: Callable[[], None] | None = None
@@ -130,10 +129,6 @@ class Fetcher:
     def loaded_elsewhere(self, indices: Any) -> None:
         """Take note of a batch that was loaded without `fetch`."""
         self._indices, self._failures_in_a_row = indices, 0
-
-    def snapshot(self) -> tuple[bool, bytes | None]:
-        """After each task: whether the dataset was asked for its state, and that state."""
-        return False, None
 
     def _skip_or_raise(self, error: Exception, index: Any, name: str) -> None:
         self._failures_in_a_row += 1
@@ -251,55 +246,3 @@ class MapFetcher(Fetcher):
 
 def _has_a_sample_for_each(samples: Any, indices: Any) -> bool:
     return type(samples) is list and len(samples) == len(indices) > 1
-
-
-class IterableFetcher(Fetcher):
-    """One pass over an iterable dataset, from `state` if any; mid-pass unless `new_pass`."""
-
-    def __init__(
-        self, job: Job, marker: memoryview, state: bytes | None = None, *, new_pass: bool = True
-    ) -> None:
-        super().__init__(job, marker)
-        self._pass = StatefulPass(job.dataset, state, new_pass=new_pass)
-        self._count = self._first = self._tasks = 0
-
-    def fetch(self, indices: Any, source: Any = None) -> Any:
-        job = self.job
-        wanted = job.batch_size or 1
-        samples = self.samples = []
-        self._first = self._count
-        while len(samples) < wanted and not self.ended:
-            self._advance(samples)
-        if not samples or (job.drop_last and len(samples) < wanted):
-            raise Exhausted
-        return samples if job.batched else samples[0]
-
-    def name_fetched(self, position: int) -> str:
-        return name_sample(self.job, None, position + self._first if position >= 0 else position)
-
-    def snapshot(self) -> tuple[bool, bytes | None]:
-        # The first task always takes one, so that no stored state is from an earlier pass.
-        is_due, self._tasks = self._tasks % self.job.options.snapshot_every == 0, self._tasks + 1
-        if not (is_due or self.ended):
-            return False, None
-        return True, self._pass.state(has_moved=self._count > self._first and not self.ended)
-
-    def _advance(self, samples: list[Any]) -> None:
-        source = self._pass
-        self.marker[MARK_POSITION] = position = self._count
-        self._count += 1
-        try:
-            samples.append(next(source.iterator) if position else source.first())
-        except StopIteration:
-            self.ended = True
-        except Exception as error:
-            name = name_sample(self.job, None, position)
-            if self.job.skip_errors and isinstance(source.iterator, types.GeneratorType):
-                error.add_note(
-                    f"This happened while loading {name}. It is not skipped, because a generator "
-                    "cannot go on after an exception: catch it inside __iter__."
-                )
-                raise
-            self._skip_or_raise(error, position, name)
-        else:
-            self._failures_in_a_row = 0

@@ -32,7 +32,7 @@ class TaskRunner:
         loop: EventLoop,
     ) -> None:
         """`held` are the dataset's generators. Without `ship`, batches stay in this process."""
-        self._job, self._marker = job, marker
+        self._job, self._marker, self._ships = job, marker, ship is not None
         self.generators = [*job.framework.generators(), *held]
         self.seeder = SampleSeeder(self.generators) if job.seeds_samples else None
         self.producer = Producer(job, marker, ship)
@@ -71,7 +71,10 @@ class TaskRunner:
         if seed:
             fetcher.seed(seed)
         if self.reader is None:
-            return self.producer.produce(fetcher, indices)
+            batch = self.producer.produce(fetcher, indices)
+            if fetcher.recorder and not self._ships:
+                fetcher.recorder.inspect(batch)
+            return batch
         assert seed is not None
         reads = reads or self.reader.start(indices, seed)
         self.reader.finish(reads)
@@ -100,11 +103,11 @@ class TaskRunner:
         times = started, dataset, collate, copy, cpu, waited, slowest * 1e-9
         work = (*sizes, *times, index, fast_paths.take())
         notes = self._notes(fetcher, indices)
+        advance = fetcher.recorder and fetcher.recorder.advance(fetcher.ended)
         if job.iterable:
             fetcher.samples = []
-            return work, Changes(rng, *fetcher.snapshot(), fetcher.ended, fetcher.skipped, notes)
-        if rng or notes or fetcher.skipped:
-            return work, Changes(rng, skipped=fetcher.skipped, notes=notes)
+        if rng or advance or notes or fetcher.skipped:
+            return work, Changes(rng, advance, fetcher.skipped, notes)
         return work, None
 
     def _notes(self, fetcher: Fetcher, indices: Any) -> list[Any] | None:

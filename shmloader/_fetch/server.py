@@ -10,9 +10,13 @@ import numpy as np
 from shmloader._accel import fast_paths
 from shmloader._fetch import info
 from shmloader._fetch.async_reader import EventLoop, Reads
-from shmloader._fetch.fetch import AllSkipped, Exhausted, Fetcher, IterableFetcher
+from shmloader._fetch.fetch import AllSkipped, Exhausted, Fetcher
+from shmloader._fetch.iterable import begin_pass
 from shmloader._fetch.job import Job, Start
 from shmloader._fetch.parts import PartFailed, Unsendable, join_parts, load_part
+from shmloader._fetch.recovery.inexact import Inexact, accepted
+from shmloader._fetch.recovery.reopen import Reopening
+from shmloader._fetch.recovery.self_changes import SelfChanges, why_not_redone
 from shmloader._fetch.runner import TaskRunner
 from shmloader._fetch.slots import SlotWriter
 from shmloader._random.rng import RngState, Tracker, merge, restore_all, snapshot_all
@@ -26,10 +30,11 @@ from shmloader._transport.messages import (
     MARK_TASK,
     NO_TASK,
     WHOLE,
+    Begin,
     Changes,
     Seed,
-    WorkerState,
 )
+from shmloader._transport.pass_record import PassRecord, Witness
 
 
 def capture(error: BaseException, worker_id: int) -> tuple[Any, ...]:
@@ -63,6 +68,9 @@ class Server:
         self._set_generators(start.state.rng)
         self._tracker = None if job.seeds_samples else Tracker(runner.generators)
         self._has_begun = self._has_iterated = False
+        self._strict = True
+        # An async dataset's reads overlap, so what they leave behind is no batch's own.
+        self._self_changes = None if job.iterable or job.concurrency else SelfChanges(job)
         self._fetchers: dict[int, Fetcher] = {}  # by epoch
         self._reading: deque[tuple[tuple[Any, ...], Reads | None]] = deque()
         fast_paths.take()  # a forked worker inherits the trainer's counts
@@ -75,8 +83,7 @@ class Server:
             self._runner.start_task()
             self._run_task(message, body)
         elif kind == messages.BEGIN:
-            _, epoch, shared_seed, *state = message
-            self._fetchers[epoch] = self._begin(shared_seed, WorkerState._make(state))
+            self._fetchers[message[1]] = self._begin(*message[1:])
         elif kind == messages.END:
             self._fetchers.pop(message[1], None)
         elif kind == messages.UNMAP:
@@ -103,33 +110,56 @@ class Server:
         reads = self._runner.reader.start(self._unpack(packed), seed, id) if is_plain else None
         self._reading.append((task, reads))
 
-    def _begin(self, shared_seed: int | None, state: WorkerState) -> Fetcher:
-        job = self._job
+    def _begin(self, epoch: int, begin: Begin) -> Fetcher:
+        job, record, warning = self._job, begin.state.record, None
         is_later_epoch, self._has_begun = self._has_begun, True
         self._runner.begin_epoch()
         if not job.iterable:
-            return self._runner.map_fetcher()
-        if state.ended:
-            return _NoPass(job, self._marker, Exhausted())
+            return self._begin_by_index(epoch, begin, is_later_epoch)
+        self._strict &= begin.strict  # a pass that has ended is recovered with the next one
+        fetcher: Fetcher = _NoPass(job, self._marker, Exhausted())
         try:
-            if is_later_epoch or shared_seed != self._start.shared_seed:
-                job.framework.begin_later_epoch(job.dataset, shared_seed)
-            # After one pass here, this copy of the dataset is further on than any stored state.
-            loaded, self._has_iterated = None if self._has_iterated else state.dataset_state, True
-            return self._open_pass(state, loaded)
+            if not record.ended:
+                if is_later_epoch or begin.shared_seed != self._start.shared_seed:
+                    job.framework.begin_later_epoch(job.dataset, begin.shared_seed)
+                fetcher, record, warning = self._open_pass(begin)
+        except Inexact as error:
+            self._channel.send((messages.INEXACT, error.reason))
         except Exception as error:
-            return _NoPass(job, self._marker, error)
-
-    def _open_pass(self, state: WorkerState, loaded: bytes | None) -> Fetcher:
-        if not state.done:
-            return IterableFetcher(self._job, self._marker, loaded)
-        self._set_generators(state.start_rng)
-        fetcher = IterableFetcher(self._job, self._marker, loaded, new_pass=False)
-        if loaded and state.since_snapshot:
-            self._set_generators(state.snapshot_rng)
-        self._runner.producer.replay(fetcher, state.since_snapshot if loaded else state.done)
-        self._set_generators(state.rng)
+            fetcher = _NoPass(job, self._marker, error)
+        self._channel.send((messages.OPENED, epoch, record, warning))
         return fetcher
+
+    def _begin_by_index(self, epoch: int, begin: Begin, is_later_epoch: bool) -> Fetcher:
+        fetcher, (rng, record, witness) = self._runner.map_fetcher(), begin.state
+        if witness:
+            reason = None if is_later_epoch else self._check(witness, rng)
+            if reason and begin.strict:
+                self._channel.send((messages.INEXACT, reason))
+            self._channel.send((messages.OPENED, epoch, record, reason and accepted(reason)))
+        fetcher.recorder = self._self_changes
+        return fetcher
+
+    def _check(self, witness: Witness, rng: RngState | None) -> str | None:
+        runner = self._runner
+        restore_all(runner.generators, merge(self._as_seeded, witness.rng))
+        indices = self._unpack(witness.packed)
+        reason = why_not_redone(self._job, runner.map_fetcher(), witness, indices)
+        restore_all(runner.generators, merge(self._as_seeded, rng))
+        return reason
+
+    def _open_pass(self, begin: Begin) -> tuple[Fetcher, PassRecord, str | None]:
+        job, marker, (rng, record, _) = self._job, self._marker, begin.state
+        # After one pass here, this copy of the dataset is further on than any record.
+        is_there, self._has_iterated = self._has_iterated, True
+        if is_there or not (begin.restarted or record.has_past()):
+            return *begin_pass(job, marker, record, persistent=begin.persistent), None
+        generators, persistent = self._runner.generators, begin.persistent
+        reopening = Reopening(job, marker, generators, self._set_generators, persistent=persistent)
+        fetcher, record = reopening.run(record, strict=self._strict, restarted=begin.restarted)
+        if record.done:
+            self._set_generators(rng)
+        return fetcher, record, reopening.warning
 
     def _set_generators(self, rng: RngState | None) -> None:
         """None stands for a generator that has not moved since this worker was seeded.
@@ -146,7 +176,7 @@ class Server:
         _, id, epoch, slot, allowance, packed, seed, share = task
         self._marker[MARK_TASK] = id
         slots, fetcher = self._slots, self._fetchers[epoch]
-        slots.begin(id, slot, allowance)
+        slots.begin(id, slot, allowance, fetcher.recorder)
         indices = payload = None
         sizes = 0, 0, 0, 0
         try:

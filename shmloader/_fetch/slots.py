@@ -34,8 +34,9 @@ class SlotWriter:
         self.fd: int | None = None
         self.begin(0, None, 0)
 
-    def begin(self, task: int, slot: int | None, allowance: int) -> None:
-        self._task, self._slot, self._allowance = task, slot, allowance
+    def begin(self, task: int, slot: int | None, allowance: int, recorder: Any = None) -> None:
+        """`recorder` inspects the batch once it is written, when all of its leaves exist."""
+        self._task, self._slot, self._allowance, self._recorder = task, slot, allowance, recorder
         self.created: tuple[int, str] | None = None
         self.body: bytes | bytearray = b""  # the batch, if it has to go through the socket
 
@@ -49,7 +50,10 @@ class SlotWriter:
             )
         self.abandon()  # what an earlier attempt at this task made
         try:
-            arena.write_to(self._buffer_for(arena.size))
+            buffer = self._buffer_for(arena.size)
+            arena.write_to(buffer)
+            if self._recorder:
+                self._recorder.inspect(batch, arena.writes, buffer)
         except BaseException:
             self.abandon()
             raise

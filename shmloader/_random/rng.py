@@ -41,8 +41,10 @@ class Tracker:
         moved = self._states.moved(self._last)
         if not moved:
             return None
-        self._last = self._states.save()
+        now = self._states.save()
         snapshots: list[bytes | None] = [None] * len(self._generators)
         for place in moved:
             snapshots[place] = self._generators[place].snapshot()
-        return tuple(snapshots)
+        changed = tuple(snapshots)
+        self._last = now  # last of all, so that an interrupt loses no change
+        return changed

@@ -16,5 +16,9 @@ class Snapshots:
 
     def now(self) -> RngState:
         if changes := self._tracker.changes():
-            self._state = merge(self._state, changes) or ()
+            try:
+                self._state = merge(self._state, changes) or ()
+            except BaseException:  # an interrupt; the tracker will not report these again
+                self._state = merge(self._state, changes) or ()
+                raise
         return self._state

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from shmloader._accel.fast_paths import Counts
 from shmloader._random.rng import RngState
+from shmloader._transport.pass_record import Advance, PassRecord, Witness
 
 # To a worker, as (kind, *fields).
 JOB = 0  # the pickled job follows as the body; forked workers already have it
-BEGIN = 1  # epoch, the seed of a DataPipe, the fields of a WorkerState
+BEGIN = 1  # epoch, Begin
 TASK = 2  # id, epoch, slot id or None, allowance, packed indices, Seed or None, share
 END = 3  # epoch
 UNMAP = 4  # slot ids
@@ -19,6 +20,8 @@ STOP = 5
 HELLO = 6  # whether the descriptor of the marker comes with it
 REPLY = 7  # outcome, layout or Failure, size and kind of a new slot or None, Work, Changes or None
 CANNOT_START = 8  # the fields of a Failure
+OPENED = 9  # epoch, the PassRecord to go on with, a warning or None
+INEXACT = 10  # why the worker cannot get to where its record says
 
 # A task's share of its batch: all of it, some of its samples, or else a list that holds the
 # outcome, payload and size of each part, for the worker to join.
@@ -64,9 +67,7 @@ class Changes(NamedTuple):
     """What a reply has to tell beside its batch. A reply with nothing to tell has None instead."""
 
     rng: RngState | None = None  # the generators that moved
-    has_snapshot: bool = False  # whether the dataset was asked for its state
-    dataset_state: bytes | None = None
-    ended: bool = False
+    advance: Advance | None = None
     skipped: list[dict[str, Any]] | None = None
     notes: list[Any] | None = None  # one for each of the job's hooks
 
@@ -75,25 +76,26 @@ class WorkerState(NamedTuple):
     """All that a new worker needs in order to go on exactly where another one stopped."""
 
     rng: RngState | None = None
-    # The rest is for iterable datasets alone.
-    start_rng: RngState | None = None  # as the pass began, for `__iter__` to draw from again
-    dataset_state: bytes | None = None
-    done: int = 0  # tasks of this pass
-    ended: bool = False
-    abandoned: bool = False  # `dataset_state` is from the middle of an earlier pass
-    since_snapshot: int = 0  # tasks done after `dataset_state` was taken
-    snapshot_rng: RngState | None = None  # as it was taken
+    record: PassRecord = PassRecord()  # for an iterable dataset
+    witness: Witness | None = None
 
-    def after_task(self, rng: RngState | None, changes: Changes) -> WorkerState:
-        """The state after one more batch of an iterable dataset."""
-        state = self._replace(rng=rng, done=self.done + 1, ended=changes.ended)
-        if changes.has_snapshot:
-            return state._replace(
-                dataset_state=changes.dataset_state, since_snapshot=0, snapshot_rng=None
-            )
-        snapshot_rng = self.snapshot_rng if self.since_snapshot else self.rng
-        return state._replace(since_snapshot=self.since_snapshot + 1, snapshot_rng=snapshot_rng)
+    def after_task(self, rng: RngState | None, advance: Advance | None) -> WorkerState:
+        record = self.record.after_task(advance, rng) if advance else self.record
+        return tuple.__new__(WorkerState, (rng, record, self.witness))
+
+    def has_past(self) -> bool:
+        """Whether a new worker has something to recover, or to check."""
+        return self.record.has_past() or self.witness is not None
 
     def next_epoch(self) -> WorkerState:
-        abandoned = not self.ended if self.done else self.abandoned
-        return WorkerState(self.rng, self.rng, self.dataset_state, abandoned=abandoned)
+        return WorkerState(self.rng, self.record.next_pass(self.rng), self.witness)
+
+
+class Begin(NamedTuple):
+    """Opens an epoch in a worker."""
+
+    shared_seed: int | None  # of a DataPipe
+    state: WorkerState
+    persistent: bool = False
+    strict: bool = True  # whether a recovery must be shown to be exact
+    restarted: bool = False  # whether the worker replaces one that died

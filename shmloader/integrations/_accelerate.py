@@ -6,12 +6,21 @@ another class. So the names through which it builds them are replaced.
 
 from __future__ import annotations
 
-from typing import Any
+import importlib
+import logging
+from importlib.util import find_spec
+from typing import Any, NamedTuple
 
 import accelerate
 import torch
-from accelerate import data_loader
+from accelerate import accelerator, data_loader
 
+from shmloader._fetch.dataset_state import keeps_state, pickled_state
+from shmloader._runtime.state import stored
+from shmloader._runtime.state.values import LoaderState
+from shmloader.integrations._accelerate_ranks import loading_by_rank, saving_by_rank
+from shmloader.integrations._torchdata import is_torchdatas, position_for_torchdata
+from shmloader.torch import _compat
 from shmloader.torch._dataloader import DataLoader, own_options
 
 _WITHOUT_WORKERS = {
@@ -23,18 +32,20 @@ _WITHOUT_WORKERS = {
 _EPOCH, _SHUFFLE = "accelerate_epoch", "accelerate_shuffle"
 
 
-def _needed(name: str) -> Any:
-    if not hasattr(data_loader, name):
+def _needed(name: str, module: Any = data_loader) -> Any:
+    if not hasattr(module, name):
         raise ImportError(
-            f"shmloader relies on accelerate.data_loader.{name}, which Accelerate "
+            f"shmloader relies on {module.__name__}.{name}, which Accelerate "
             f"{accelerate.__version__} does not have. Upgrade shmloader, or use Accelerate 1.16."
         )
-    return getattr(data_loader, name)
+    return getattr(module, name)
 
 
 _StockLoader = _needed("DataLoader")
 _COPIED_ARGUMENTS = _needed("_PYTORCH_DATALOADER_KWARGS")
 _StockShard, _StockDispatcher = _needed("DataLoaderShard"), _needed("DataLoaderDispatcher")
+_stock_save = _needed("save_accelerator_state", accelerator)
+_stock_load = _needed("load_accelerator_state", accelerator)
 
 
 _STOCK_ARGUMENTS = dict(_COPIED_ARGUMENTS)
@@ -62,6 +73,20 @@ def _apply() -> None:
         DataLoaderShard=_Shard if _holders else _StockShard,
         DataLoaderDispatcher=_Dispatcher if _holders else _StockDispatcher,
     )
+    vars(accelerator).update(
+        save_accelerator_state=saving_by_rank(_stock_save, _Resumable) if _holders else _stock_save,
+        load_accelerator_state=loading_by_rank(_stock_load, _Resumable)
+        if _holders
+        else _stock_load,
+    )
+
+
+class _Captured(NamedTuple):
+    """Accelerate asks for the state after every batch, so its dict is made only when it is read."""
+
+    state: LoaderState
+    added: dict[str, Any]
+    dataset: bytes | None  # for torchdata
 
 
 class _Resumable:
@@ -69,11 +94,14 @@ class _Resumable:
 
     iteration: int
     end_of_dataloader: bool
-    dl_state_dict: dict[str, Any]
+    base_dataloader: Any
+    _latest: _Captured | dict[str, Any]
+    _set_aside: Any = None  # our loader, while torchdata's goes on from a state of its own
 
     def __init__(
         self, dataset: Any, *args: Any, use_stateful_dataloader: bool = False, **options: Any
     ) -> None:
+        self._stock_options = {n: value for n, value in options.items() if n in _STOCK_ARGUMENTS}
         counts = [count for count in _holders.values() if count is not None]
         if isinstance(dataset, torch.utils.data.IterableDataset):
             options["seeding"] = "worker"  # whatever the process's default is
@@ -82,15 +110,67 @@ class _Resumable:
         super().__init__(dataset, *args, **options)  # type: ignore[call-arg]
         self.use_stateful_dataloader = use_stateful_dataloader
 
-    def _update_state_dict(self) -> None:
-        super()._update_state_dict()  # type: ignore[misc]
-        # Accelerate sets the sampler's epoch from this count, and does not store it.
-        self.dl_state_dict[_EPOCH] = self.iteration + self.end_of_dataloader
+    @property
+    def dl_state_dict(self) -> dict[str, Any]:
+        if isinstance(self._latest, _Captured):
+            state, added, dataset = self._latest
+            self._latest = {**stored.write(state), **added}
+            workers = self._stock_options.get("num_workers", 0)
+            if self.use_stateful_dataloader and isinstance(workers, int):
+                has_state = keeps_state(_compat.index_sampler(self.base_dataloader))
+                position = position_for_torchdata(
+                    state, int(workers), dataset, sampler_has_state=has_state
+                )
+                self._latest |= position
+        return self._latest
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)  # type: ignore[misc]
+    @dl_state_dict.setter
+    def dl_state_dict(self, state: dict[str, Any]) -> None:
+        self._latest = state
+
+    def _update_state_dict(self) -> None:
+        loader = self.base_dataloader
+        if self._set_aside is not None:
+            super()._update_state_dict()  # type: ignore[misc]
+            self.dl_state_dict.update(self._added())
+            return
+        # Without workers, torchdata goes on only from the state of that very moment.
+        is_needed = self.use_stateful_dataloader and not self._stock_options.get("num_workers")
+        source = loader.dataset if is_needed and keeps_state(loader.dataset) else None
+        state = loader._engine.capture(loader._epoch_settings())
+        self._latest = _Captured(state, self._added(), pickled_state(source, logging.INFO))
+
+    def _added(self) -> dict[str, Any]:
+        ended = self.end_of_dataloader
+        # Accelerate sets the sampler's epoch from this count, and does not store it.
+        return {"_iterator_finished": ended, _EPOCH: self.iteration + ended}
+
+    def load_state_dict(self, state_dict: dict[str, Any], strict: bool = True) -> None:
+        self._take_back()
+        if is_torchdatas(state_dict) and find_spec("torchdata"):
+            stateful = importlib.import_module("torchdata.stateful_dataloader")
+            ours = self._set_aside = self.base_dataloader
+            self.base_dataloader = stateful.StatefulDataLoader(ours.dataset, **self._stock_options)
+            self.base_dataloader.load_state_dict(state_dict)
+        else:
+            self.base_dataloader.load_state_dict(state_dict if self._reads() else {}, strict)
         self.iteration = state_dict.get(_EPOCH, self.iteration)
         self.dl_state_dict = dict(state_dict)
+
+    def end(self) -> None:
+        super().end()  # type: ignore[misc]
+        loader = self.base_dataloader
+        # Its persistent workers alone know where such a dataset's next epoch begins.
+        if not (loader.persistent_workers and keeps_state(loader.dataset)):
+            self._take_back()
+
+    def _reads(self) -> bool:
+        """Whether this rank takes batches from its own loader."""
+        return True
+
+    def _take_back(self) -> None:
+        if self._set_aside is not None:
+            self.base_dataloader, self._set_aside = self._set_aside, None
 
     def set_sampler(self, sampler: Any) -> None:
         # The seedable sampler makes its generator on first use, too late for a state to fit.
@@ -102,7 +182,7 @@ class _Resumable:
 class _Shard(_Resumable, _StockShard):  # type: ignore[misc, valid-type]
     """Each rank loads its share of one order, drawn from a generator that they keep alike.
 
-    All ranks load the same stored state, so that generator is stored apart from a rank's own.
+    All ranks may load the same stored state, so that generator is stored apart from a rank's own.
     """
 
     _shuffle_at_start: torch.Tensor | None = None
@@ -111,13 +191,12 @@ class _Shard(_Resumable, _StockShard):  # type: ignore[misc, valid-type]
         super().begin()
         self._shuffle_at_start = self._shuffle_now()
 
-    def _update_state_dict(self) -> None:
-        super()._update_state_dict()
-        ended = self.end_of_dataloader
-        self.dl_state_dict[_SHUFFLE] = self._shuffle_now() if ended else self._shuffle_at_start
+    def _added(self) -> dict[str, Any]:
+        shuffle = self._shuffle_now() if self.end_of_dataloader else self._shuffle_at_start
+        return {**super()._added(), _SHUFFLE: shuffle}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
+    def load_state_dict(self, state_dict: dict[str, Any], strict: bool = True) -> None:
+        super().load_state_dict(state_dict, strict)
         if self.synchronized_generator is not None and state_dict.get(_SHUFFLE) is not None:
             self.synchronized_generator.set_state(state_dict[_SHUFFLE].cpu())
 
@@ -130,8 +209,13 @@ class _Dispatcher(_Resumable, _StockDispatcher):  # type: ignore[misc, valid-typ
     """Rank 0 loads a batch for every rank, one step ahead."""
 
     def _fetch_batches(self, iterator: Any) -> Any:
+        if self._set_aside is not None:
+            return super()._fetch_batches(iterator)
         self._update_state_dict()
-        before_all = self.dl_state_dict
+        before_all = self._latest
         fetched = super()._fetch_batches(iterator)
-        self.dl_state_dict = before_all  # Accelerate keeps the state from before the last rank's
+        self._latest = before_all  # Accelerate keeps the state from before the last rank's
         return fetched
+
+    def _reads(self) -> bool:
+        return not self.state.process_index

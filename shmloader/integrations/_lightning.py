@@ -12,14 +12,20 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from shmloader._engine.base import LoaderBase
 from shmloader._engine.engine import Engine
 from shmloader._fetch.dataset_state import keeps_state
 from shmloader._fetch.hook import Hook
+from shmloader._fetch.recovery.inexact import Inexact
+from shmloader._fetch.recovery.undo import Undo
 from shmloader._random.rng import restore_all, snapshot_all
+from shmloader._runtime.epoch.checkpoint import BeforeOpening, check
+from shmloader._runtime.epoch.resume import restore_for_successor, undo_opening
 from shmloader._runtime.epoch.settings import Settings
+from shmloader._runtime.state import stored
 from shmloader._warnings import warn
 from shmloader.integrations._lightning_fits import PACKAGES, Fit, running_fits
 
@@ -33,7 +39,7 @@ class LightningStates(Hook):
         self._positions: weakref.WeakKeyDictionary[Engine, _Position] = weakref.WeakKeyDictionary()
 
     def load_state_dict(
-        self, loader: LoaderBase, state: Mapping[str, Any], load: Callable[[], None]
+        self, loader: LoaderBase, state: Mapping[str, Any], load: Callable[..., None]
     ) -> None:
         self._positions.pop(loader._engine, None)
         fit = next((fit for fit in running_fits() if fit.is_loading_states()), None)
@@ -43,7 +49,7 @@ class LightningStates(Hook):
         else:
             fit.stored = []
             waiting = _Waiting(copy.deepcopy(dict(state)), may_be_within_epoch=True)
-            self._positions[loader._engine] = _Position(fit, waiting)
+            self._positions[loader._engine] = _position_of(loader, fit, waiting)
 
     def state_dict(
         self, loader: LoaderBase, capture: Callable[[], dict[str, Any]]
@@ -53,8 +59,11 @@ class LightningStates(Hook):
             return copy.deepcopy(position.waiting.state)
         if position is None or position.before_last is None:
             return capture()
-        now = snapshot_all(loader._epoch_settings().generators)
-        return {**copy.deepcopy(position.before_last), _RNG_AFTER_READING_AHEAD: now}
+        settings, state = loader._epoch_settings(), position.before_last()
+        now = snapshot_all(settings.generators)
+        for each in state, _own_part(state, settings):
+            each[_RNG_AFTER_READING_AHEAD] = now
+        return state
 
     def iterate(self, loader: LoaderBase, start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
         engine, fits = loader._engine, running_fits()
@@ -63,7 +72,7 @@ class LightningStates(Hook):
             fit = next((fit for fit in fits if fit.trains_on(loader)), None)
             if fit is None:
                 return start()
-            position = _Position(fit, _withheld_state(fit, loader))
+            position = _position_of(loader, fit, _withheld_state(fit, loader))
         self._positions[engine] = position
         settings = loader._epoch_settings()
         if position.waiting:
@@ -107,7 +116,8 @@ class _Position:
 
     fit: Fit
     waiting: _Waiting | None
-    before_last: dict[str, Any] | None = None  # set while Lightning holds a batch back
+    # Set while Lightning holds a batch back. It makes the state from before that batch.
+    before_last: Callable[[], dict[str, Any]] | None = None
 
     def follow(self, engine: Engine, settings: Settings, batches: Iterator[Any]) -> Iterator[Any]:
         ahead = self.fit.reads_ahead()
@@ -122,8 +132,10 @@ class _Position:
             yield batch
             del batch  # or its slot would stay held while the next is awaited
 
-    def _state_before_next(self, engine: Engine, settings: Settings) -> dict[str, Any]:
-        return self.waiting.state if self.waiting else engine.state_dict(settings)
+    def _state_before_next(self, engine: Engine, settings: Settings) -> Callable[[], Any]:
+        if self.waiting:
+            return partial(copy.deepcopy, self.waiting.state)
+        return partial(stored.write, engine.capture(settings))
 
     def resume(
         self, engine: Engine, settings: Settings, start: Callable[[], Iterator[Any]]
@@ -134,26 +146,63 @@ class _Position:
             yield from start()
             return
         state, sampler = copy.deepcopy(waiting.state), settings.sampler.with_epoch
+        own = _own_part(state, settings)
         within_epoch = waiting.may_be_within_epoch and self.fit.batches_of_epoch() > 0
-        if not within_epoch and isinstance(state.get("epoch"), dict):
-            state["epoch"]["finished"] = True
+        for each in () if within_epoch else (state, own):
+            if isinstance(each.get("epoch"), dict):
+                each["epoch"]["finished"] = True
         epoch = sampler.epoch if sampler is not None else None
-        rng = state.pop(_RNG_AFTER_READING_AHEAD, None)
+        job = settings.job
+        before, undo = BeforeOpening.before(settings), Undo(job.roots(), job.held_generators())
+        reason = None
         try:
             engine.load_state_dict(state, settings)
             if sampler is not None:
                 sampler.set_epoch(epoch)
             batches = start()
+        except Inexact as error:
+            reason = error.reason
         except ValueError as error:
-            # Lightning offers no way to leave the state out, and the weights must still load.
             reason = str(error).partition(" Load {}")[0]
+        # Ranks at different places would make different numbers of steps, and hang.
+        if not self.fit.holds_on_all_ranks(reason is None):
+            # Lightning offers no way to leave the state out, and the weights must still load.
+            reason = reason or "another rank cannot resume."
             warn(f"shmloader starts this epoch's data afresh, as torch's loader would: {reason}")
+            batches = iter(())
+            engine.release_workers()
             engine.load_state_dict({}, settings)
-            batches, rng = start(), None
-        if rng and within_epoch and state["rank"] == settings.job.rank:
+            undo()
+            undo_opening(before, settings)
+            batches = start()
+        elif within_epoch and own["rank"] == settings.job.rank:
             for batch in batches:
-                restore_all(settings.generators, rng)
+                restore_all(settings.generators, own.get(_RNG_AFTER_READING_AHEAD))
                 yield batch
                 del batch
                 break
         yield from batches
+
+
+def _position_of(loader: LoaderBase, fit: Fit, waiting: _Waiting | None) -> _Position:
+    position = _Position(fit, waiting)
+
+    def before_reload(is_due: bool) -> None:
+        """A loader that Lightning makes anew never gets the state, but shares generators."""
+        if waiting and (is_due or position.waiting):
+            settings = loader._epoch_settings()
+            try:
+                state = stored.read(waiting.state, settings.job.rank)
+                check(state, settings)
+            except ValueError as error:
+                warn(f"shmloader leaves the random generators as they are: {error}")
+            else:
+                restore_for_successor(state, settings)
+
+    if waiting:
+        fit.call_before_reload(before_reload)
+    return position
+
+
+def _own_part(state: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    return state.get(f"rank {settings.job.rank}", (state,))[0]  # type: ignore[no-any-return]

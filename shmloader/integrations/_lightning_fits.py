@@ -10,12 +10,14 @@ import functools
 import importlib
 import inspect
 import math
+import sys
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from shmloader._engine.base import LoaderBase
+from shmloader._runtime.state import stored
 from shmloader._warnings import warn
 
 PACKAGES = ("lightning.pytorch", "pytorch_lightning")
@@ -30,6 +32,31 @@ class Fit:
     has_started: bool = False
     # The checkpoint's loader states, until the first batch is trained on or Lightning loads them.
     stored: list[Any] = field(default_factory=list)
+    # What to call if Lightning may make its loaders anew, by the epoch for which it made them.
+    _before_reload: list[tuple[int, Callable[[bool], None]]] = field(default_factory=list)
+
+    def start(self) -> None:
+        self.has_started = True
+        calls, self._before_reload = self._before_reload, []
+        if every := self.trainer.reload_dataloaders_every_n_epochs:
+            self.stored = []
+            for epoch, call in calls:
+                call(self.trainer.current_epoch - epoch >= every)
+
+    def call_before_reload(self, call: Callable[[bool], None]) -> None:
+        """As training starts, with whether the loaders are about to be replaced."""
+        if not self.has_started:
+            self._before_reload.append((self.trainer.current_epoch, call))
+
+    def holds_on_all_ranks(self, holds: bool) -> bool:
+        return bool(self.trainer.strategy.reduce_boolean_decision(holds, all=True))
+
+    def has_our_loaders(self) -> bool:
+        return any(isinstance(each, LoaderBase) for each in self._loaders_and_members())
+
+    def _loaders_and_members(self) -> Iterator[Any]:
+        for given in self.loaders():
+            yield from (given, *getattr(given, "__dict__", {}).values())
 
     def is_loading_states(self) -> bool:
         """Lightning loads them once it has its loaders, and before training starts."""
@@ -37,11 +64,7 @@ class Fit:
 
     def trains_on(self, loader: LoaderBase) -> bool:
         """Also true for a loader inside a wrapper of the user's."""
-        return any(
-            each is loader
-            for given in self.loaders()
-            for each in (given, *getattr(given, "__dict__", {}).values())
-        )
+        return any(each is loader for each in self._loaders_and_members())
 
     def loaders(self) -> list[Any]:
         return list(_leaves(self.trainer.train_dataloader))
@@ -87,6 +110,15 @@ def _loader_states(checkpoint: Mapping[str, Any]) -> list[Any]:
     return list(loop.get("state_dict", {}).get("combined_loader", ()))
 
 
+def _add_other_ranks_states(trainer: Any, checkpoint: dict[str, Any]) -> None:
+    """Lightning stores only rank 0's, and loads that on every rank."""
+    distributed = sys.modules["torch"].distributed
+    if Fit(trainer).has_our_loaders() and distributed.is_initialized():
+        states = [None] * distributed.get_world_size()
+        distributed.all_gather_object(states, _loader_states(checkpoint))
+        checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"] = stored.joined(states)
+
+
 class _Hooks:
     """The methods of the callback. It has no state, and changes nothing in the Trainer."""
 
@@ -110,10 +142,13 @@ class _Hooks:
                 "shmloader does not find its state in this checkpoint, under loops.fit_loop."
                 f"state_dict.combined_loader, so a resumed run will see other batches. {_ADVICE}"
             )
+        # After an exception, the other ranks may never get here.
+        if trainer.world_size > 1 and sys.exception() is None and _loader_states(checkpoint):
+            _add_other_ranks_states(trainer, checkpoint)
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         if trainer in _fits:
-            _fits[trainer].has_started = True
+            _fits[trainer].start()
 
     def on_train_batch_start(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
         if trainer in _fits:

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.utils.data import BatchSampler
 
+from shmloader._options import UNRECORDED
 from shmloader._warnings import warn
 from shmloader.torch import _compat
 from shmloader.torch._dataloader import DataLoader
@@ -44,11 +45,14 @@ class _Carrier(DataLoader[Any]):
     _auto_collation: Any = None
     multiprocessing_context: Any = None
 
+    max_restarts: int
+    snapshot_every: int | None
     latest: weakref.ref[_StockIterator] | None = None
 
     def __init__(self, options: dict[str, Any]) -> None:
         super().__init__((), **options)
         self._chosen_workers = self.num_workers if "num_workers" in options else None
+        self._chosen_snapshots: int | None = self.snapshot_every
 
     def check_worker_number_rationality(self) -> None:
         """The stock loader has done so."""
@@ -61,6 +65,9 @@ class _Carrier(DataLoader[Any]):
         if _compat.is_iterable(loader):
             # Its samples have no place to be seeded by, and more workers might each repeat it.
             self.seeding = "worker"
+            # A stock loader has no state_dict(), so only a restart could use the dataset's state.
+            may_restart = self.num_workers and self.max_restarts
+            self.snapshot_every = self._chosen_snapshots if may_restart else UNRECORDED
         elif self._chosen_workers is not None:
             vars(self).update(num_workers=self._chosen_workers)
         if not self.num_workers and loader.num_workers:

@@ -1,5 +1,7 @@
 import ctypes
 import errno
+import itertools
+import multiprocessing
 import os
 import random
 import signal
@@ -100,10 +102,6 @@ def test_max_restarts(tmp_path):
     assert "max_restarts=1" in error_of(Rows(20, hook=DieOnce(tmp_path, 2, 9)), max_restarts=1)
 
 
-def test_an_iterable_without_state_is_not_restarted(tmp_path):
-    assert "state_dict()" in error_of(Streamed(9, hook=DieOnce(tmp_path, 5)))
-
-
 class Weights(Streamed, torch.nn.Module):
     def __init__(self, *arguments, **options):
         torch.nn.Module.__init__(self)
@@ -115,17 +113,68 @@ class NeverMoves(StatefulStream):
         return {"position": 0, "passes": 0}
 
 
-@pytest.mark.parametrize("kind", [Weights, NeverMoves])
-def test_nor_is_one_whose_state_is_not_its_position(tmp_path, kind):
-    assert "state_dict()" in error_of(kind(9, hook=DieOnce(tmp_path, 5)))
+@pytest.mark.parametrize("kind", [Streamed, Weights, NeverMoves])
+def test_an_iterable_without_a_state_for_its_position_is_replayed(tmp_path, kind):
+    batches, restarts = two_epochs(kind(9, hook=DieOnce(tmp_path, 5)))
+    assert restarts == 1
+    assert_same(batches, two_epochs(kind(9))[0])
 
 
-def test_nor_one_between_an_abandoned_epoch_and_its_next_batch(tmp_path):
-    dataset = StatefulStream(9, hook=DieOnce(tmp_path, 3))
-    loader = shmloader.DataLoader(dataset, None, num_workers=1, persistent_workers=True)
-    next(iter(loader))
-    with pytest.raises(RuntimeError, match="abandoned"):
-        list(loader)
+def test_a_restart_between_an_abandoned_epoch_and_the_next_batch(tmp_path):
+    def second_epoch(hook):
+        seed_everything(0)
+        dataset = StatefulStream(9, hook)
+        with shmloader.DataLoader(dataset, None, num_workers=1, persistent_workers=True) as loader:
+            next(iter(loader))
+            return list(loader)
+
+    assert_same(second_epoch(DieOnce(tmp_path, 3)), second_epoch(None))
+
+
+@pytest.mark.parametrize("kind", [Rows, Streamed])
+@pytest.mark.parametrize("make", [multiprocessing.Lock, multiprocessing.SimpleQueue])
+def test_a_dataset_that_shares_a_handle_is_not_restarted(tmp_path, kind, make):
+    dataset = kind(9, hook=DieOnce(tmp_path, 5))
+    dataset.feed = make()
+    assert "the workers share dataset.feed" in error_of(dataset)
+
+
+class Counts(Augmented):
+    calls = 0
+
+    def __getitem__(self, index):
+        self.calls += 1
+        return super().__getitem__(index)
+
+
+class ReturnsItsCount(Counts):
+    def __getitem__(self, index):
+        return super().__getitem__(index), self.calls
+
+
+class ReadsOn(Rows):
+    lines = None
+
+    def __getitem__(self, index):
+        self.lines = self.lines or itertools.count()
+        return super().__getitem__(index), next(self.lines)
+
+
+@pytest.mark.parametrize("seeding", ["worker", "sample"])
+def test_a_count_that_no_sample_depends_on_allows_a_restart(tmp_path, seeding):
+    batches, restarts = two_epochs(Counts(20, hook=DieOnce(tmp_path, 15)), seeding=seeding)
+    assert restarts == 1
+    assert_same(batches, two_epochs(Counts(20), seeding=seeding)[0])
+
+
+@pytest.mark.parametrize(("kind", "path"), [(ReturnsItsCount, "calls"), (ReadsOn, "lines")])
+def test_samples_that_depend_on_earlier_calls_allow_no_restart_or_resume(tmp_path, kind, path):
+    assert f"dataset.{path} changes" in error_of(kind(20, hook=DieOnce(tmp_path, 15)))
+    loader = shmloader.DataLoader(kind(20), 2, num_workers=1)
+    list(itertools.islice(loader, 4))
+    loader.load_state_dict(loader.state_dict())
+    with pytest.raises(ValueError, match=f"dataset.{path} changes"):
+        iter(loader)
 
 
 def test_a_replacement_gets_the_dataset_as_it_was(tmp_path):

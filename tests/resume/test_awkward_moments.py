@@ -4,6 +4,8 @@ import itertools
 import os
 import random
 import signal
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +13,9 @@ import torch
 from torch.utils import data
 
 import shmloader
-from tests.resume.test_exact import PicksFromWhatIsLeft
+from shmloader._runtime.state.stored import write
+from tests.resume.test_exact import PicksFromWhatIsLeft, StaysAtItsEnd
+from tests.resume.test_own_iterator import Rewinds
 from tests.support import Augmented, Computed, StatefulStream, assert_same, draws, seed_everything
 
 
@@ -134,7 +138,7 @@ def test_a_large_state_and_many_random_draws_resume_exactly(stop):
     assert run(batches) == run(resumed)
 
 
-def test_a_state_that_omits_the_samplers_own_generator_warns_and_loses_nothing():
+def test_a_state_that_omits_the_samplers_own_generator_is_refused():
     def make():
         sampler = PicksFromWhatIsLeft(100)
         sampler.pick = random.SystemRandom().randrange
@@ -143,6 +147,9 @@ def test_a_state_that_omits_the_samplers_own_generator_warns_and_loses_nothing()
     loader, resumed = make(), make()
     seen = list(itertools.islice(loader, 5))
     resumed.load_state_dict(loader.state_dict())
+    with pytest.raises(ValueError, match=r"another order.*strict=False"):
+        iter(resumed)
+    resumed.load_state_dict(loader.state_dict(), strict=False)
     with pytest.warns(RuntimeWarning, match="another order"):
         assert sorted(torch.cat([*seen, *resumed]).tolist()) == list(range(100))
 
@@ -160,7 +167,7 @@ def test_another_order_is_noticed_in_any_form_of_index(form):
         iter(loader)
 
 
-def test_a_sampler_with_too_many_random_draws_to_replay_warns():
+def test_a_sampler_with_too_many_random_draws_to_replay_is_refused():
     class Endless(data.Sampler):
         def __iter__(self):
             return (random.randrange(1000) for _ in itertools.count())
@@ -169,15 +176,75 @@ def test_a_sampler_with_too_many_random_draws_to_replay_warns():
     for _ in itertools.islice(loader, 200):
         random.random()
     loader.load_state_dict(loader.state_dict())
-    with pytest.warns(RuntimeWarning, match="could not replay the sampler's order"):
+    with pytest.raises(ValueError, match="global generators in over 128 draws"):
         iter(loader)
 
 
-def test_a_state_left_by_an_abandoned_epoch_warns():
-    loader = shmloader.DataLoader(StatefulStream(6))
+@pytest.mark.parametrize("kind", [StatefulStream, Rewinds, StaysAtItsEnd])
+def test_an_epoch_after_an_abandoned_one_begins_where_it_would_have(kind):
+    loader, resumed = (shmloader.DataLoader(kind(0 if kind is Rewinds else 6)) for _ in "ab")
     next(iter(loader))
-    iter(loader)
-    resumed = shmloader.DataLoader(StatefulStream(6))
+    batches = iter(loader)
     resumed.load_state_dict(loader.state_dict())
-    with pytest.warns(RuntimeWarning, match="an earlier epoch was abandoned"):
-        assert [int(index) for index, *_ in resumed] == [1, 2, 3, 4, 5]
+    assert_same(list(batches), list(resumed))
+
+
+@pytest.mark.parametrize(
+    ("workers", "options"),
+    [
+        (0, {}),
+        (0, {"seeding": "sample"}),
+        (1, {"generator": True}),
+        (1, {"seeding": "sample", "persistent_workers": True}),
+    ],
+)
+def test_an_interrupt_at_any_call_leaves_a_state_that_resumes(workers, options):
+    """Python runs a signal's handler as a function starts and as a built-in one returns."""
+
+    def make():
+        seed_everything(0)
+        own = {"generator": torch.Generator().manual_seed(1)} if "generator" in options else {}
+        dataset = Computed(5, lambda index: (index, random.random()))
+        return shmloader.DataLoader(dataset, 2, True, num_workers=workers, **options | own)
+
+    def at_each_call(frame, event, argument):
+        is_ours = "shmloader" in Path(frame.f_code.co_filename).parts[-4:-1]
+        if event in ("call", "c_return") and is_ours and os.getpid() == trainer:
+            stops.append((len(seen), loader._engine.capture(settings)))
+
+    def two_epochs(loader, seen):
+        while seen.count("end") < 2:
+            batches = iter(loader)  # kept, since its __del__ would run before "end" is noted
+            for batch in batches:
+                seen += [batch]
+            seen += ["end"]
+        return seen
+
+    loader, seen, stops, trainer = make(), [], [], os.getpid()
+    settings = loader._epoch_settings()
+    sys.setprofile(at_each_call)
+    try:
+        two_epochs(loader, seen)
+    finally:
+        sys.setprofile(None)
+    distinct = {repr(stop): stop for stop in stops}
+    assert len(stops) > 200 and len(distinct) >= len(seen)
+    for count, state in distinct.values():
+        resumed = make()
+        resumed.load_state_dict(write(state))
+        assert_same(two_epochs(resumed, seen[:count]), seen)
+
+
+def test_of_two_like_loaders_only_the_first_sets_the_generators():
+    def make():
+        generators = (torch.Generator().manual_seed(0) for _ in "ab")
+        return [shmloader.DataLoader(range(10), 5, generator=each) for each in generators]
+
+    def run(loaders):
+        return [draws() for loader in loaders for _ in loader]
+
+    loaders, resumed = make(), make()
+    run(loaders)
+    for old, new in zip(loaders, resumed, strict=True):
+        new.load_state_dict(old.state_dict())
+    assert run(loaders) == run(resumed)

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import time
 
 import numpy as np
 import pytest
@@ -42,10 +43,31 @@ class Counted(StatefulStream):
         return super().state_dict()
 
 
-def test_snapshot_every_asks_for_fewer_states():
-    loader = shmloader.DataLoader(Counted(40), snapshot_every=10)
+def test_snapshot_every_says_how_often_the_state_is_taken():
+    loader = shmloader.DataLoader(Counted(400), 10, snapshot_every=10)
     list(loader)
     assert loader.dataset.asked == 6  # before the pass, at four of its batches, and at its end
+
+
+def test_by_default_a_costly_state_is_taken_seldom():
+    class Costly(Counted):
+        def state_dict(self):
+            time.sleep(0.1)
+            return super().state_dict()
+
+    loader = shmloader.DataLoader(Costly(400), 10)
+    list(loader)
+    assert loader.dataset.asked == 3  # before the pass, after its first batch, and at its end
+
+
+def test_and_never_where_nothing_can_use_it():
+    dataset = Counted(100)
+    shmloader.enable()
+    try:
+        loader = data.DataLoader(dataset, 2)
+        assert (len(list(loader)), loader.stats()["batches"], dataset.asked) == (50, 50, 0)
+    finally:
+        shmloader.disable()
 
 
 @pytest.mark.filterwarnings("error:shmloader replays")

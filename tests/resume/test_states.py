@@ -140,7 +140,7 @@ def test_a_state_of_another_loader(change, message):
 @pytest.mark.parametrize(
     ("state", "message"),
     [
-        ({"format": "shmloader", "version": 3}, "version 3.*upgrade"),
+        ({"format": "shmloader", "version": 4}, "version 4.*upgrade"),
         ({"format": "shmloader", "version": 1}, "incomplete"),
         ({"_snapshot": {}, "_steps_since_snapshot": 0}, "torchdata's"),
         ({"model": 1}, "not shmloader's"),

@@ -3,7 +3,6 @@ import os
 import random
 import signal
 import time
-import warnings
 
 import numpy as np
 import psutil
@@ -12,8 +11,6 @@ import torch
 
 from shmloader import Stream, shard, worker_info
 from tests.support import ROOT
-
-pytestmark = pytest.mark.filterwarnings("error:Workers . and . of this Stream")
 
 
 def counting():
@@ -89,13 +86,17 @@ def test_ranks_share_the_data_and_draw_their_own(monkeypatch):
     [lambda n: n, lambda n: {"x": np.full(9000, n)}, lambda n: torch.full((3,), n).bfloat16()],
 )
 @pytest.mark.parametrize("length", [1, 9])
-def test_identical_workers_are_warned_of_once(batch, length):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        with Stream(lambda: map(batch, range(length)), num_workers=3) as stream:
-            assert len([*stream, *stream]) == 6 * length
-    [message] = [str(w.message) for w in caught if "identical" in str(w.message)]
-    assert "shmloader.shard(items)" in message
+def test_identical_workers_are_an_error_each_time(batch, length):
+    with Stream(lambda: map(batch, range(length)), num_workers=3) as stream:
+        for _ in range(2):
+            with pytest.raises(ValueError, match=r"identical batches.*shmloader.shard\(items\)"):
+                list(stream)
+
+
+def test_dummy_data_is_no_mistake():
+    with Stream(lambda: itertools.repeat(0, 9), num_workers=2) as stream:
+        assert list(stream) == [0] * 18
+        assert "18 batches" in stream.explain()
 
 
 def test_batches_keep_their_types_and_their_values():
@@ -151,7 +152,7 @@ class Resumable:
 
     def __next__(self):
         self.count += 1
-        return os.getpid(), (self.count, np.random.random())
+        return self.count, np.random.random()
 
     def state_dict(self):
         return {"count": self.count}
@@ -160,7 +161,7 @@ class Resumable:
         self.count = state["count"]
 
 
-def test_a_killed_worker_is_an_error_without_a_state():
+def test_a_killed_worker_is_an_error_if_its_batches_cannot_be_made_again():
     with Stream(lambda: itertools.repeat(os.getpid()), num_workers=1, batches_per_epoch=9) as s:
         os.kill(next(iter(s)), signal.SIGKILL)
         with pytest.raises(RuntimeError, match="SIGKILL"):
@@ -169,13 +170,15 @@ def test_a_killed_worker_is_an_error_without_a_state():
 
 
 @pytest.mark.filterwarnings("ignore:.*SIGKILL")
-def test_a_killed_worker_does_not_change_a_stream_that_has_a_state():
-    with Stream(Resumable, num_workers=2, batches_per_epoch=10, seed=0) as stream:
-        expected = [numbers for _, numbers in [*stream, *stream]]
-    with Stream(Resumable, num_workers=2, batches_per_epoch=10, seed=0) as stream:
+@pytest.mark.parametrize("make", [Resumable, draws])
+def test_and_otherwise_does_not_change_the_stream(make):
+    with Stream(make, num_workers=2, batches_per_epoch=10, seed=0) as stream:
+        expected = [*stream, *stream]
+    with Stream(make, num_workers=2, batches_per_epoch=10, seed=0) as stream:
         first = list(stream)
-        os.kill(first[0][0], signal.SIGKILL)
-        assert [numbers for _, numbers in [*first, *stream]] == expected
+        os.kill(stream._loader._engine.worker_pids()[0], signal.SIGKILL)
+        assert [*first, *stream] == expected
+        assert stream.stats()["restarts"] == 1
 
 
 def test_closing_stops_the_workers():
@@ -223,7 +226,7 @@ class Countdown(Resumable):
     def __next__(self):
         if self.count == 4:
             raise StopIteration
-        return super().__next__()[1]
+        return super().__next__()
 
 
 def epochs_of(stream, count):

@@ -5,41 +5,59 @@ from __future__ import annotations
 import logging
 import pickle
 from collections.abc import Sized
-from typing import Any
+from typing import Any, NamedTuple
 
-from shmloader._fetch.dataset_state import state_for_a_new_pass, traits_of
-from shmloader._fetch.job import Job
+from shmloader._fetch.dataset_state import pickled_dataset_state, pickled_state
+from shmloader._fetch.recovery.dataset_pass import state_between_passes
 from shmloader._random.rng import Generator, RngState, restore_all, snapshot_all
-from shmloader._runtime.epoch.cursor import pickled_state
 from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.epoch.settings import Settings
 from shmloader._runtime.state.stored import damaged
 from shmloader._runtime.state.values import EpochState, LoaderState
+from shmloader._transport.messages import WorkerState
 
 _BATCHING = ("batch_size", "drop_last")
 _WORKERS = ("num_workers", "persistent_workers")
 
 
-def capture(settings: Settings, progress: Progress | None) -> LoaderState:
+class BeforeOpening(NamedTuple):
+    """What opening an epoch moves, as it was before."""
+
+    rng: RngState
+    sampler: bytes | None
+
+    @classmethod
+    def before(cls, settings: Settings) -> BeforeOpening:
+        rng = tuple(snapshot_all(settings.generators))
+        return cls(rng, pickled_state(settings.sampler.stateful, logging.INFO))
+
+
+def capture(
+    settings: Settings, progress: Progress | None, opening: BeforeOpening | None
+) -> LoaderState:
     """The state as of the latest epoch's last delivered batch. It starts and awaits no worker."""
     job = settings.job
     epoch = progress.state() if progress else EpochState()
     if progress and progress.held is None:
         progress.held = job.held_generators()
     held = progress.held or [] if progress else job.held_generators()
-    before = progress.rng_before_step or () if progress else ()
+    before = opening.rng if opening else progress.rng_before() if progress else ()
     rng = (*before, *snapshot_all([*settings.generators, *held][len(before) :]))
     own = len(rng) - len(held)
     if progress and epoch.is_under_way():
         if job.num_workers and progress.dataset is None:
-            progress.dataset = dataset_state(job)
+            progress.dataset = pickled_dataset_state(job)
         sampler, dataset = progress.sampler_state(), progress.dataset
     else:
-        sampler, dataset = pickled_state(settings.sampler.stateful), dataset_state(job)
-        if dataset and not job.num_workers and epoch.workers:
+        sampler, dataset = pickled_state(settings.sampler.stateful), pickled_dataset_state(job)
+        if progress and progress.dataset_is_behind:
+            dataset = None
+        elif dataset and not job.num_workers and epoch.workers:
             # The user may have changed it since its last batch.
-            worker = epoch.workers[0]._replace(dataset_state=state_for_a_new_pass(dataset))
-            epoch = epoch._replace(workers=(worker,))
+            record = epoch.workers[0].record.next_pass(None)
+            record = record._replace(start_state=state_between_passes(dataset))
+            epoch = epoch._replace(workers=(WorkerState(None, record),))
+    sampler = opening.sampler if opening else sampler
     return LoaderState(
         # Persistent workers keep their number whatever is assigned to `num_workers`.
         setup=_setup(settings) | ({"num_workers": _workers(progress.settings)} if progress else {}),
@@ -52,16 +70,6 @@ def capture(settings: Settings, progress: Progress | None) -> LoaderState:
         dataset=dataset,
         epoch=epoch,
     )
-
-
-def dataset_state(job: Job) -> bytes | None:
-    """The state of the trainer's copy of an iterable dataset, from which new workers start."""
-    if not job.iterable:
-        return None
-    traits = traits_of(job.dataset)
-    if not traits.has_state or traits.starts_afresh:
-        return None
-    return pickled_state(job.dataset, logging.INFO)  # many have a state only once they are iterated
 
 
 def is_cut_differently(state: LoaderState, settings: Settings) -> bool:

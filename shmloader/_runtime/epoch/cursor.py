@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import logging
-import pickle
 from collections.abc import Iterator
 from typing import Any
 
+from shmloader._fetch.dataset_state import pickled_state, same_state
 from shmloader._random.rng import RngState
 from shmloader._random.snapshots import Snapshots
-from shmloader._runtime.epoch.fingerprint import fingerprint, same_state
+from shmloader._runtime.epoch.fingerprint import fingerprint
 from shmloader._runtime.epoch.schedule import MAX_DEEPENING
 from shmloader._runtime.epoch.settings import Settings
 from shmloader._runtime.pool.task import Draw
@@ -50,6 +49,10 @@ class SamplerCursor:
         self._take_snapshot()
         self._rng = Snapshots(settings.generators)
         self.opening_rng = self._rng.now()
+        # The number of the last draw that may have moved generators, and how they were before it.
+        self.last_random_draw: tuple[int, RngState] = -1, ()
+        own = settings.generators[: settings.own_generators]
+        self._own_rng = Snapshots(own) if own else None
         opening = settings.open_epoch(job, fresh)
         self.base_seed, self.shared_seed = opening.base_seed, opening.shared_seed
         self._indices: Iterator[Any] | None = opening.indices
@@ -86,6 +89,8 @@ class SamplerCursor:
             elif self._stateful is not None:
                 indices = self._draw_with_state(self._indices)
             elif count and not self._watch_all:
+                if self._own_rng:  # torch's RandomSampler draws once more as it runs out
+                    self.last_random_draw = count, self._own_rng.now()
                 indices = next(self._indices)
             else:
                 indices = self._watched_draw(self._indices)
@@ -135,13 +140,12 @@ class SamplerCursor:
         return indices
 
     def _watched_draw(self, source: Iterator[Any]) -> Any:
-        if not self.state_moves and len(self.random_draws) >= MAX_RANDOM_DRAWS:
-            indices = next(source)
-        else:
-            before = self._rng.now()
-            indices = next(source)
-            if (after := self._rng.now()) is not before:
-                self._note_random_draw(before, after)
+        before = self._rng.now()
+        self.last_random_draw = self.count, before
+        indices = next(source)
+        has_room = self.state_moves or len(self.random_draws) < MAX_RANDOM_DRAWS
+        if has_room and (after := self._rng.now()) is not before:
+            self._note_random_draw(before, after)
         self.checksum = fingerprint(indices, self.checksum, numbers_only=self.numbers_only)
         return indices
 
@@ -171,20 +175,3 @@ class SamplerCursor:
         if state is None:
             self._stateful = None
         return state
-
-
-def pickled_state(source: Any, level: int = logging.WARNING) -> bytes | None:
-    """None if there is no source, or its state cannot be had: torch's loader never asks for it."""
-    if source is None:
-        return None
-    try:
-        return pickle.dumps(source.state_dict(), pickle.HIGHEST_PROTOCOL)
-    except Exception as error:
-        logging.getLogger("shmloader").log(
-            level,
-            "shmloader cannot take the state of %s (%s: %s), and will resume without it.",
-            type(source).__qualname__,
-            type(error).__name__,
-            error,
-        )
-        return None

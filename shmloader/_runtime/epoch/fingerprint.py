@@ -1,15 +1,11 @@
-"""Compares indices and states by their values, in ways that hold from process to process."""
+"""Compares indices by their values, in ways that hold from process to process."""
 
 from __future__ import annotations
 
-import io
-import pickle
 import reprlib
 import zlib
 from collections.abc import Mapping, Set
 from typing import Any
-
-import numpy as np
 
 from shmloader import _core
 from shmloader._tree import attributes
@@ -26,23 +22,6 @@ def fingerprint(value: Any, so_far: int = 0, *, numbers_only: bool = False) -> i
         value = _comparable(value, _MAX_DEPTH, numbers_only)
     checksum = None if numbers_only else _core.checksum_ints(value, so_far)
     return zlib.crc32(repr(value).encode(), so_far) if checksum is None else checksum
-
-
-def same_state(one: bytes, other: bytes) -> bool:
-    """Whether two pickles hold equal values. A tensor's pickle also holds its address."""
-    return one == other or _by_value(one) == _by_value(other)
-
-
-class _ValuePickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        is_tensor = hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray)
-        return (list, ([value.tolist()],)) if is_tensor else NotImplemented
-
-
-def _by_value(pickled: bytes) -> bytes:
-    file = io.BytesIO()
-    _ValuePickler(file).dump(pickle.loads(pickled))
-    return file.getvalue()
 
 
 def _comparable(value: Any, depth: int, numbers_only: bool) -> Any:

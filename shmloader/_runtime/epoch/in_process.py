@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 from typing import Any
 
 from shmloader._accel import fast_paths
 from shmloader._fetch.async_reader import EventLoop
-from shmloader._fetch.fetch import AllSkipped, Exhausted, Fetcher, IterableFetcher
+from shmloader._fetch.fetch import AllSkipped, Exhausted, Fetcher
+from shmloader._fetch.iterable import begin_pass
+from shmloader._fetch.recovery.reopen import Reopening
 from shmloader._fetch.runner import TaskRunner
-from shmloader._random.rng import restore_all
+from shmloader._random.rng import Generator, restore_all
 from shmloader._random.snapshots import Snapshots
 from shmloader._runtime.epoch.hooks import Hooks
 from shmloader._runtime.epoch.iterator import NOTHING, Notices
 from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.pool.counters import Counters
 from shmloader._runtime.pool.task import Draw
-from shmloader._transport.messages import MARKER_BYTES, Changes
+from shmloader._transport.messages import MARKER_BYTES, Changes, WorkerState
+from shmloader._transport.pass_record import MOST_TRAINER_DRAWS, Advance
+from shmloader._warnings import warn
 
 
 class InProcess:
@@ -30,10 +35,10 @@ class InProcess:
         hooks: Hooks,
         loop: EventLoop,
         *,
-        load_state: bool = False,
+        strict: bool | None = None,
         search: bool = True,
     ) -> None:
-        """Unless `load_state`, an iterable dataset is already as `progress` says."""
+        """With `strict`, an iterable dataset has to be brought to where `progress` says."""
         job = progress.settings.job
         self._job, self._progress, self._notices = job, progress, notices
         self._counters, self._hooks = counters, hooks
@@ -49,12 +54,10 @@ class InProcess:
         self._fetcher: Fetcher | None = None
         if not job.iterable:
             self._fetcher = runner.map_fetcher()
-        elif not (state := progress.workers[0]).ended:
-            loaded = state.dataset_state if load_state else None
-            self._fetcher = IterableFetcher(job, marker, loaded, new_pass=not state.done)
-            if tasks := state.since_snapshot if loaded else state.done:
-                restore_all(generators, state.snapshot_rng if loaded else state.start_rng)
-                runner.producer.replay(self._fetcher, tasks)
+        elif not progress.workers[0].record.ended:
+            self._fetcher = self._open_pass(marker, generators, strict)
+        else:
+            progress.dataset_is_behind = strict is not None
 
     def step(self) -> Any:
         progress, fetcher = self._progress, self._fetcher
@@ -67,14 +70,12 @@ class InProcess:
             elif fetcher and not fetcher.ended:
                 draw = progress.cursor.next()
             if draw is None or fetcher is None:
-                progress.finished, batch = True, NOTHING
-            else:
-                batch = self._load(fetcher, draw)
+                progress.finished = True
+                return NOTHING
+            return self._load(fetcher, draw)
         except Exception:
             progress.before_step = progress.rng_before_step = None
             raise
-        progress.before_step = progress.rng_before_step = None
-        return batch
 
     def worker_pids(self) -> list[int]:
         return []
@@ -109,14 +110,44 @@ class InProcess:
         return stage.deliver(stage.prepare(batch, None)) if stage else batch
 
     def _record(self, changes: Changes, *, whole_batch: bool) -> None:
-        progress = self._progress
         if changes.skipped:
             self._notices.add_skipped(changes.skipped, whole_batch=whole_batch)
         if changes.notes:
             self._notices.warnings += self._hooks.on_notes(None, changes.notes)
-        if self._job.iterable:
-            # `rng` is set only for `after_task` to read: the trainer's generators are stored once.
-            state = progress.workers[0]._replace(rng=progress.rng_before_step)
-            if not state.done:
-                state = state._replace(start_rng=state.rng)
-            progress.set_worker(0, state.after_task(None, changes))
+        if changes.advance:
+            self._advance(changes.advance)
+
+    def _open_pass(
+        self, marker: memoryview, generators: list[Generator], strict: bool | None
+    ) -> Fetcher:
+        job, record = self._job, self._progress.workers[0].record
+        if not record.done and record.start_rng is None:
+            record = record._replace(start_rng=self._rng.now())
+        if strict is None:
+            fetcher, record = begin_pass(job, marker, record, persistent=True)
+        else:
+            set_generators = partial(restore_all, generators)
+            reopening = Reopening(job, marker, generators, set_generators, persistent=True)
+            fetcher, record = reopening.run(record, strict=strict)
+            if reopening.warning:
+                warn(reopening.warning)
+        self._progress.set_worker(0, WorkerState(self._rng.now(), record))
+        return fetcher
+
+    def _advance(self, advance: Advance) -> None:
+        """The state's `rng` is the generators as the pass left them, whatever the trainer drew."""
+        progress = self._progress
+        state, before, after = progress.workers[0], progress.rng_before_step, self._rng.now()
+        rng = state.rng
+        if before is rng:
+            rng = after
+        elif after is not before:
+            assert before is not None and rng is not None
+            rows = list(zip(rng, before, after, strict=True))
+            rng = tuple([left if new is old else new for left, old, new in rows])
+            found = tuple([None if new is old or old == left else old for left, old, new in rows])
+            if any(found):
+                state = WorkerState(rng, state.record.with_trainer_draw(found))
+                if self._fetcher and len(state.record.trainer_draws) > MOST_TRAINER_DRAWS // 4:
+                    self._fetcher.recorder.hurry()
+        progress.workers = (state.after_task(rng, advance),)

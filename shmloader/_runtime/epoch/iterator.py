@@ -20,7 +20,10 @@ class Source(Protocol):
     """Loads an epoch's batches, and advances its `Progress`."""
 
     def step(self) -> Any:
-        """Finish one task, and return its batch or NOTHING. Sets `progress.finished` at the end."""
+        """Finish one task, and return its batch or NOTHING. Sets `progress.finished` at the end.
+
+        It leaves `progress.before_step` set, unless it raises an Exception.
+        """
 
     def worker_pids(self) -> list[int]: ...
 
@@ -91,6 +94,7 @@ class EpochIterator:
     def __next__(self) -> Any:
         progress, notices, batch = self._progress, self._notices, self._held
         if progress.finished and not self._is_open:
+            progress.before_step = progress.rng_before_step = None
             raise StopIteration
         started = perf_counter()
         try:
@@ -101,6 +105,8 @@ class EpochIterator:
                         "go on. The loader is unharmed: iterate over it again."
                     )
                 self._held = batch = self._source.step()
+                if batch is NOTHING and not progress.finished:
+                    progress.before_step = progress.rng_before_step = None
                 while notices.warnings:
                     warn(notices.warnings.pop(0))
                 if batch is NOTHING:
@@ -109,10 +115,13 @@ class EpochIterator:
             self._count_wait(started)
             if progress.finished:
                 self._close()
+        if self._hooks.of_batches and batch is not NOTHING:
+            self._hooks.on_batch(started, self._returned)
+        # Python handles a signal only at a call or in a loop. So from here on there is neither, or
+        # an interrupt could lose a batch that the state counts as delivered.
+        progress.before_step = progress.rng_before_step = None
         if batch is NOTHING:
             raise StopIteration
-        if self._hooks.of_batches:
-            self._hooks.on_batch(started, self._returned)
         self._held, self._is_starting = NOTHING, False
         notices.failures_in_a_row = 0
         self._counters.batches += 1

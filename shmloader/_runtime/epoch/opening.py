@@ -45,6 +45,12 @@ def new_epoch(settings: Settings, previous: Previous, pace: Callable[[], Pace | 
     return Progress(settings, cursor, schedule, tuple(workers), base_seed, sampler.epoch())
 
 
+def going_on(workers: Sequence[WorkerState], settings: Settings) -> list[WorkerState]:
+    """Their states for the next epoch. The trainer's generators go on as they are."""
+    in_trainer = not settings.job.num_workers
+    return [(each._replace(rng=None) if in_trainer else each).next_epoch() for each in workers]
+
+
 def draw_first_batch(progress: Progress) -> None:
     """Workers have the order drawn at `iter()`. With sample seeding, so must no workers."""
     if progress.cursor.count == 0 and (draw := progress.cursor.next()):

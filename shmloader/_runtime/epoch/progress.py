@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from shmloader._fetch.dataset_state import pickled_state
 from shmloader._random.rng import Generator, RngState
-from shmloader._runtime.epoch.cursor import SamplerCursor, pickled_state
+from shmloader._runtime.epoch.cursor import SamplerCursor
 from shmloader._runtime.epoch.schedule import Schedule
 from shmloader._runtime.epoch.settings import Settings
 from shmloader._runtime.pool.task import Task
@@ -32,8 +33,9 @@ class Position(NamedTuple):
 class Progress:
     """Written only by the epoch's iterator, and read by `state_dict()` at any moment.
 
-    A step sets `before_step` as it begins, and an interrupt leaves it set. So a signal or exception
-    handler that takes a checkpoint gets the position from before the step.
+    A step sets `before_step` as it begins, and it stays set until the user has the batch, or knows
+    of the epoch's end. So a signal or exception handler that takes a checkpoint in between gets the
+    position from before the step.
     """
 
     def __init__(
@@ -55,6 +57,7 @@ class Progress:
         self.rng_before_step: RngState | None = None
         self.held: list[Generator] | None = None  # None until they are looked for
         self.dataset: bytes | None = None  # the state of the trainer's copy, once asked for
+        self.dataset_is_behind = False  # without workers: a resume has yet to bring it here
 
     def position_now(self) -> tuple[Any, ...]:
         """The fields of a Position, as a plain tuple for speed."""
@@ -73,6 +76,15 @@ class Progress:
 
     def set_worker(self, id: int, state: WorkerState) -> None:
         self.workers = (*self.workers[:id], state, *self.workers[id + 1 :])
+
+    def rng_before(self) -> RngState:
+        """The first of the generators as they were before a step that is under way; else none."""
+        if self.before_step is None:
+            return ()
+        number, before_draw = self.cursor.last_random_draw
+        position = self._position()
+        was_drawn = number >= position.drawn and not position.exhausted
+        return self.rng_before_step or (before_draw if was_drawn else ())
 
     def sampler_state(self) -> bytes | None:
         """The sampler's present state, unless a step that is under way has drawn from it."""

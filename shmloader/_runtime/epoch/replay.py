@@ -5,14 +5,15 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable
 
-from shmloader._random.rng import restore_all
-from shmloader._runtime.epoch.cursor import MAX_RANDOM_DRAWS, pickled_state
-from shmloader._runtime.epoch.fingerprint import fingerprint, same_state
+from shmloader._fetch.dataset_state import pickled_state, same_state
+from shmloader._fetch.recovery.inexact import refuse
+from shmloader._random.rng import restore_all, snapshot_all
+from shmloader._runtime.epoch.cursor import MAX_RANDOM_DRAWS
+from shmloader._runtime.epoch.fingerprint import fingerprint
 from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.epoch.settings import Settings
 from shmloader._runtime.pool.task import Draw, Task
 from shmloader._runtime.state.values import EpochState, LoaderState
-from shmloader._warnings import warn
 
 
 def load_sampler_state(settings: Settings, state: bytes) -> None:
@@ -20,7 +21,12 @@ def load_sampler_state(settings: Settings, state: bytes) -> None:
 
 
 def replay_sampler(
-    state: LoaderState, settings: Settings, open_epoch: Callable[[], Progress], *, own: bool
+    state: LoaderState,
+    settings: Settings,
+    open_epoch: Callable[[], Progress],
+    *,
+    own: bool,
+    strict: bool,
 ) -> Progress:
     """The epoch from `open_epoch`, with the tasks that were drawn and not delivered.
 
@@ -29,7 +35,15 @@ def replay_sampler(
     epoch, stateful = state.epoch, settings.sampler.stateful
     # The loaded state, with whatever the user has done to the sampler since.
     latest = pickled_state(stateful) if state.sampler else None
+    theirs = None if own else _order_with_their_generators(epoch, settings, open_epoch)
     progress, draws = _replay(epoch, settings, open_epoch, own=own)
+    if theirs and theirs != _order(progress, draws):
+        refuse(
+            f"the state is rank {state.rank}'s, and the order of rank {settings.job.rank} came "
+            "from random generators that it does not hold. To make it exact, save and load each "
+            "rank's own state_dict(), or shuffle with ShardedSampler or DistributedSampler.",
+            strict=strict,
+        )
     stored = {task.number: task.indices for task in epoch.pending if own}
     strayed = [draw.number for draw in draws if _differs(draw, stored.get(draw.number))]
     start = epoch.sampler.at if epoch.sampler else 0
@@ -40,16 +54,17 @@ def replay_sampler(
     changed = bool(latest and reached and not same_state(latest, reached))
     # That explains no difference in the draw right after the snapshot.
     if changed and epoch.sampler_state_moves and (strayed or other_order) and start not in strayed:
-        first_try = fingerprint([draw.indices for draw in draws]), progress.cursor.checksum
+        first_try = _order(progress, draws)
         progress, draws = _replay(epoch, settings, open_epoch, own=own)
-        if first_try == (fingerprint([draw.indices for draw in draws]), progress.cursor.checksum):
+        if first_try == _order(progress, draws):
             strayed, other_order = [], False
     if other_order:
-        _report_other_order(gave_up=len(epoch.random_draws) >= MAX_RANDOM_DRAWS)
+        _report_other_order(gave_up=len(epoch.random_draws) >= MAX_RANDOM_DRAWS, strict=strict)
     elif strayed and epoch.sampler:
-        warn(
-            "shmloader's sampler goes on in another order than before, so this epoch may repeat "
-            "and miss samples. Its state_dict() must hold any generator of its own."
+        refuse(
+            "the sampler goes on in another order than before. Its state_dict() must hold any "
+            "generator of its own.",
+            strict=strict,
         )
     if latest and changed:
         load_sampler_state(settings, latest)
@@ -65,6 +80,26 @@ def replay_sampler(
         progress.schedule.pending.append(Task(-1, -1, task.worker, draw, None))
     progress.schedule.cursor = epoch.cursor
     return progress
+
+
+def _order(progress: Progress, draws: list[Draw]) -> tuple[int, int]:
+    return fingerprint([draw.indices for draw in draws]), progress.cursor.checksum
+
+
+def _order_with_their_generators(
+    epoch: EpochState, settings: Settings, open_epoch: Callable[[], Progress]
+) -> tuple[int, int] | None:
+    """This rank's order is certain only if it is the same with the other rank's generators."""
+    sampler = settings.sampler
+    # A state that moves as the sampler draws says itself which samples are left.
+    if not epoch.delivered or sampler.shared_order or epoch.sampler_state_moves:
+        return None
+    ours = snapshot_all(settings.generators)
+    restore_all(settings.generators, epoch.opening_rng)
+    try:
+        return _order(*_replay(epoch, settings, open_epoch, own=True))
+    finally:
+        restore_all(settings.generators, ours)
 
 
 def _replay(
@@ -99,14 +134,10 @@ def _differs(draw: Draw, stored: object) -> bool:
     return stored is not None and fingerprint(draw.indices) != fingerprint(stored)
 
 
-def _report_other_order(*, gave_up: bool) -> None:
-    advice = "needs state_dict() and load_state_dict() that determine its order"
-    if not gave_up:
-        raise ValueError(
-            "this state does not fit the loader: the sampler now gives another order. Check "
-            f"`shuffle` and the sampler's seed. A sampler with randomness of its own {advice}."
-        )
-    warn(
-        "shmloader could not replay the sampler's order, so this epoch may repeat and miss samples."
-        f" A sampler that uses global generators in over {MAX_RANDOM_DRAWS} draws {advice}."
-    )
+def _report_other_order(*, gave_up: bool, strict: bool) -> None:
+    advice = "needs state_dict() and load_state_dict() that determine its order."
+    if gave_up:
+        kind = f"A sampler that uses global generators in over {MAX_RANDOM_DRAWS} draws"
+    else:
+        kind = "Check `shuffle` and the sampler's seed. A sampler with randomness of its own"
+    refuse(f"the sampler now gives another order. {kind} {advice}", strict=strict)

@@ -18,7 +18,8 @@ from shmloader._runtime.epoch.staging import StagingThread
 from shmloader._runtime.pool.pool import Poller, WorkerPool
 from shmloader._runtime.pool.task import Draw, Result, Task
 from shmloader._transport.failure import Failure
-from shmloader._transport.messages import BATCH, EXHAUSTED, FAILED
+from shmloader._transport.messages import BATCH, EXHAUSTED, FAILED, Begin, WorkerState
+from shmloader._warnings import warn
 
 T = TypeVar("T")
 _LONG_WAIT_SECONDS = 1.0
@@ -80,9 +81,17 @@ class WithWorkers:
     """Draws indices on the caller's thread, at the moments when torch's loader would."""
 
     def __init__(
-        self, handle: PoolHandle, progress: Progress, notices: Notices, hooks: Hooks
+        self,
+        handle: PoolHandle,
+        progress: Progress,
+        notices: Notices,
+        hooks: Hooks,
+        strict: bool | None = None,
     ) -> None:
-        """The tasks that `progress` holds, from a stored state, are submitted first."""
+        """The tasks that `progress` holds, from a stored state, are submitted first.
+
+        With `strict`, the workers have to bring an iterable dataset to where `progress` says.
+        """
         self._handle: PoolHandle | None = None
         self._pool = pool = handle.pool
         self._progress, self._notices, self._hooks = progress, notices, hooks
@@ -93,8 +102,12 @@ class WithWorkers:
         self._ids = pool.slots.numbers
         self._staging: StagingThread | None = None
         self._stage = stage = progress.settings.stage
-        self._epoch = pool.begin(progress.cursor.shared_seed, progress.workers)
+        persistent = progress.settings.persistent
+        begin = Begin(progress.cursor.shared_seed, WorkerState(), persistent, strict is not False)
+        self._epoch = pool.begin(begin, progress.workers)
         self._handle = handle
+        if strict is not None and any(map(WorkerState.has_past, progress.workers)):
+            self._await_recovery()
         if stage:
             # Python may refuse a thread as it exits. The trainer then does the stage's work.
             with contextlib.suppress(RuntimeError):
@@ -116,6 +129,7 @@ class WithWorkers:
         if self._any_worker or not schedule.pending:
             self._fill()
             if not schedule.pending:
+                progress.before_step = progress.position_now()
                 progress.finished = True
                 return NOTHING
         ready = self._ready
@@ -144,8 +158,8 @@ class WithWorkers:
         pool.release(result, draw and self._add(draw, packed))
         if result.changes or pool.notices or self._hooks.of_batches:
             self._record(result)
-        progress.before_step = None
         if error:
+            progress.before_step = None
             try:
                 raise error
             finally:
@@ -174,8 +188,36 @@ class WithWorkers:
         pool.slots.outside_lock(lambda: handle.pool.end(epoch) if persistent else pool.close())
 
     def _fill(self) -> None:
-        while self._schedule.has_room() and (draw := self._progress.cursor.next()):
-            self._pool.submit(self._add(draw, self._pack(draw.indices)))
+        progress = self._progress
+        while self._schedule.has_room() and not progress.cursor.exhausted:
+            progress.before_step = progress.position_now()  # or an interrupt could lose the draw
+            try:
+                draw = progress.cursor.next()
+                task = draw and self._add(draw, self._pack(draw.indices))
+                if task:
+                    self._pool.submit(task)
+            except Exception:
+                progress.before_step = None
+                raise
+            progress.before_step = None
+            if task is None:
+                return
+
+    def _await_recovery(self) -> None:
+        """So that `iter()` is what fails, before any batch, and the state can be loaded anew."""
+        pool, progress = self._pool, self._progress
+        wait_until(
+            lambda: not any(worker.is_opening for worker in pool.workers.values()),
+            lambda seconds: pool.poll(self._poller, seconds),
+            pool,
+            list,
+            progress.settings.timeout,
+            self._hooks,
+        )
+        progress.workers = tuple(worker.state for worker in pool.workers.values())
+        notices, pool.notices[:] = dict.fromkeys(pool.notices), []
+        for text in notices:
+            warn(text)
 
     def _pack(self, indices: Any) -> Any:
         kind = type(indices)

@@ -15,11 +15,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from shmloader._fetch.job import Start
+from shmloader._fetch.recovery.inexact import Inexact
 from shmloader._runtime.pool.child import GRACE_SECONDS
 from shmloader._runtime.pool.counters import Counters
 from shmloader._runtime.pool.dispatch import Dispatcher
 from shmloader._runtime.pool.launcher import Launcher
-from shmloader._runtime.pool.restart import RestartPolicy
+from shmloader._runtime.pool.restart import RestartPolicy, not_restarted
 from shmloader._runtime.pool.task import Result, Task
 from shmloader._runtime.pool.worker import Worker
 from shmloader._transport import messages
@@ -27,7 +28,7 @@ from shmloader._transport.failure import Failure
 from shmloader._transport.memory.limits import note_address_limit
 from shmloader._transport.memory.segment import remove_stray_names
 from shmloader._transport.memory.slot_pool import NO_MEMORY, Grant, SlotPool, limit_idle_memory
-from shmloader._transport.messages import BATCH, PART, WorkerState
+from shmloader._transport.messages import BATCH, PART, Begin, WorkerState
 
 # A wait is cut into slices, after which deaths are looked for where there is no pidfd. They are
 # short when another thread may take a reply just before this one goes to sleep.
@@ -91,10 +92,10 @@ class WorkerPool:
         if max_restarts or resizable:
             self._guarded(launcher.prepare_for_late_workers)
 
-    def begin(self, shared_seed: int | None, states: Sequence[WorkerState]) -> int:
-        """Open an epoch in every worker, and return its number."""
+    def begin(self, begin: Begin, states: Sequence[WorkerState]) -> int:
+        """Open an epoch in every worker, each with its own state, and return its number."""
         epoch = next(self._epoch_numbers)
-        self._guarded(self._begin, epoch, shared_seed, states)
+        self._guarded(self._begin, epoch, begin, states)
         return epoch
 
     def submit(self, task: Task) -> None:
@@ -234,12 +235,12 @@ class WorkerPool:
             worker.launch(self._launcher)
         self._generation += 1
 
-    def _begin(self, epoch: int, shared_seed: int | None, states: Sequence[WorkerState]) -> None:
+    def _begin(self, epoch: int, begin: Begin, states: Sequence[WorkerState]) -> None:
         self._restarts.begin_epoch()
         self._open.add(epoch)
         self.slots.reclaim()
         for id, worker in self.workers.items():
-            worker.begin(epoch, shared_seed, states[id] if states else WorkerState())
+            worker.begin(epoch, begin._replace(state=states[id]) if states else begin)
         self._writing = True
 
     def _submit(self, task: Task) -> None:
@@ -293,7 +294,7 @@ class WorkerPool:
             if id not in self.workers:
                 self._launch([self.first_start._replace(worker_id=id)])
                 for epoch in self._open | self._ending:
-                    self.workers[id].begin(epoch, None, WorkerState())
+                    self.workers[id].begin(epoch, Begin(None, WorkerState()))
         self._writing = True
         self._stop_retired()
 
@@ -385,6 +386,14 @@ class WorkerPool:
                 self._file(worker.receive(message, body))
             elif kind == messages.HELLO:
                 worker.greet(message[1])
+            elif kind == messages.OPENED:
+                worker.opened(*message[1:3])
+                self.notices += filter(None, message[3:])
+            elif kind == messages.INEXACT:
+                death, reason = worker.last_death, message[1]
+                refusal = functools.partial(not_restarted, death) if death else Inexact
+                self.error = functools.partial(refusal, reason)
+                raise self.error()
             elif kind == messages.CANNOT_START:
                 self.error = Failure(*message[1]).rebuild
                 raise self.error()

@@ -5,8 +5,8 @@ from __future__ import annotations
 import signal
 from collections import Counter
 
-from shmloader._fetch.dataset_state import traits_of
 from shmloader._fetch.job import Job
+from shmloader._introspect.shared_handles import shared_handles
 from shmloader._runtime.pool.worker import Worker
 from shmloader._transport.messages import NO_SAMPLE
 
@@ -27,13 +27,14 @@ class RestartPolicy:
         """The warning with which the worker is replaced. Raises if it cannot be."""
         who = f"worker {worker.id} (pid {worker.process.pid})"
         what = f"{_describe_exit(code)} while {worker.activity()}"
+        worker.last_death = f"DataLoader {who} exited unexpectedly: it {what}."
         if obstacle := self._obstacle(worker, code):
-            raise RuntimeError(
-                f"DataLoader {who} exited unexpectedly: it {what}. "
-                f"{obstacle}\n{worker.process.written_stack()}".rstrip()
-            )
+            stack = worker.process.written_stack()
+            raise RuntimeError(f"{worker.last_death} {obstacle}\n{stack}".rstrip())
         self._restarts += 1
-        how = "from the dataset's own state" if self._job.iterable else "and no sample is lost"
+        how = "and no sample is lost"
+        if self._job.iterable:
+            how = "and what it loads again is compared with what it had delivered"
         return (
             f"shmloader {who} {what}. It is restarted, {how} "
             f"(restart {self._restarts} of {self._allowed} this epoch)."
@@ -54,22 +55,19 @@ class RestartPolicy:
                 return f"This sample has now killed its worker {self._crashes[sample]} times."
         if self._restarts >= self._allowed:
             return f"It is not restarted: max_restarts={self._allowed} an epoch."
-        reason = self._why_position_is_lost(worker) if self._job.iterable else None
-        return reason and f"It is not restarted: {reason}."
-
-    def _why_position_is_lost(self, worker: Worker) -> str | None:
-        traits = traits_of(self._job.dataset)
-        under_way = any(each.state.done for each in worker.passes.values())
-        mid_pass = worker.state.next_epoch().abandoned
-        if worker.state.dataset_state is None and (under_way or mid_pass or not traits.has_state):
-            return "an iterable dataset needs working state_dict() and load_state_dict() for that"
-        if len(worker.passes) > 1:
-            return "two iterators share its dataset's state"
-        if mid_pass and not under_way and not traits.starts_afresh:
+        if self._job.iterable and len(worker.passes) > 1:
+            return "It is not restarted: two iterators share its dataset's state."
+        if handles := shared_handles(self._job.roots()):
             return (
-                "its last epoch was abandoned, and only the dataset knew where the next one starts"
+                f"It is not restarted: the workers share {', '.join(handles[:3])}, which it may "
+                "have left locked or taken samples from. To allow restarts, let each worker open "
+                "its own, in worker_init_fn or at first use."
             )
         return None
+
+
+def not_restarted(death: str, reason: str) -> RuntimeError:
+    return RuntimeError(f"{death} It is not restarted: {reason}")
 
 
 def _describe_exit(code: int | None) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from typing import Any, NamedTuple
+from typing import Any
 
 from shmloader import _core
 from shmloader._fetch.fetch import name_sample
@@ -22,14 +22,12 @@ from shmloader._transport.messages import (
     MARK_TASK,
     MARKER_BYTES,
     NO_SAMPLE,
+    WHOLE,
+    Begin,
     Changes,
     WorkerState,
 )
-
-
-class Pass(NamedTuple):
-    shared_seed: int | None
-    state: WorkerState
+from shmloader._transport.pass_record import PassRecord, Witness
 
 
 class Worker:
@@ -45,7 +43,9 @@ class Worker:
         self.ring = slots.take_ring()
         self.in_flight: deque[tuple[Task, Grant]] = deque()  # a worker replies in this order
         self.state = start.state
-        self.passes: dict[int, Pass] = {}  # by epoch
+        self.passes: dict[int, Begin] = {}  # by epoch, as of the last reply
+        self.is_opening = False  # it has yet to say that it is where its state says
+        self.last_death: str | None = None
         self.retiring = False
         self._slots, self._job, self._start = slots, job, start
 
@@ -54,12 +54,20 @@ class Worker:
         inherited = self.ring.hand_over(inherit=launcher.passes_slots_on)
         self._slots.settle(self.ring)
         self.process = launcher.start(self._start._replace(state=self.state, slots=inherited))
-        for epoch, (shared_seed, state) in self.passes.items():
-            self.process.channel.send((messages.BEGIN, epoch, shared_seed, *state))
+        for epoch, begin in self.passes.items():
+            self._send_begin(epoch, begin._replace(strict=True))
 
-    def begin(self, epoch: int, shared_seed: int | None, state: WorkerState) -> None:
-        self.passes[epoch], self.state = Pass(shared_seed, state), state
-        self.process.channel.send((messages.BEGIN, epoch, shared_seed, *state))
+    def begin(self, epoch: int, begin: Begin) -> None:
+        if self._job.seeds_samples:  # then no epoch keeps the workers' states
+            begin = begin._replace(state=self.state)
+        self.passes[epoch], self.state = begin, begin.state
+        self._send_begin(epoch, begin)
+
+    def opened(self, epoch: int, record: PassRecord) -> None:
+        self.is_opening = False
+        if begin := self.passes.get(epoch):
+            self.state = self.state._replace(record=record)
+            self.passes[epoch] = begin._replace(state=self.state)
 
     def end(self, epoch: int) -> None:
         del self.passes[epoch]
@@ -95,7 +103,7 @@ class Worker:
             self._slots.cancel(self.ring, grant, size)
         if changes:
             changes = Changes._make(changes)
-            self._advance(task.epoch, changes)
+            self._advance(task, changes)
         pid = self.process.pid
         fields = task, self.id, pid, outcome, payload, slot, body, work, changes, self.state
         return tuple.__new__(Result, fields)
@@ -125,14 +133,25 @@ class Worker:
         name = name_sample(self._job, task.draw.indices, row)
         return f"working on {name}" if row == NO_SAMPLE else f"loading {name}"
 
-    def _advance(self, epoch: int, changes: Changes) -> None:
-        rng = merge(self.state.rng, changes.rng)
+    def _advance(self, task: Task, changes: Changes) -> None:
+        epoch, rng = task.epoch, merge(self.state.rng, changes.rng)
         if self._job.iterable:
-            shared_seed, state = self.passes[epoch]
-            self.state = state.after_task(rng, changes)
-            self.passes[epoch] = Pass(shared_seed, self.state)
+            shared_seed, state, *rest = self.passes[epoch]
+            self.state = state.after_task(rng, changes.advance)
+            self.passes[epoch] = tuple.__new__(Begin, (shared_seed, self.state, *rest))
+        elif changes.advance and task.share is WHOLE:
+            _, digest, found = changes.advance
+            assert found is not None
+            witness = Witness(found["path"], task.packed, task.draw.seed, self.state.rng, digest)
+            self.state = WorkerState(rng, witness=witness)
         elif changes.rng:
-            self.state = WorkerState(rng)
+            self.state = self.state.after_task(rng, None)
+
+    def _send_begin(self, epoch: int, begin: Begin) -> None:
+        state = begin.state if self._job.iterable else self.state
+        self.is_opening = self._job.iterable or state.witness is not None
+        begin = begin._replace(state=state, restarted=self.last_death is not None)
+        self.process.channel.send((messages.BEGIN, epoch, begin))
 
     def _unmap_retired(self) -> None:
         ring = self.ring

@@ -8,33 +8,28 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 from shmloader._random.rng import Generator, RngState
-from shmloader._runtime.state.values import LoaderState
 
 _clock = itertools.count()
-# By the id of a generator: when it was last set, and by which loader's state.
-_rewinds: dict[int, tuple[int, Any]] = {}
+# By the id of a generator: when it was last set, and when the state that set it was loaded.
+_rewinds: dict[int, tuple[int, int]] = {}
 
 
 def now() -> int:
     return next(_clock)
 
 
-def claim(
-    state: LoaderState, generators: Sequence[Generator], stored: RngState, loaded_at: int
-) -> RngState:
+def claim(generators: Sequence[Generator], stored: RngState, loaded_at: int) -> RngState:
     """What to set the generators to: their stored states, less those that another has set."""
-    loader = state.setup, state.epoch.base_seed
     snapshots: list[bytes | None] = []
     for generator, snapshot in zip(generators, stored, strict=True):
-        moment, by = _rewinds.get(id(generator.source), (-1, None))
+        moment, by = _rewinds.get(id(generator.source), (-1, -1))
         if snapshot is None:
             snapshots.append(None)
-        elif moment > loaded_at and by != loader:
+        elif moment > loaded_at and by != loaded_at:
             snapshots.append(generator.snapshot())
         else:
             snapshots.append(snapshot)
-            _rewinds[id(generator.source)] = now(), loader
+            _rewinds[id(generator.source)] = now(), loaded_at
     return tuple(snapshots)

@@ -6,16 +6,22 @@ lists of dicts apart. So every state has the same keys, and what varies is wrapp
 
 from __future__ import annotations
 
-import pickle
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from shmloader._random.rng import RngState
+from shmloader._runtime.state.stored_workers import (
+    checked,
+    pickled,
+    read_rng,
+    read_worker,
+    unpickled,
+    worker_from_version_2,
+    write_worker,
+)
 from shmloader._runtime.state.values import EpochState, LoaderState, PendingTask, SamplerSnapshot
-from shmloader._transport.messages import WorkerState
 
 FORMAT = "shmloader"
-VERSION = 2
+VERSION = 3
 _COUNTS = ("delivered", "base_seed", "checksum", "drawn", "samples", "cursor")
 _FLAGS = ("started", "finished", "fresh", "numbers_only", "exhausted", "sampler_state_moves")
 
@@ -31,24 +37,35 @@ def write(state: LoaderState) -> dict[str, Any]:
         "share": state.share,
         "rng": list(state.rng),
         "held": list(state.held.items()),
-        "sampler": _unpickled(state.sampler),
-        "dataset": _unpickled(state.dataset),
+        "sampler": unpickled(state.sampler),
+        "dataset": unpickled(state.dataset),
         "epoch": {
             **epoch._asdict(),
             "opening_rng": list(epoch.opening_rng),
             "pending": [tuple(task) for task in epoch.pending],
             "pending_count": len(epoch.pending),
-            "sampler": epoch.sampler and (*epoch.sampler[:2], _unpickled(epoch.sampler.state)),
-            "workers": [
-                tuple(each._replace(dataset_state=_unpickled(each.dataset_state)))
-                for each in epoch.workers
-            ],
+            "sampler": epoch.sampler and (*epoch.sampler[:2], unpickled(epoch.sampler.state)),
+            "workers": [write_worker(each) for each in epoch.workers],
         },
     }
     if state.world_size > 1:
         # Of a key that several ranks have, torch.distributed.checkpoint keeps one rank's value.
         stored[f"rank {state.rank}"] = (dict(stored),)
     return stored
+
+
+def joined(states: Sequence[Any]) -> Any:
+    """Rank 0's value, in which each loader's state holds those of all ranks."""
+    first = states[0]
+    if any(type(each) is not type(first) for each in states):
+        return first
+    if type(first) is list and len(set(map(len, states))) == 1:
+        return [joined(items) for items in zip(*states, strict=True)]
+    if type(first) is not dict:
+        return first
+    if first.get("format") == FORMAT:
+        return {key: value for state in reversed(states) for key, value in state.items()}
+    return {key: joined([each.get(key) for each in states]) for key in first}
 
 
 def read(stored: object, rank: int) -> LoaderState:
@@ -62,7 +79,7 @@ def read(stored: object, rank: int) -> LoaderState:
             f"this loader state is {whose} (its keys are {list(stored)!r:.200}). "
             "Load {} instead, to start the epoch afresh."
         )
-    if stored.get("version") not in (1, VERSION):
+    if stored.get("version") not in (1, 2, VERSION):
         raise ValueError(
             f"this loader state has version {stored.get('version')!r}, and this shmloader reads "
             f"versions up to {VERSION}: upgrade shmloader"
@@ -72,7 +89,8 @@ def read(stored: object, rank: int) -> LoaderState:
             stored = _from_version_1(stored)
         (own,) = stored.get(f"rank {rank}", (stored,))
         # A rank that the saved job lacked is left with its fresh entry by a partial load.
-        return _read(own if own["world_size"] == stored["world_size"] else stored)
+        own = own if own["world_size"] == stored["world_size"] else stored
+        return _read(own if own["version"] == VERSION else _from_version_2(own))
     except KeyError as error:
         raise ValueError(f"this loader state is incomplete: it lacks {error}") from error
     except (TypeError, ValueError, IndexError, AttributeError) as error:
@@ -88,13 +106,13 @@ def damaged(reason: str) -> ValueError:
 def _read(stored: Mapping[str, Any]) -> LoaderState:
     return LoaderState(
         dict(stored["setup"]),
-        _checked(stored["rank"], int, "rank"),
-        _checked(stored["world_size"], int, "world_size"),
+        checked(stored["rank"], int, "rank"),
+        checked(stored["world_size"], int, "world_size"),
         stored["share"] and (stored["share"][0], stored["share"][1]),
-        _rng(stored["rng"]) or (),
-        {path: _checked(snapshot, bytes, "a generator") for path, snapshot in stored["held"]},
-        _pickled(stored["sampler"]),
-        _pickled(stored["dataset"]),
+        read_rng(stored["rng"]) or (),
+        {path: checked(snapshot, bytes, "a generator") for path, snapshot in stored["held"]},
+        pickled(stored["sampler"]),
+        pickled(stored["dataset"]),
         _read_epoch(stored["epoch"]),
     )
 
@@ -102,15 +120,15 @@ def _read(stored: Mapping[str, Any]) -> LoaderState:
 def _read_epoch(stored: Mapping[str, Any]) -> EpochState:
     sampler = stored["sampler"]
     epoch = EpochState(
-        **{name: _checked(stored[name], int, name) for name in _COUNTS},
-        **{name: _checked(stored[name], bool, name) for name in _FLAGS},
-        epoch_seed=_checked(stored["epoch_seed"], int | None, "epoch_seed"),
-        opening_rng=_rng(stored["opening_rng"]) or (),
-        random_draws=tuple((at, _rng(rng) or ()) for at, rng in stored["random_draws"]),
+        **{name: checked(stored[name], int, name) for name in _COUNTS},
+        **{name: checked(stored[name], bool, name) for name in _FLAGS},
+        epoch_seed=checked(stored["epoch_seed"], int | None, "epoch_seed"),
+        opening_rng=read_rng(stored["opening_rng"]) or (),
+        random_draws=tuple((at, read_rng(rng) or ()) for at, rng in stored["random_draws"]),
         pending=tuple(PendingTask(*task) for task in stored["pending"]),
-        sampler=sampler and SamplerSnapshot(sampler[0], sampler[1], _pickled(sampler[2]) or b""),
+        sampler=sampler and SamplerSnapshot(sampler[0], sampler[1], pickled(sampler[2]) or b""),
         sampler_epochs=tuple(stored["sampler_epochs"]),
-        workers=tuple(_read_worker(WorkerState._make(each)) for each in stored["workers"]),
+        workers=tuple(map(read_worker, stored["workers"])),
     )
     numbers = [task.number for task in epoch.pending]
     if len(numbers) != stored["pending_count"] or numbers != sorted(set(numbers)):
@@ -124,14 +142,10 @@ def _read_epoch(stored: Mapping[str, Any]) -> EpochState:
     return epoch
 
 
-def _read_worker(worker: WorkerState) -> WorkerState:
-    return worker._replace(
-        rng=_rng(worker.rng),
-        start_rng=_rng(worker.start_rng),
-        snapshot_rng=_rng(worker.snapshot_rng),
-        dataset_state=_pickled(worker.dataset_state),
-        done=_checked(worker.done, int, "done"),
-    )
+def _from_version_2(stored: Mapping[str, Any]) -> dict[str, Any]:
+    dataset = None if stored["setup"]["num_workers"] else stored["dataset"]
+    workers = [worker_from_version_2(each, dataset) for each in stored["epoch"]["workers"]]
+    return {**stored, "epoch": {**stored["epoch"], "workers": workers}}
 
 
 def _from_version_1(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -151,13 +165,10 @@ def _from_version_1(stored: Mapping[str, Any]) -> dict[str, Any]:
             "sampler_state_moves": bool(sampler),
             "sampler_epochs": () if ran_out else {old["sampler_epoch"]} - {None},
             "workers": [
-                WorkerState(
-                    each["rng"],
-                    each["start_rng"],
-                    None if each["dataset"] is None else (each["dataset"],),  # type: ignore[arg-type]
-                    each["done"],
-                    each["ended"],
-                    each["abandoned"],
+                (
+                    *(each["rng"], each["start_rng"]),
+                    None if each["dataset"] is None else (each["dataset"],),
+                    *(each["done"], each["ended"], each["abandoned"], 0, None),
                 )
                 for each in old["workers"]
             ],
@@ -170,27 +181,3 @@ def _from_version_1(stored: Mapping[str, Any]) -> dict[str, Any]:
         "epoch": epoch,
     }
     return {**stored, **added, "setup": {**stored["setup"], "seeding": "worker"}}
-
-
-def _checked(value: Any, kind: Any, name: str) -> Any:
-    if not isinstance(value, kind):
-        raise TypeError(f"{name} is {value!r:.50}")
-    return value
-
-
-def _rng(stored: Any) -> RngState | None:
-    if stored is None:
-        return None
-    return tuple(_checked(snapshot, bytes | None, "a generator") for snapshot in stored)
-
-
-def _unpickled(state: bytes | None) -> Any:
-    """Stored as objects, so that `torch.load(weights_only=True)` sees what it is asked to make."""
-    return None if state is None else (pickle.loads(state),)
-
-
-def _pickled(wrapped: Any) -> bytes | None:
-    if wrapped is None:
-        return None
-    (state,) = wrapped
-    return pickle.dumps(state, pickle.HIGHEST_PROTOCOL)
