@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from shmloader._accel import libraries
+from shmloader._accel import hooks, libraries
 from shmloader._accel.hooks import own_code, unhooked
 from shmloader._accel.thread import current
 
@@ -94,25 +95,38 @@ class _Watch:
 
     def __init__(self) -> None:
         self.generation = 0
-        self._spaces: dict[int, tuple[Mapping[Any, Any], dict[Any, Any], set[Any]]] = {}
+        self._forget()
+
+    def _forget(self) -> None:
+        # Flat lists, because they are compared at each fetch. One lookup is `find(space, name)`.
+        self._seen: set[tuple[int, Any]] = set()
+        self._finds: list[Any] = []
+        self._spaces: list[Any] = []
+        self._names: list[Any] = []
+        self._values: list[Any] = []
 
     def read(self, owner: Any, name: Any) -> Any:
         """An attribute of a module or class, or an item of a dict. It is watched from now on."""
         space = owner if type(owner) is dict else vars(owner)
-        space, present, absent = self._spaces.setdefault(id(owner), (space, {}, set()))
-        if name not in space:
-            absent.add(name)
-            return None
-        value = unhooked(space[name])
-        present.setdefault(name, value)
+        value = unhooked(space.get(name))
+        with hooks.lock:
+            if (id(owner), name) not in self._seen:
+                self._seen.add((id(owner), name))
+                self._finds.append(operator.getitem if name in space else operator.contains)
+                self._spaces.append(space)
+                self._names.append(name)
+                self._values.append(value if name in space else False)
         return value
 
     def refresh(self) -> None:
-        for space, present, absent in list(self._spaces.values()):
-            if not present.items() <= space.items() or not space.keys().isdisjoint(absent):
-                self._spaces = {}
-                self.generation += 1
-                return
+        with hooks.lock:
+            try:
+                if list(map(operator.call, self._finds, self._spaces, self._names)) == self._values:
+                    return
+            except KeyError:
+                pass  # a name was deleted, which is a change too
+            self._forget()
+            self.generation += 1
 
 
 watch = _Watch()

@@ -22,12 +22,12 @@ Function = Callable[..., Any]
 
 _TABLE_NAME = "__shmloader_hooks__"  # the global through which a function's new code finds its hook
 _hooks: dict[int, Hook] = {}  # by the id of the function, which the hook keeps alive
-_lock = threading.RLock()
+lock = threading.RLock()  # for all that the threads' fetches share
 
 
 def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
+    global lock
+    lock = threading.RLock()
 
 
 # Another thread may hold it at the moment of a fork.
@@ -57,7 +57,7 @@ class Hook:
 
 def hook_for(function: Any, path: str) -> Hook:
     """The one hook of a function, which was found at `path`, such as "cv2:imread"."""
-    with _lock:
+    with lock:
         if id(function) not in _hooks:
             in_python = type(function) is FunctionType
             _hooks[id(function)] = _CodeHook(function) if in_python else _NameHook(function, path)
@@ -65,7 +65,7 @@ def hook_for(function: Any, path: str) -> Hook:
 
 
 def acquire(hooks: Iterable[Hook]) -> None:
-    with _lock:
+    with lock:
         for hook in hooks:
             if not hook.users:
                 hook.install()
@@ -73,7 +73,7 @@ def acquire(hooks: Iterable[Hook]) -> None:
 
 
 def release(hooks: Iterable[Hook]) -> None:
-    with _lock:
+    with lock:
         for hook in hooks:
             hook.users -= 1
             if not hook.users:

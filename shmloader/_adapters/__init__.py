@@ -53,7 +53,8 @@ LIBRARIES = (
         _TORCHVISION,
         ops="shmloader._adapters.torchvision.io",
         entry_points=tuple(
-            f"torchvision.io.image:decode_{kind}" for kind in ("image", "jpeg", "png")
+            f"torchvision.io.image:decode_{kind}"
+            for kind in ("image", "jpeg", "png", "webp", "gif")
         ),
     ),
     Library(
@@ -70,6 +71,8 @@ LIBRARIES = (
     Library(
         "torchvision.datasets",
         _TORCHVISION,
+        ops="shmloader._adapters.torchvision.ops_cifar",
+        entry_points=("torchvision.datasets:CIFAR10.__getitem__",),
         types=("shmloader._adapters.torchvision.batches.datasets",),
     ),
     Library("pandas", ("2.2", "2.3"), batched="shmloader._adapters.pandas_batches"),

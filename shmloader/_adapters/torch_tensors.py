@@ -35,8 +35,11 @@ def interception() -> Any:
     """For `Adapter(unless=...)`. None unless something watches every module or call of torch."""
     if torch.compiler.is_compiling():
         return NotImplemented  # the compiler must not meet the code that counts a reason
-    watched = has_global_module_hooks() or has_torch_function_unary(None) or is_recording_calls()
+    watched = has_global_module_hooks() or is_recording_calls() or has_torch_function_unary(None)
     return INTERCEPTED if watched else None
+
+
+interception()  # with a torch that lacks a name that it reads, no adapter for torch loads
 
 
 class _Memory:

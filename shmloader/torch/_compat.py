@@ -26,10 +26,6 @@ def _changed(what: str) -> ImportError:
 
 
 _worker = _private("torch.utils.data._utils.worker")
-_modules = _private("torch.nn.modules.module")
-_tracing_state = _private("torch._C:_get_tracing_state")
-_transforms_are_active = _private("torch._C:_are_functorch_transforms_active")
-_dispatch_modes = _private("torch._C:_len_torch_dispatch_stack")
 _WorkerInfo = _private("torch.utils.data._utils.worker:WorkerInfo")
 _private("torch.utils.data._utils.worker:_worker_info")
 _rebuild_subclass = _private("torch._tensor:_rebuild_from_type_v2")
@@ -54,13 +50,31 @@ def is_stock_collator(function: Any) -> bool:
 
 
 def has_global_module_hooks() -> bool:
-    """Whether something is called around the `forward` of every `nn.Module`."""
-    return bool(_modules._global_forward_hooks or _modules._global_forward_pre_hooks)
+    """Whether something is called around the `forward` of every `nn.Module`.
+
+    Only fast paths need this and the next. An adapter calls them once as it loads, so that a
+    missing name turns off that adapter alone.
+    """
+    hooks = torch.nn.modules.module
+    return bool(hooks._global_forward_hooks or hooks._global_forward_pre_hooks)
 
 
 def is_recording_calls() -> bool:
     """Whether tensors are stand-ins, or their operations watched: by a trace, vmap or a mode."""
-    return bool(_tracing_state() or _transforms_are_active() or _dispatch_modes())
+    state = torch._C
+    transformed = state._are_functorch_transforms_active()
+    return bool(transformed or state._get_tracing_state() or state._len_torch_dispatch_stack())
+
+
+def generator_address(generator: torch.Generator) -> Any:
+    """That of the C++ object, or None."""
+    return getattr(generator, "_cdata", None)
+
+
+def forget_iterator(loader: Any, kind: type) -> None:
+    """Let go of the iterator that a loader with persistent workers keeps, if it is of that kind."""
+    if isinstance(getattr(loader, "_iterator", None), kind):
+        loader._iterator = None
 
 
 def module_additions(module: object) -> list[dict[Any, Any]]:

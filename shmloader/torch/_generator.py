@@ -19,6 +19,7 @@ from shmloader._random.generator import (
     memory_agrees,
     native_int,
 )
+from shmloader.torch._compat import generator_address
 
 # `get_state()` holds the seed, the draws left, a flag and the position, then the words in 8 bytes
 # each, then the cached normal variates.
@@ -69,7 +70,7 @@ class TorchGenerator(Generator):
 
 
 def _memory_of(source: Any, seed_offset: int) -> StateMemory:
-    seed = source._cdata + seed_offset
+    seed = generator_address(source) + seed_offset
     return StateMemory(
         spans=((seed, _END),),
         random=((seed + _WORDS_AT, TWISTER_BYTES), (seed, _SEED_BYTES)),
@@ -87,7 +88,7 @@ def _memory_of(source: Any, seed_offset: int) -> StateMemory:
 def _seed_offset() -> int | None:
     """Where the C++ object keeps its seed; None if its layout is not the one above."""
     source = torch.Generator().manual_seed(0x0123456789ABCDEF)
-    address = getattr(source, "_cdata", None)
+    address = generator_address(source)
     if address is None:
         return None
     offset = _core.bytes_at(address, _MOST_BEFORE_SEED).find(native_int(source.initial_seed(), 8))

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import shmloader
+from shmloader._image import _native
 from tests.vision.comparing import outcome
 from tests.vision.pictures import encode, needs_turbo, noise, oriented
 from tests.vision.test_fuse import training, v1
@@ -45,3 +46,22 @@ def test_batches_are_torchs_and_decoding_is_native(make, workers, tmp_path):
     assert outcome(lambda: list(ours))[::2] == outcome(lambda: list(theirs))[::2]
     counts = ours.stats()["fast_paths"]
     assert counts["JPEG decoding"] == counts["RandomResizedCrop"] == {"ran": 6, "declined": {}}
+
+
+@needs_turbo
+def test_an_image_that_collation_drops_is_never_decoded(tmp_path, monkeypatch):
+    def transform(batch):
+        return {**batch, "pixels": [crop(image.convert("RGB")) for image in batch["image"]]}
+
+    crop = v1.Compose([v1.CenterCrop(8), v1.ToTensor()])
+    loader = shmloader.DataLoader(
+        hugging_face(tmp_path).with_transform(transform),
+        batch_size=6,
+        collate_fn=lambda rows: torch.stack([row["pixels"] for row in rows]),
+    )
+    list(loader)
+    regions, decode = [], _native.decode
+    monkeypatch.setattr(_native, "decode", lambda *a: (regions.append(a[1][2:]), decode(*a))[1])
+    monkeypatch.delattr(_native, "decode_whole")
+    list(loader)
+    assert regions == [(8, 8)] * 6

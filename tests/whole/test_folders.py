@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image
 from torch.utils.data import Subset, default_collate
 from torchvision import datasets
@@ -14,6 +16,8 @@ from shmloader import vision
 from shmloader._adapters.torchvision.batches import reasons
 from shmloader._fetch.readers import FINISHED_IMAGES, UNLIKE_IMAGES, UNUSUAL_LABELS
 from tests.support import assert_same, unchanged
+from tests.vision.comparing import outcome
+from tests.vision.pictures import encode, noise
 from tests.whole.common import compare, counts, declined, epoch, ran
 
 TRAINING = v1.Compose(
@@ -81,6 +85,31 @@ def test_a_users_step_runs_once_when_the_images_do_not_fit(root):
     with pytest.raises(RuntimeError, match=r"In dataset\[1\], sample\[0\] is a torch.float32"):
         next(iter(loader))
     assert (seen, counts(loader)) == ([30, 31], declined(UNLIKE_IMAGES, 1))
+
+
+@both_folders
+def test_a_header_is_refused_or_warned_of_exactly_when_pillow_does(tmp_path, kind):
+    starts = [b"JFIF\0", b"Exif\0\0II*\0", b"ICC_PROFILE\0", b"MPF\0II*\0", b"Adobe", b"Ducky"]
+    starts += [b"Photoshop 3.0\x008BIM\x03\xed", b"http://ns.adobe.com/xap/1.0/\0"]
+    markers = [0xE0, 0xE1, 0xE2, 0xE2, 0xEE, 0xEC, 0xED, 0xE1]
+
+    @settings(max_examples=150, derandomize=True, deadline=None, database=None)
+    @given(st.sampled_from(list(zip(markers, starts, strict=True))), st.binary(max_size=14))
+    def check(kind_of_segment, rest):
+        marker, start = kind_of_segment
+        segment = bytes([0xFF, marker, 0, len(start + rest) + 2]) + start + rest
+        path.write_bytes(good[:2] + segment + good[2:])
+        theirs = outcome(lambda: list(torch.utils.data.DataLoader(stock, 1)))
+        ours = outcome(lambda: list(shmloader.DataLoader(dataset, 1)))
+        assert ours == theirs
+        kinds.add(type(ours))
+
+    (path := tmp_path / "a" / "0.jpg").parent.mkdir()
+    path.write_bytes(good := encode(noise(20, 20)))
+    stock, dataset = datasets.ImageFolder(tmp_path, TRAINING), kind(tmp_path, TRAINING)
+    kinds = set()
+    check()
+    assert kinds == {type, tuple}  # errors and batches
 
 
 @both_folders

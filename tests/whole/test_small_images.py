@@ -17,6 +17,7 @@ from shmloader._adapters.torchvision.batches.reasons import (
     OTHER_STEP,
     RAISES,
     STEP_ORDER,
+    STRIDED,
     TARGET_TRANSFORM,
     UNUSUAL_DATA,
 )
@@ -33,7 +34,7 @@ def stocked(kind, steps, **attributes):
     """A dataset as it is after its download."""
     dataset = object.__new__(kind)
     datasets.VisionDataset.__init__(dataset, ".", transform=v1.Compose(steps))
-    vars(dataset).update(attributes)
+    vars(dataset).update(attributes, train=True)
     return dataset
 
 
@@ -136,7 +137,9 @@ def pipelines(draw):
 @settings(max_examples=150)
 @given(pipelines(), st.sampled_from([1, 4, COUNT]), st.sampled_from([None, unchanged, noisy]))
 def test_generated_pipelines(dataset, size, collate_fn):
-    assert compare(dataset, size, True, collate_fn=collate_fn) == ran(-(-COUNT // size))
+    batches = -(-COUNT // size)
+    expected = [ran(batches), *([declined(STRIDED, batches)] if collate_fn else [])]
+    assert compare(dataset, size, True, collate_fn=collate_fn) in expected
 
 
 def test_padding_with_zeros_after_conversion():
@@ -219,3 +222,32 @@ def test_an_edit_takes_effect_at_the_next_batch():
             normalize.mean[0] += 1
 
     assert_same(list(batches(shmloader.DataLoader)), list(batches(torch.utils.data.DataLoader)))
+
+
+def test_a_collate_fn_gets_cropped_tensors_as_views():
+    dataset = cifar([v1.ToTensor(), v1.RandomCrop(5)])
+    assert compare(dataset, 6) == ran(2)
+    assert compare(dataset, 6, collate_fn=unchanged) == declined(STRIDED, 2)
+
+
+def cut_out(image):
+    image[:, : int(torch.randint(5, ())), :3] = 0
+    return image
+
+
+@pytest.mark.parametrize("native", [True, "verify"])
+@pytest.mark.parametrize(
+    ("steps", "noted"),
+    [
+        ([*usual(), cut_out, v1.RandomVerticalFlip()], set()),
+        ([v1.AutoAugment(), v1.ToTensor(), cut_out], {"AutoAugment", "ToTensor"}),
+        ([v2.ToImage(), cut_out], {"ToImage"}),
+    ],
+)
+def test_a_cifar_sample_with_a_users_step_needs_no_pillow_image(steps, noted, native):
+    dataset = cifar(steps)
+    dataset.target_transform = lambda label: label + torch.rand(())
+    loader = shmloader.DataLoader(dataset, COUNT, True, native=native)
+    assert_same(epoch(loader), epoch(torch.utils.data.DataLoader(dataset, COUNT, True)))
+    counted = {step: each["ran"] for step, each in loader.stats()["fast_paths"].items()}
+    assert {step for step in counted if counted[step] == COUNT} == {"CIFAR sample", *noted}

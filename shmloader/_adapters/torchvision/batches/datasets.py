@@ -17,7 +17,7 @@ from shmloader._adapters.torchvision.batches.reasons import (
     TARGET_TRANSFORM,
     UNUSUAL_DATA,
 )
-from shmloader._adapters.torchvision.batches.small_images import image_column
+from shmloader._adapters.torchvision.batches.small_images import read_rows
 from shmloader._fetch.array_readers import array_column
 from shmloader._fetch.readers import Declined, Indices, Planner, Rows, in_range, register
 from shmloader._image.pending import Pending
@@ -75,8 +75,7 @@ def _rows(dataset: Any, images: Any, labels: Deferred, indices: Indices) -> Rows
         raise Declined(TARGET_TRANSFORM)
     if images.dtype != np.uint8 or images.shape[3:] not in ((), (3,)) or not images.size:
         raise Declined(UNUSUAL_DATA)
-    column, draw = image_column(dataset.transform, images, in_range(indices, len(images)))
-    return Rows((column, labels), draw)
+    return read_rows(dataset.transform, images, in_range(indices, len(images)), labels)
 
 
 def _grey_tensor(data: Any) -> Any:

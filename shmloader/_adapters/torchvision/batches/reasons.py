@@ -9,3 +9,4 @@ OTHER_STEP = Reason("the transform does more than pad, crop, flip, convert, norm
 STEP_ORDER = Reason("the transform pads after cropping or normalising, or goes on after erasing")
 NO_TENSOR = Reason("the transform does not end in a plain tensor")
 RAISES = Reason("the transform raises an error")
+STRIDED = Reason("the collate_fn would get cropped tensors, which are views with gaps")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,13 @@ from shmloader._accel.fast_paths import Reason
 from shmloader._accel.guards import Guard, watch
 from shmloader._accel.ops import PATCHED, self_check
 from shmloader._accel.thread import stock_libraries
-from shmloader._adapters.torch_tensors import INTERCEPTED
+from shmloader._adapters.torch_tensors import INTERCEPTED, as_array
 from shmloader._adapters.torchvision.batches.reasons import (
     NO_TENSOR,
     OTHER_STEP,
     RAISES,
     STEP_ORDER,
+    STRIDED,
 )
 from shmloader._adapters.torchvision.batches.windows import (
     NotedDraws,
@@ -38,50 +38,59 @@ from shmloader._adapters.torchvision.draws import DRAWS, private_generator
 from shmloader._adapters.torchvision.erasing import RandomErasing, index_of
 from shmloader._adapters.torchvision.image_types import ImageType, start
 from shmloader._adapters.torchvision.settings import Conversion
-from shmloader._fetch.readers import Declined, Indices
-from shmloader._image import _native, steps
+from shmloader._fetch.readers import Declined, Indices, Rows
+from shmloader._image import _native
+from shmloader._image.steps import CenterCrop, Flip, Pad, RandomCrop, Resize
 from shmloader._image.view import PAD_MODES
 from shmloader._transport.deferred import Deferred
 
-_GEOMETRY = steps.Pad, steps.RandomCrop, steps.CenterCrop, steps.Flip, steps.Resize
+_GEOMETRY = Pad, RandomCrop, CenterCrop, Flip, Resize
 _CHECKED_IMAGES = 5  # odd, so that both ways of drawing are used
 _MOST_PROGRAMS = 64
+_FIRST = np.zeros(1, np.int64)
 _FROM_ARRAY = Guard("PIL.Image:fromarray")
-_programs: dict[object, _Program | Reason] = {}
+_programs: dict[object, Program | Reason] = {}
 
 
-def image_column(
-    transform: Any, images: NDArray[np.uint8], indices: Indices
-) -> tuple[Deferred, Callable[[int], None] | None]:
-    """`transform(Image.fromarray(images[i]))` for each index, and what makes its random draws."""
+def read_rows(
+    transform: Any, images: NDArray[np.uint8], indices: Indices, labels: Deferred
+) -> Rows:
+    """`transform(Image.fromarray(images[i]))` for each index, each with its label."""
     if transform is None:
         raise Declined(NO_TENSOR)
     if (reason := unusual_torch()) is not None:
         raise Declined(reason if isinstance(reason, Reason) else INTERCEPTED)
-    descriptions = [description for _, description in describe(transform)]
-    if None in descriptions:
-        raise Declined(OTHER_STEP)
     watch.refresh()
-    key = watch.generation, images.shape[1:], *descriptions
-    if (program := _programs.get(key)) is None:
-        if len(_programs) > _MOST_PROGRAMS:
-            _programs.clear()
-        program = _programs[key] = _compile(transform, descriptions, images.shape[1:])
+    program = program_for(
+        [transform], [description for _, description in describe(transform)], images
+    )
     if isinstance(program, Reason):
         raise Declined(program)
     if not program.type.stacks_as_array():
         raise Declined(NO_TENSOR)
     batch = _Batch(program, images, indices)
     column = Deferred(batch.shape, program.type.values.dtype, batch.fill, program.split)
-    return column, batch.draw if program.bounds or program.erasing else None
+    draw = batch.draw if program.draws.bounds or program.erasing else None
+    return Rows((column, labels), draw, no_samples=None if program.is_dense else STRIDED)
 
 
-class _Program:
+def program_for(steps: list[Any], descriptions: list[Any], images: Any) -> Program | Reason:
+    """For steps that are described so. The guards' names must have been read for this fetch."""
+    key = watch.generation, images.shape[1:], *descriptions
+    if (program := _programs.get(key)) is None:
+        if len(_programs) > _MOST_PROGRAMS:
+            _programs.clear()
+        program = _programs[key] = _compile(steps, descriptions, images.shape[1:])
+    return program
+
+
+class Program:
     """A transform, for images of one shape: a window on each, a table of values, then erasing."""
 
     def __init__(self, descriptions: list[Description], shape: tuple[int, ...]) -> None:
         self.steps: list[Any] = []
         self.erasing: RandomErasing | None = None
+        self.is_dense = True  # torch's crop is a view, which a row of a batch is not
         held, noted = start(shape[2] if len(shape) == 3 else 1), NotedDraws()
         channels, windows = held.channels, Windows(*shape[:2])
         for description in descriptions:
@@ -89,12 +98,16 @@ class _Program:
             if self.erasing:
                 raise Declined(STEP_ORDER)
             if type(action) in _GEOMETRY and not held.is_unwrapped_by(description):
-                padded_before = windows.is_padded
+                padded_before, size = windows.is_padded, windows.size
                 windows.run([action], noted)
                 if windows.is_padded and not padded_before and not _can_pad(held, windows):
                     raise Declined(STEP_ORDER)
                 self.steps.append(action)
+                self.is_dense &= not held.is_tensor or (
+                    windows.size == size and not windows.is_padded
+                )
             elif type(action) in (Conversion, RandomErasing) and (after := held.after(description)):
+                self.is_dense |= type(action) is Conversion and after.is_copy
                 held, self.erasing = after, action if type(action) is RandomErasing else None
             else:
                 raise Declined(OTHER_STEP)
@@ -102,10 +115,30 @@ class _Program:
             raise Declined(NO_TENSOR)
         if held.channels != channels:
             raise Declined(OTHER_STEP)
-        self.type, self.bounds = held, noted.bounds
+        self.type, self.draws, self._size = held, noted, shape[:2]
         self.shape = (channels, *windows.size)
         self.padding = PAD_MODES[windows.mode], (windows.fill * 3)[:3]
         self.split: Any = None  # set by `agrees`
+        self._window_of = functools.lru_cache(maxsize=4096)(
+            lambda row: self.windows(np.array([row]))
+        )
+
+    def windows(self, table: NDArray[np.int64]) -> NDArray[np.int32] | None:
+        """For a table with a row of draws for each image."""
+        if not self.steps:
+            return None
+        return Windows(*self._size).run(self.steps, TabledDraws(table)).table(len(table))
+
+    def makes_single_tensors(self) -> bool:
+        return self.is_dense and not self.erasing and self.split is _splitter(torch.Tensor, False)
+
+    def single_tensor(self, images: NDArray[np.uint8], index: int) -> torch.Tensor:
+        window = self._window_of(self.draws.draw_row())
+        tensor = torch.empty(self.shape, dtype=self.type.ramp.dtype)
+        _, table, formula = self.type.values
+        source = images[index : index + 1], _FIRST, window
+        _native.render_batch(*source, *self.padding, as_array(tensor)[None], table, formula)
+        return tensor
 
     def agrees(self, images: NDArray[np.uint8], expected: list[Any], state: torch.Tensor) -> bool:
         """Whether it gives these samples, and leaves the generator of seed 0 in that state."""
@@ -142,15 +175,15 @@ def _can_pad(held: ImageType, windows: Windows) -> bool:
 class _Batch:
     """One run of a program. `draw` must cover all rows, in order, before `fill`."""
 
-    def __init__(self, program: _Program, images: NDArray[np.uint8], indices: Indices) -> None:
+    def __init__(self, program: Program, images: NDArray[np.uint8], indices: Indices) -> None:
         self._program, self._images, self._indices = program, images, indices
         self.shape = (len(indices), *program.shape)
-        self._table = np.empty((len(indices), len(program.bounds)), np.int64)
+        self._table = np.empty((len(indices), len(program.draws.bounds)), np.int64)
         self._erased: dict[int, Any] = {}  # a box and its noise, by row
         self._drawn = 0
 
     def draw(self, count: int) -> None:
-        first, bounds, erasing = self._drawn, self._program.bounds, self._program.erasing
+        first, bounds, erasing = self._drawn, self._program.draws.bounds, self._program.erasing
         self._drawn += count
         # Erasing takes a varying number of draws between one row's and the next's.
         together = 0 if erasing else count - count % 2
@@ -162,10 +195,7 @@ class _Batch:
                 self._erased[row] = erased
 
     def fill(self, out: NDArray[Any]) -> None:
-        program, windows = self._program, None
-        if program.steps:
-            moved = Windows(*self._images.shape[1:3]).run(program.steps, TabledDraws(self._table))
-            windows = moved.table(len(out))
+        program, windows = self._program, self._program.windows(self._table)
         _, table, formula = program.type.values
         source, value = (
             (self._images, self._indices, windows),
@@ -181,15 +211,21 @@ class _Batch:
             torch.from_numpy(out[row])[index_of(box)] = noise
 
 
-def _compile(transform: Any, descriptions: list[Any], shape: tuple[int, ...]) -> _Program | Reason:
+def by_library(steps: list[Any], pixels: NDArray[np.uint8]) -> Any:
+    return functools.reduce(lambda image, step: step(image), steps, Image.fromarray(pixels))
+
+
+def _compile(steps: list[Any], descriptions: list[Any], shape: tuple[int, ...]) -> Program | Reason:
     """The program, once it has given the transform's own results on a few images; or why not."""
+    if None in descriptions:
+        return OTHER_STEP
     if not (_FROM_ARRAY.holds() and all(each.of.guard.holds() for each in descriptions)):
         return PATCHED
     images = np.random.default_rng(0).integers(0, 256, (_CHECKED_IMAGES, *shape), np.uint8)
     try:
-        program = _Program([each for each in descriptions if not is_sequence(each)], shape)
+        program = Program([each for each in descriptions if not is_sequence(each)], shape)
         with stock_libraries(), private_generator(0) as generator:
-            expected = [transform(Image.fromarray(image)) for image in images]
+            expected = [by_library(steps, image) for image in images]
     except Declined as refusal:
         return refusal.reason
     except (TypeError, ValueError, RuntimeError):

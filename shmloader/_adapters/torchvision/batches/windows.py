@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from shmloader._adapters.torchvision.batches.reasons import OTHER_STEP, STEP_ORDER
-from shmloader._adapters.torchvision.draws import as_float32
+from shmloader._adapters.torchvision.draws import DRAWS, as_float32
 from shmloader._fetch.readers import Declined
 from shmloader._image.steps import Flip
 
@@ -38,8 +38,7 @@ class Windows:
     def run(self, steps: Sequence[Any], draws: Any) -> Windows:
         for step in steps:
             if type(step) is Flip:
-                threshold = math.ceil(as_float32(step.probability) * _FLOAT_STEPS)
-                self._flip(int(step.horizontal), draws.below(_FLOAT_STEPS) < threshold)
+                self._flip(int(step.horizontal), draws.chance(step.probability))
             else:
                 step(self, draws, False)
         return self
@@ -81,14 +80,32 @@ class Windows:
 
 
 class NotedDraws:
-    """Draws nothing, and notes the bound of each draw."""
+    """Notes which draws the steps ask for, without making them."""
 
     def __init__(self) -> None:
         self.bounds: list[int] = []
+        self._thresholds: list[int | None] = []
 
     def below(self, bound: int) -> int:
         self.bounds.append(bound)
+        self._thresholds.append(None)
         return 0
+
+    def chance(self, probability: float) -> bool:
+        self.bounds.append(_FLOAT_STEPS)
+        self._thresholds.append(_threshold(probability))
+        return False
+
+    def draw_row(self) -> tuple[int, ...]:
+        """Make one image's draws. Rows that give the same window are equal."""
+        return tuple(
+            [
+                DRAWS.below(bound)
+                if threshold is None
+                else (DRAWS.below(bound) >= threshold) * (bound - 1)
+                for bound, threshold in zip(self.bounds, self._thresholds, strict=True)
+            ]
+        )
 
 
 class TabledDraws:
@@ -99,6 +116,13 @@ class TabledDraws:
 
     def below(self, bound: int) -> NDArray[np.int64]:
         return next(self._columns)
+
+    def chance(self, probability: float) -> NDArray[np.bool_]:
+        return next(self._columns) < _threshold(probability)
+
+
+def _threshold(probability: float) -> int:
+    return math.ceil(as_float32(probability) * _FLOAT_STEPS)
 
 
 def draw_rows(bounds: NDArray[np.int64], out: NDArray[np.int64]) -> None:
