@@ -129,11 +129,7 @@ setup(
         extension("shmloader.integrations._dlpack", "csrc/dlpack"),
         extension("shmloader._batched._gather", "csrc/gather"),
         extension("shmloader._packing._native", "csrc/packing"),
-        *(
-            [extension("shmloader._image.cache._native", "csrc/cache")]
-            if glob("csrc/cache")
-            else []
-        ),
+        extension("shmloader._image.cache._native", "csrc/cache"),
     ],
     cmdclass={"build_ext": BuildExtensions},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import numbers
+import os
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
@@ -12,6 +13,7 @@ from typing import Any, Literal, TypeVar
 from shmloader._accel.fast_paths import Native, resolve_native
 from shmloader._transport.memory.limits import parse_size
 
+CACHE_VARIABLE = "SHMLOADER_RUN_CACHE"  # set by `shmloader run --cache`, for loaders that name none
 _Init = TypeVar("_Init", bound=Callable[..., None])
 
 UNRECORDED = sys.maxsize  # the `snapshot_every` of a loader that is never resumed or restarted
@@ -34,6 +36,8 @@ class Options:
         snapshot_every: after how many batches an iterable dataset's state is taken. By default, as
             often as costs next to no time.
         profile: samples the stacks of the dataset's code, for `explain()`.
+        cache: keeps decoded images in up to that much shared memory: bytes, text such as "8GiB",
+            or "auto" for half of what is free.
     """
 
     max_restarts: int = 3
@@ -45,6 +49,7 @@ class Options:
     concurrency: int | None = None
     snapshot_every: int | None = None
     profile: bool = False
+    cache: int | str | None = None
 
     def __post_init__(self) -> None:
         self._require("max_restarts", is_count(self.max_restarts, 0), "a non-negative integer")
@@ -56,6 +61,7 @@ class Options:
         self._require("profile", isinstance(self.profile, bool), "True or False")
         resolve_native(self.native)
         self.memory_bytes()
+        self.cache_size()
 
     @classmethod
     def of(cls, loader: Any) -> Options:
@@ -64,6 +70,20 @@ class Options:
 
     def memory_bytes(self) -> int | None:
         return None if self.memory_limit is None else parse_size(self.memory_limit, "memory_limit")
+
+    def cache_size(self) -> int | Literal["auto"] | None:
+        cache = os.environ.get(CACHE_VARIABLE) if self.cache is None else self.cache
+        if cache is None:
+            return None
+        if isinstance(cache, str) and cache == "auto":
+            return "auto"
+        try:
+            return parse_size(cache, "cache")
+        except (TypeError, ValueError):
+            raise ValueError(
+                'cache must be None, "auto", a positive number of bytes or text such as "8GiB", '
+                f"not {cache!r}"
+            ) from None
 
     def _require(self, name: str, holds: bool, wanted: str) -> None:
         if not holds:

@@ -9,7 +9,8 @@ import os
 import threading
 from typing import Any, Literal
 
-# (step, "") counts runs, and (step, reason) counts refusals. Only built-in types, to pickle fast.
+# (step, "") counts runs, and (step, reason) counts refusals. ("", name) is a tally.
+# Only built-in types, to pickle fast.
 Counts = dict[tuple[str, str], int]
 Native = bool | Literal["close", "verify"]
 _NAMED: dict[str, Native] = {"close": "close", "verify": "verify"}
@@ -41,6 +42,16 @@ def declined(step: str, reason: Reason, count: int = 1) -> None:
     counts[key] = counts.get(key, 0) + count
 
 
+def tally(name: str, amount: int) -> None:
+    """Add to a total that travels with the counts, and belongs to no step."""
+    counts, key = _thread.counts, ("", name)
+    counts[key] = counts.get(key, 0) + amount
+
+
+def tallies(total: Counts) -> dict[str, int]:
+    return {name: amount for (step, name), amount in total.items() if not step}
+
+
 def take() -> Counts | None:
     """Return the current thread's counts and clear them. None if there are none."""
     counts = _thread.counts
@@ -60,6 +71,8 @@ def report(total: Counts) -> dict[str, dict[str, Any]]:
     """`{step: {"ran": n, "declined": {reason: n}}}`"""
     steps: dict[str, dict[str, Any]] = {}
     for (step, reason), count in total.items():
+        if not step:
+            continue
         entry = steps.setdefault(step, {"ran": 0, "declined": {}})
         if reason:
             entry["declined"][reason] = count

@@ -12,18 +12,18 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from shmloader._accel.fast_paths import Reason
 from shmloader._accel.guards import find
 from shmloader._accel.ops import ARGUMENTS, Adapter
 from shmloader._image import png
+from shmloader._image.cache.store import Entry, Store
 from shmloader._image.doors import (
     CONVERSION,
     MOST_PIXELS,
     UNREADABLE,
     UNUSUAL,
     Door,
+    File,
     Turn,
-    read_file,
 )
 from shmloader._image.encoded import EncodedImage
 
@@ -58,6 +58,17 @@ class _OpenCV(Door[int]):
 
     def encode_jpeg(self, pixels: NDArray[np.uint8]) -> bytes:
         return bytes(cv2.imencode(".jpg", pixels)[1])
+
+    def switches(self) -> Any:
+        return self.most_pixels, self.longest_side, cv2.useOptimized()
+
+    def pack(self, result: Any) -> tuple[Any, Any] | None:
+        if result is None or not result.flags.c_contiguous or not result.size:
+            return None
+        return (result.shape, result.dtype.str), result
+
+    def unpack(self, store: Store, entry: Entry) -> Any:
+        return store.array(entry, *entry.note)
 
     def natively(self, image: EncodedImage, request: int) -> Any:
         header, unchanged = image.header, request == _UNCHANGED
@@ -121,11 +132,13 @@ def _takes_paths() -> bool:
 
 adapter = Adapter()
 door = _OpenCV()
-_imdecode, _transpose, _flip = (find(f"cv2:{name}") for name in ("imdecode", "transpose", "flip"))
+_imread, _imdecode, _transpose, _flip = (
+    find(f"cv2:{name}") for name in ("imread", "imdecode", "transpose", "flip")
+)
 _NAME_TYPES = (str, np.str_, *[pathlib.PosixPath] * _takes_paths())
 
 
-@adapter.replaces("cv2:imread", "cv2.imread", _files)
+@adapter.replaces("cv2:imread", "cv2.imread", _files, counted=False)
 def imread(filename: Any = None, flags: Any = _BGR, *others: Any, **options: Any) -> Any:
     if others or options or type(filename) not in _NAME_TYPES or not _are_flags(flags):
         return ARGUMENTS
@@ -133,11 +146,10 @@ def imread(filename: Any = None, flags: Any = _BGR, *others: Any, **options: Any
         path = str(filename).encode()  # as OpenCV does, whatever the locale
     except UnicodeEncodeError:
         return UNREADABLE
-    data = read_file(path)
-    return data if isinstance(data, Reason) else door.decode(data, flags)
+    return door.load("cv2.imread", File(path), flags, lambda: _imread(filename, flags))
 
 
-@adapter.replaces("cv2:imdecode", "cv2.imdecode", _buffers)
+@adapter.replaces("cv2:imdecode", "cv2.imdecode", _buffers, counted=False)
 def imdecode(buf: Any = None, flags: Any = None, *others: Any, **options: Any) -> Any:
     if others or options or type(buf) is not np.ndarray or not _are_flags(flags):
         return ARGUMENTS
@@ -147,7 +159,8 @@ def imdecode(buf: Any = None, flags: Any = None, *others: Any, **options: Any) -
         or not buf.flags.contiguous
     ):
         return ARGUMENTS
-    return door.decode(buf.tobytes(), flags)
+    data = buf.tobytes()
+    return door.load("cv2.imdecode", data, flags, lambda: door.by_library(data, flags))
 
 
 def _are_flags(flags: Any) -> bool:

@@ -11,6 +11,10 @@ from shmloader._fetch import readers
 from shmloader._fetch.fetch import batch_getter
 from shmloader._fetch.job import Job, Start
 from shmloader._fetch.whole_reading import is_read_whole
+
+# _png's table of files that have proved sound is shared only with processes that are forked later.
+from shmloader._image import _png, totals  # noqa: F401
+from shmloader._image.cache.cache import Cache
 from shmloader._introspect.outline import Outline, first_change
 from shmloader._introspect.own_code import runs_only_libraries
 from shmloader._runtime.epoch.hooks import Hooks
@@ -26,6 +30,7 @@ from shmloader._transport.memory.limits import memory_ceiling
 from shmloader._transport.memory.machine import cores_for_this_rank, local_ranks
 from shmloader._transport.memory.slot_pool import SlotPool
 from shmloader._transport.messages import WorkerState
+from shmloader._warnings import warn
 
 
 class _Contents(NamedTuple):
@@ -46,9 +51,21 @@ class Workers:
         self._pools: weakref.WeakSet[WorkerPool] = weakref.WeakSet()
         # A list, so that `stats` can be handed out without keeping any worker alive.
         self._slots: list[SlotPool] = []
-        self.stats = partial(_stats, counters, self._slots)
+        self._cache = Cache()
+        self.stats = partial(_stats, counters, self._slots, self._cache)
 
     def adjust(self, settings: Settings) -> Settings:
+        """The next epoch's settings, with the cache. Persistent workers keep the one they have."""
+        job = (settings := self._fit_persistent_workers(settings)).job
+        if self.persistent is None or self._are_stale or not settings.persistent:
+            if job.options.cache is not None and job.options.native is False:
+                warn("cache= does nothing with native=False, which leaves decoding to the dataset.")
+            self._cache.open(job.options.cache_size() if job.native else None, job.world_size)
+        if self._cache.store is None:
+            return settings
+        return dataclasses.replace(settings, job=dataclasses.replace(job, cache=self._cache))
+
+    def _fit_persistent_workers(self, settings: Settings) -> Settings:
         """As in torch, persistent workers keep their number whatever has been assigned since.
 
         A loader that need not match torch replaces those whose copy of the dataset is out of date.
@@ -160,6 +177,7 @@ class Workers:
         self.persistent = None
 
     def free_memory(self) -> None:
+        self._cache.close()
         for slots in self._slots:
             slots.outside_lock(slots.drop_spare_rings)
 
@@ -179,9 +197,14 @@ def _trainer_can_load(job: Job, timeout: float) -> bool:
     return runs_only_libraries(job.roots())
 
 
-def _stats(counters: Counters, pools: list[SlotPool]) -> dict[str, Any]:
+def _stats(counters: Counters, pools: list[SlotPool], images: Cache) -> dict[str, Any]:
     slots = pools[0] if pools else None
     if slots and not slots.is_held_here():
         with slots.lock:
             slots.reclaim()
-    return counters.report(slots)
+    tallies = counters.tallies()
+    return counters.report(slots) | {
+        "cache": images.report(tallies),
+        "decode_seconds": tallies.get(totals.DECODING_NANOSECONDS, 0) / 1e9,
+        "decoded_bytes": tallies.get(totals.KEPT_BYTES, 0),
+    }

@@ -9,17 +9,20 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-from collections.abc import Hashable
+import stat
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shmloader._accel.compare import difference
-from shmloader._accel.fast_paths import Reason
+from shmloader._accel.fast_paths import Reason, declined, ran
 from shmloader._accel.ops import self_check
-from shmloader._accel.thread import stock_libraries
-from shmloader._image import jpeg, png
+from shmloader._accel.thread import current, stock_libraries
+from shmloader._image import jpeg, png, totals
+from shmloader._image.cache.cache import active, key_of
+from shmloader._image.cache.store import Entry, Store
 from shmloader._image.encoded import EncodedImage
 from shmloader._image.formats import format_of, open_image
 
@@ -30,9 +33,11 @@ OTHER_FORMAT = Reason("there is no native decoder for the file's format")
 UNUSUAL = Reason("the file is damaged, huge or of an unusual kind")
 NO_FASTER = Reason("the library decodes a whole progressive JPEG as fast")
 CONVERSION = Reason("the conversion of this kind of file has no native form")
+UNWRITTEN = Reason("the library leaves part of its result unwritten for this kind of file")
 
 # Beyond this the library alone allocates, and applies its own limit if it has one.
 MOST_PIXELS = 1 << 27
+_MOST_READ_BYTES = 1 << 30
 
 
 class Turn(NamedTuple):
@@ -43,19 +48,27 @@ class Turn(NamedTuple):
     reverses_columns: bool = False
 
 
-def read_file(path: str | bytes) -> bytes | Reason:
-    """A file of another format is left unread, since the library will open it anew."""
+def read_file(path: str | bytes, *, any_format: bool = False) -> bytes | Reason:
+    """Unless it is asked for, a file of another format is left unread for the library."""
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a pipe would wait for a writer
+        if not stat.S_ISREG((status := os.stat(path)).st_mode):
+            return UNREADABLE  # even to open a pipe would disturb its writer
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            if format_of(os.pread(descriptor, len(png.SIGNATURE), 0)) is None:
+            if not any_format and format_of(os.pread(descriptor, len(png.SIGNATURE), 0)) is None:
                 return OTHER_FORMAT
-            # A short read gives a file without an end, which is then declined.
-            return os.read(descriptor, os.fstat(descriptor).st_size)
+            data = os.read(descriptor, min(status.st_size, _MOST_READ_BYTES) + 1)
+            return data if len(data) == status.st_size <= _MOST_READ_BYTES else UNUSUAL
         finally:
             os.close(descriptor)
     except (OSError, ValueError):  # the library then reports it in its own way
         return UNREADABLE
+
+
+class File(NamedTuple):
+    """A file that the library would read itself."""
+
+    path: str | bytes
 
 
 class Door(Generic[_Request]):
@@ -79,6 +92,61 @@ class Door(Generic[_Request]):
         """From height x width x (1 or 3)."""
         raise NotImplementedError
 
+    def switches(self) -> Hashable:
+        """The library's global settings that could change a result."""
+        return None
+
+    def pack(self, result: Any) -> tuple[Any, Any] | None:
+        """A note and a buffer from which `unpack` makes the result again, if that can be done."""
+        raise NotImplementedError
+
+    def unpack(self, store: Store, entry: Entry) -> Any:
+        raise NotImplementedError
+
+    def warn(self) -> None:
+        """Give the warning, if any, that the library gives at each call."""
+
+    def load(
+        self, step: str, source: bytes | File, request: _Request, call: Callable[[], Any]
+    ) -> Any:
+        """The result of `call`, the library's function `step`: from the cache, from a native
+        decoder or from that call. It is counted here, unless a `Reason` hands the call back."""
+        cache, key = active(), None
+        store = cache and cache.store
+        data = read_file(source.path, any_format=bool(store)) if type(source) is File else source
+        assert not isinstance(data, File)
+        if cache and store and not isinstance(data, Reason):
+            key = key_of(data, step, request, self.switches())
+            if entry := store.find(key):
+                cache.count(hit=True)
+                totals.count(totals.KEPT_BYTES, entry.size)
+                return self._taken(step, self.unpack(store, entry))
+        result = data if isinstance(data, Reason) else self.decode(data, request)
+        is_unchanged = True
+        if not isinstance(result, Reason):
+            self._taken(step, result)
+        elif result is UNWRITTEN or result is UNREADABLE or (current.verifying and not key):
+            return result
+        else:
+            if not current.checking:
+                declined(step, result)
+            result = totals.by_library(call)
+            if key and store and type(source) is File and store.has_room(_size(result)):
+                is_unchanged = read_file(source.path, any_format=True) == data
+            elif type(source) is File:
+                is_unchanged = False
+        totals.count(totals.KEPT_BYTES, _size(result))
+        if cache and store and key:
+            packed = self.pack(result) if is_unchanged and store.has_room(_size(result)) else None
+            cache.count(hit=False, stored=packed is not None and store.add(key, *packed))
+        return result
+
+    def _taken(self, step: str, result: Any) -> Any:
+        if not current.checking:
+            ran(step)
+        self.warn()
+        return result
+
     def decode(self, data: bytes, request: _Request) -> Any:
         """The library's result for the file, or the `Reason` why the library must make it."""
         image = open_image(data)
@@ -99,7 +167,9 @@ class Door(Generic[_Request]):
         image = open_image(data)
         assert image is not None
         ours = self.natively(image, request)
-        return ours is CONVERSION or not difference(self.by_library(data, request), ours)
+        if ours is CONVERSION or ours is UNWRITTEN:
+            return True
+        return not difference(self.by_library(data, request), ours)
 
     def examples(self) -> list[bytes]:
         """A small file of each format."""
@@ -138,3 +208,7 @@ class Door(Generic[_Request]):
 
     def _grey_pixels(self, data: bytes) -> NDArray[Any]:
         return np.asarray(self.by_library(data, self.upright_grey)).squeeze()
+
+
+def _size(result: Any) -> int:
+    return 0 if result is None else int(result.nbytes)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from time import thread_time_ns
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shmloader._accel import costs
+from shmloader._image import totals
 
 Box = tuple[int, int, int, int]  # top, left, height, width
 Allocate = Callable[[tuple[int, ...], Any], NDArray[Any]]  # like `np.empty(shape, dtype)`
@@ -54,4 +56,7 @@ class EncodedImage:
         skipped = (area - box[2] * box[3]) * costs.SKIPPED_PIXEL
         for_pixel, for_byte, spent = costs.DECODING[self.header.coding]
         costs.save(area * for_pixel + len(self.data) * for_byte - spent + skipped)
-        return self.format.decode(self.data, channels, box, shrink, allocate, **options)
+        started = thread_time_ns()
+        pixels = self.format.decode(self.data, channels, box, shrink, allocate, **options)
+        totals.count(totals.DECODING_NANOSECONDS, thread_time_ns() - started)
+        return pixels

@@ -18,6 +18,8 @@ from PIL import Image
 
 from shmloader._accel import costs
 from shmloader._image import _native
+from shmloader._image.cache.repeats import Resizing
+from shmloader._image.cache.source import CachedSource
 from shmloader._image.sources import ArraySource, Source
 from shmloader._image.values import BYTES, Values
 
@@ -83,6 +85,14 @@ class _Axis:
         skipped = self.length - self.start - self.count if self.mirror_source else self.start
         mirror = self.mirror_source ^ self.mirror_output
         return _Axis(self.begin + skipped, self.count, mirror, size, 0, size)
+
+    def uncropped(self) -> _Axis:
+        """Without what follows the resize."""
+        return _Axis(self.begin, self.length, self.mirror_source, self.resized, 0, self.resized)
+
+    def fields(self) -> tuple[int, ...]:
+        output = self.resized, self.start, self.count, self.mirror_output
+        return self.begin, self.length, self.mirror_source, *output
 
     def plan(self, radius: float, shrink: int) -> tuple[slice, Any]:
         """The source pixels under the filter, and this axis as the C code takes it."""
@@ -240,6 +250,59 @@ class View:
 
     def render(self, out: NDArray[Any], layout: int, values: Values = BYTES) -> None:
         """Write the pixels to a C-contiguous array of that layout and of `values.dtype`."""
+        source = self.source
+        rest = self._after_kept_resize(source) if type(source) is CachedSource else None
+        (rest or self)._render(out, layout, values)
+
+    def _after_kept_resize(self, source: CachedSource) -> View | None:
+        """The same image as a view of the result of its first steps, if the cache has that."""
+        rows, columns, head = self._rows, self._columns, self.copy()
+        is_uncropped = rows.count == rows.resized and columns.count == columns.resized
+        count = _leading_resizes(self._steps) if is_uncropped or not self._method else 0
+        head._steps, head.channels = self._steps[:count], source.channels
+        if count:
+            name, first, second = head._steps[-1][:3]
+            head.height, head.width = (first[5], second[5]) if name == "resize" else (first, second)
+            for name, *_ in head._steps:
+                head.channels = {"grey": 1, "rgb": 3}.get(name, head.channels)
+        elif self._method:
+            head._rows, head._columns = rows.uncropped(), columns.uncropped()
+            head.height, head.width = rows.resized, columns.resized
+        else:
+            return None
+        if (kept := source.resized(head._resizing(), head._pixels)) is None:
+            return None
+        rest = View(kept)
+        if not count:
+            rest._rows = rest._rows.cropped(rows.start, rows.count, rows.mirror_output)
+            rest._columns = rest._columns.cropped(
+                columns.start, columns.count, columns.mirror_output
+            )
+        rest._steps = self._steps[count:]
+        rest.height, rest.width, rest.channels = self.height, self.width, self.channels
+        return rest
+
+    def _resizing(self) -> Resizing:
+        """For a view whose last step is a resize."""
+        source, method, axes = self.source, self._method, (self._rows, self._columns)
+        size = (source.width, source.height) if self._transposed else (source.height, source.width)
+        is_central, is_mirrored, lengths = True, self._transposed, []
+        for axis, side in zip(axes, size, strict=True):
+            first, length = (axis.begin, axis.length) if method else (axis.start, axis.count)
+            is_central &= abs(2 * first + length - side) <= 1
+            is_mirrored ^= axis.mirror_source ^ axis.mirror_output
+            lengths += length, axis.resized
+        treatment = *lengths, method, self._steps, is_mirrored
+        shrink = self._shrink() if method else 1
+        steps = axes[0].fields(), axes[1].fields(), self._transposed, shrink, method, self._steps
+        return Resizing(steps, size, treatment, is_central, self.shape(False))
+
+    def _pixels(self) -> NDArray[Any]:
+        out = np.empty(self.shape(False), np.uint8)
+        self._render(out, _native.HWC, BYTES)
+        return out
+
+    def _render(self, out: NDArray[Any], layout: int, values: Values) -> None:
         rows, columns, method = self._rows, self._columns, self._method
         radius, shrink = (_REACH[method[0]], self._shrink()) if method else (1, 1)
         row_span, row_axis = rows.plan(radius, shrink)
@@ -283,6 +346,17 @@ class View:
             if rows.length >= rows.resized * shrink and columns.length >= columns.resized * shrink:
                 return shrink
         return 1
+
+
+def _leading_resizes(steps: tuple[NativeStep, ...]) -> int:
+    """How many steps lead up to the last resize that follows only resizes, conversions and pads."""
+    count = 0
+    for number, (name, *arguments) in enumerate(steps, 1):
+        if name in ("resize", "nearest"):
+            count = number
+        elif name not in ("grey", "rgb") and (name != "window" or max(arguments[:2]) > 0):
+            break
+    return count
 
 
 def _is_vertical_first(rows: _Axis, columns: _Axis) -> bool:

@@ -10,6 +10,7 @@ from typing import NamedTuple, NoReturn
 
 from shmloader import __version__
 from shmloader._diagnostics.explain.text import printable
+from shmloader._options import Options
 
 BUILT_IN = ("large", "small", "tokens", "images")
 
@@ -93,9 +94,25 @@ def _add_run_arguments(run: argparse.ArgumentParser) -> None:
         type=str.lower,
         help="the loaders' native; verify compares each fast path with the library's own code",
     )
+    add(
+        "--cache",
+        type=_cache,
+        metavar="SIZE",
+        help="decode each image once, and keep up to SIZE for each loader: auto, or such as 8GiB",
+    )
     add("--trace", type=Path, metavar="FILE", help="write a timeline that Perfetto opens")
     add("-m", dest="module", action="store_true", help="run a module, as python -m does")
     add("program", nargs=argparse.REMAINDER, help="what to run, and its own arguments")
+
+
+def _cache(text: str) -> str:
+    try:
+        Options(cache=text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"expected auto, a number of bytes or a size such as 8GiB, not {text!r}"
+        ) from None
+    return text
 
 
 def _count(text: str) -> int:

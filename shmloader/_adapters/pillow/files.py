@@ -8,18 +8,24 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from PIL import Image, PngImagePlugin
+from PIL import Image, ImageFile, PngImagePlugin
 from PIL.JpegImagePlugin import JpegImageFile, jpeg_factory
 from PIL.PngImagePlugin import PngImageFile
 
 from shmloader._accel.compare import against, is_handed_back, report
 from shmloader._accel.fast_paths import Reason, declined
-from shmloader._accel.guards import Guard
+from shmloader._accel.guards import Guard, find
 from shmloader._accel.hooks import Function
-from shmloader._accel.ops import Op
+from shmloader._accel.ops import Adapter, Op
 from shmloader._accel.thread import current
+from shmloader._adapters.pillow import library_files
 from shmloader._adapters.pillow.examples import IMAGE_CLASS, sample_image
-from shmloader._adapters.pillow.lazy import copy_info, lazy, make_lazy
+from shmloader._adapters.pillow.lazy import lazy, make_lazy
+from shmloader._adapters.pillow.library_files import compare_loads
+from shmloader._adapters.pillow.unloaded import READ_AT_OPEN, contents, contents_to_load, has_pixels
+from shmloader._image import totals
+from shmloader._image.cache.cache import Cache, active, key_of
+from shmloader._image.cache.source import CachedSource, FileEntries
 from shmloader._image.encoded import EncodedImage
 from shmloader._image.formats import FORMATS, format_of, open_image
 from shmloader._image.sources import ArraySource, FileSource, Source
@@ -36,27 +42,69 @@ _PNG_LAYOUTS = {
 }
 
 
+def replace_loads(adapter: Adapter) -> None:
+    """Each format has a self-check of its own, so one example will do."""
+
+    def register(path: str, fast: Function, name: str, compare: Any, **options: Any) -> None:
+        examples = lambda: [(library_files.example(name, **options),)]  # noqa: E731
+        adapter.replaces(path, "Image.load", examples, compare=compare, counted=False)(fast)
+
+    register(LOAD, load, "JPEG", compare_loads)
+    path = "PIL.TiffImagePlugin:TiffImageFile._load_libtiff"
+    register(path, _own_load(path), "TIFF", compare_loads, compression="tiff_lzw")
+    for name in "WebP", "Avif":
+        kind = f"PIL.{name}ImagePlugin:{name}ImageFile"
+        register(f"{kind}.load", _own_load(f"{kind}.load"), name.upper(), compare_loads)
+        register(f"{kind}._open", _own_open(f"{kind}._open"), name.upper(), _compare_opens)
+
+
+def _own_load(path: str) -> Function:
+    """For a format whose decoder is not called by `ImageFile.load`."""
+
+    def load(self: Any) -> Any:
+        if not library_files.is_known(self) or has_pixels(self):
+            return NotImplemented
+        return library_files.load(self, find(path), active())
+
+    return load
+
+
+def _own_open(path: str) -> Function:
+    return lambda self: library_files.open_file(find(path), self)
+
+
+def _compare_opens(stock: Function, fast: Function, image: Any) -> tuple[Any, str | None]:
+    """It is Pillow's own code that opens the file, so only the bytes that were noted can differ."""
+    image.fp.seek(0 if current.checking else image.fp.tell())
+    if (result := fast(image)) is NotImplemented:
+        return result, None
+    return result, None if contents_to_load(image) == contents(image.fp) else "other bytes"
+
+
 def load(self: Any) -> Any:
     """Leave the image as Pillow's `load` does, but where that is safe, put off decoding it."""
-    if not self.tile or type(self) not in _LOADERS or self.fp is None or self.decoderconfig:
+    if not self.tile or self.fp is None or self.format in READ_AT_OPEN:
         return NotImplemented
-    op = _DECODING.get(self.format)
-    if op is None or len(self.tile) > 1 or not op.usable():
+    if not library_files.is_known(self) or has_pixels(self):
         return NotImplemented
-    access = _load(self)
-    if access is None:
+    cache, op, data = active(), _DECODING.get(self.format), None
+    is_plain = type(self) in _LOADERS and not self.decoderconfig and len(self.tile) == 1
+    if op is not None and is_plain and op.usable():
+        if (access := _load(self, data := contents(self.fp), cache)) is not None:
+            op.count()
+            return access
         declined(op.name, _UNUSUAL[self.format])
-        return NotImplemented
-    op.count()
-    return access
+    return library_files.load(self, ImageFile.ImageFile.load, cache, data)
 
 
-def _load(image: Any) -> Any:
+def _load(image: Any, data: bytes, cache: Cache | None = None) -> Any:
     """What `load` returns, or None, before any effect, for a file that only Pillow should read."""
-    file = open_image(_contents(image.fp))
+    file = open_image(data)
     if file is None or (file.format.name, file.width, file.height) != (image.format, *image.size):
         return None
-    access = _LOADERS[type(image)](image, file) if image.tile[0][1] == (0, 0, *image.size) else None
+    if image.tile[0][1] != (0, 0, *image.size):
+        return None
+    access = _LOADERS[type(image)](image, file, _entries(cache, data))
     if access is not None:
         if image._exclusive_fp and image._close_exclusive_fp_after_loading:
             image.fp.close()
@@ -64,37 +112,37 @@ def _load(image: Any) -> Any:
     return access
 
 
-def _contents(file: Any) -> bytes:
-    file.seek(0)
-    if type(file) in (io.BufferedReader, io.BytesIO):
-        return bytes(file.read())
-    # Pillow asks no more of a file than `read(size)`.
-    return b"".join(iter(functools.partial(file.read, 1 << 16), b""))
+def _entries(cache: Cache | None, data: bytes) -> FileEntries | None:
+    """No switch changes what the native decoders give, and the file decides the mode."""
+    return cache and FileEntries(cache, key_of(data, "Pillow's own mode"))
 
 
-def _load_jpeg(image: Any, file: EncodedImage) -> Any:
+def _load_jpeg(image: Any, file: EncodedImage, entries: FileEntries | None) -> Any:
     if image.tile[0][2:] != (0, (image.mode, "")) or len(image.mode) != file.header.channels:
         return None
     image.tile, image.readonly, image.map = [], 0, None
-    return make_lazy(image, View(FileSource(file, file.header.channels)))
+    return make_lazy(image, View(CachedSource(FileSource(file, file.header.channels), entries)))
 
 
-def _load_png(image: Any, file: EncodedImage) -> Any:
+def _load_png(image: Any, file: EncodedImage, entries: FileEntries | None) -> Any:
     header, mode = file.header, image.mode
     expected = PngImagePlugin._MODES.get((header.depth, header.colour_type))
     if mode not in _PNG_LAYOUTS or (mode, image.tile[0][3]) != expected:
         return None
     if mode in ("L", "RGB"):
-        if (source := _source(file, len(mode))) is None:
+        if (source := _source(file, len(mode), entries)) is None:
             return None
-        access = make_lazy(image, View(source))
+        access = make_lazy(image, View(CachedSource(source, entries)))
     else:
         channels, dtype, layout = _PNG_LAYOUTS[mode]
-        if (pixels := file.decode(channels, dtype=dtype)) is None:
+        decode = functools.partial(file.decode, channels, dtype=dtype)
+        if (pixels := entries.pixels(decode) if entries else decode()) is None:
             return None
+        if not entries:
+            totals.count(totals.KEPT_BYTES, pixels.nbytes)
         image.readonly = 0
         image.load_prepare()
-        Image.Image.frombytes(image, pixels.data, "raw", layout)
+        Image.Image.frombytes(image, memoryview(pixels), "raw", layout)
         access = Image.Image.load(image)
     image.tile, image.readonly, image.map = [], 0, None
     # Pillow reads the chunks after the pixels, which may add to `info` or raise.
@@ -107,30 +155,12 @@ def _load_png(image: Any, file: EncodedImage) -> Any:
 _LOADERS = {JpegImageFile: _load_jpeg, PngImageFile: _load_png}
 
 
-def _source(file: EncodedImage, channels: int) -> Source | None:
+def _source(file: EncodedImage, channels: int, entries: FileEntries | None) -> Source | None:
     """Only decoding shows that a PNG is damaged, and it must fail where Pillow would load it."""
-    if file.header.known_sound:
+    if file.header.known_sound or (entries and entries.is_known):
         return FileSource(file, channels)
     pixels = file.decode("RGB" if channels == 3 else "L")
     return None if pixels is None else ArraySource(pixels)
-
-
-def compare_loads(stock: Function, fast: Function, image: Any) -> tuple[Any, str | None]:
-    """Loading changes the image, so Pillow loads another one from the same bytes."""
-    if not image.tile or type(image) not in _LOADERS or image.fp is None:
-        return NotImplemented, None
-    data, info = _contents(image.fp), copy_info(image.info)
-    access = fast(image)
-    if access is None or is_handed_back(access):
-        return NotImplemented, None
-
-    def by_pillow() -> Any:
-        other = type(image)(io.BytesIO(data))
-        other.info = info
-        stock(other)
-        return other
-
-    return access, against(by_pillow, image)
 
 
 def sample_files(*formats: str) -> Iterator[tuple[Image.Image]]:
@@ -147,7 +177,10 @@ def sample_files(*formats: str) -> Iterator[tuple[Image.Image]]:
 
 
 def _decodes_alike(name: str) -> bool:
-    outcomes = [compare_loads(type(image).load, _load, image) for (image,) in sample_files(name)]
+    def natively(image: Any) -> Any:
+        return _load(image, contents(image.fp))
+
+    outcomes = [compare_loads(type(image).load, natively, image) for (image,) in sample_files(name)]
     taken = [detail for access, detail in outcomes if not is_handed_back(access)]
     return bool(taken) and not any(taken)
 
@@ -191,7 +224,8 @@ def jpeg_view(data: bytes, shrinks: tuple[int, ...] = (1,)) -> View | None:
             return None  # the caller opens it again, for an error with the file's name
         info = opened.info.copy
     _DECODING["JPEG"].count()
-    view = View(FileSource(file, file.header.channels, shrinks), info)
+    source = FileSource(file, file.header.channels, shrinks)
+    view = View(CachedSource(source, _entries(active(), data)), info)
     view.set_channels(3)
     if current.verifying and shrinks == (1,):
         ours = lazy(view.copy())

@@ -19,7 +19,6 @@ from shmloader._adapters.pillow import enhance, files, orientation
 from shmloader._adapters.pillow.arguments import are_numbers, is_colour, is_size, levels_of
 from shmloader._adapters.pillow.examples import GREY, IMAGE_CLASS, on_images, sample_image
 from shmloader._adapters.pillow.lazy import any_view, lazy, lazy_view
-from shmloader._image.formats import FORMATS
 from shmloader._image.view import FILTERS, View
 
 adapter = Adapter(IMAGE_CLASS)
@@ -37,14 +36,7 @@ def _function(name: str, examples: Examples, **options: Any) -> Any:
     return adapter.replaces(f"PIL.ImageOps:{name}", f"ImageOps.{name}", examples, **options)
 
 
-# Each format has a self-check of its own, so one example will do.
-adapter.replaces(
-    files.LOAD,
-    "Image.load",
-    lambda: [next(files.sample_files(row.name)) for row in FORMATS[:1]],
-    compare=files.compare_loads,
-    counted=False,
-)(files.load)
+files.replace_loads(adapter)
 
 
 @_method("copy", on_images(()), counted=False)

@@ -1,7 +1,9 @@
-"""`decode_image`, `decode_jpeg` and `decode_png`, and so `read_image`, which calls the first."""
+"""`decode_image` and its kin for one format, and so `read_image`, which calls the first."""
 
 from __future__ import annotations
 
+import functools
+import io
 import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -9,13 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 from torchvision.io import image as library
 
 from shmloader._accel.fast_paths import Reason
+from shmloader._accel.guards import find
 from shmloader._accel.ops import ARGUMENTS, Adapter, Examples
 from shmloader._adapters.torch_tensors import as_array, interception
 from shmloader._image import jpeg, png
-from shmloader._image.doors import CONVERSION, OTHER_FORMAT, UNUSUAL, Door, Turn, read_file
+from shmloader._image.cache.store import Entry, Store
+from shmloader._image.doors import CONVERSION, OTHER_FORMAT, UNUSUAL, UNWRITTEN, Door, File, Turn
 from shmloader._image.encoded import EncodedImage
 
 _MODULE = "torchvision.io.image"
@@ -40,12 +45,32 @@ class _Torchvision(Door[_Request]):
         planes = torch.tensor(pixels).permute(2, 0, 1)
         return as_array(torch.ops.image.encode_jpeg(planes, 95)).tobytes()
 
+    def pack(self, result: Any) -> tuple[Any, Any] | None:
+        """Its memory as it lies, since the layout shows in later steps."""
+        order = sorted(range(result.dim()), key=lambda axis: -result.stride(axis))
+        if not result.numel() or not (dense := result.permute(order)).is_contiguous():
+            return None
+        note = tuple(result.shape), result.stride(), result.dtype is torch.uint16
+        return (note, as_array(dense)) if result.dtype in (torch.uint8, torch.uint16) else None
+
+    def unpack(self, store: Store, entry: Entry) -> Any:
+        shape, strides, is_deep = entry.note
+        out = torch.empty_strided(shape, strides, dtype=torch.uint16 if is_deep else torch.uint8)
+        store.read_into(as_array(out.as_strided((out.numel(),), (1,))), entry.offset)
+        return out
+
+    def warn(self) -> None:
+        if warn := getattr(library, "_warn_deprecated", None):
+            warn()
+
     def natively(self, image: EncodedImage, request: _Request) -> Any:
         header, channels = image.header, _CHANNELS.get(request.mode)
         dtype, options = torch.uint8, dict[str, Any](whole=True)
         if type(header) is png.Header:
             channels = channels or png.STORED[header.colour_type]
-            if not header.gives(channels) or _is_mishandled(header, channels):
+            if _is_mishandled(header, channels):
+                return UNWRITTEN
+            if not header.gives(channels):
                 return CONVERSION
             dtype = torch.uint16 if header.depth == 16 else torch.uint8
             options = {"dtype": f"u{dtype.itemsize}", "weights": _GREY_WEIGHTS}
@@ -87,17 +112,16 @@ def _bytes_of(tensor: Any, signature: bytes = b"") -> bytes | Reason:
     return data if data.startswith(signature) else OTHER_FORMAT
 
 
-def _decode(data: bytes | Reason, mode: Any, upright: Any) -> Any:
-    if isinstance(data, Reason):
-        return data
+def _load(step: str, source: Any, mode: Any, upright: Any, *arguments: Any) -> Any:
+    """`arguments` are those of the library's function `step`."""
+    if isinstance(source, Reason):
+        return source
     if type(mode) is str:
         mode = _Mode.__members__.get(mode.upper())
     if type(mode) is not _Mode or type(upright) is not bool:
         return ARGUMENTS
-    result = door.decode(data, _Request(mode, upright))
-    if type(result) is not Reason and (warn := getattr(library, "_warn_deprecated", None)):
-        warn()
-    return result
+    call = functools.partial(_FUNCTIONS[step], *arguments)
+    return door.load(step, source, _Request(mode, upright), call)
 
 
 def _examples(signature: bytes, *settings: Any) -> Examples:
@@ -109,31 +133,57 @@ def _examples(signature: bytes, *settings: Any) -> Examples:
     return arguments
 
 
+def _saved_by_pillow(name: str, *settings: Any) -> Examples:
+    def arguments() -> Iterator[tuple[Any, ...]]:
+        Image.fromarray(png.noise(5, 7, 3)).save(file := io.BytesIO(), name)
+        yield _tensor(file.getvalue()), *settings
+
+    return arguments
+
+
+def _reader(name: str, examples: Examples) -> Any:
+    return adapter.replaces(f"{_MODULE}:{name}", name, examples, counted=False)
+
+
 adapter = Adapter(unless=interception)
 door = _Torchvision()
+_FUNCTIONS = {
+    name: find(f"{_MODULE}:{name}")
+    for name in ("decode_image", "decode_png", "decode_jpeg", "decode_webp", "decode_gif")
+}
 
 
-@adapter.replaces(f"{_MODULE}:decode_image", "decode_image", _examples(b""))
+@_reader("decode_image", _examples(b""))
 def decode_image(input: Any, mode: Any, apply_exif_orientation: Any) -> Any:
-    if not isinstance(input, str | os.PathLike):
-        return _decode(_bytes_of(input), mode, apply_exif_orientation)
-    return _decode(read_file(str(input)), mode, apply_exif_orientation)
+    source = File(str(input)) if isinstance(input, str | os.PathLike) else _bytes_of(input)
+    settings = mode, apply_exif_orientation
+    return _load("decode_image", source, *settings, input, *settings)
 
 
-@adapter.replaces(f"{_MODULE}:decode_png", "decode_png", _examples(png.SIGNATURE))
+@_reader("decode_png", _examples(png.SIGNATURE))
 def decode_png(input: Any, mode: Any, apply_exif_orientation: Any) -> Any:
-    return _decode(_bytes_of(input, png.SIGNATURE), mode, apply_exif_orientation)
+    settings = mode, apply_exif_orientation
+    return _load("decode_png", _bytes_of(input, png.SIGNATURE), *settings, input, *settings)
 
 
-@adapter.replaces(f"{_MODULE}:decode_jpeg", "decode_jpeg", _examples(jpeg.SIGNATURE, "cpu"))
+@_reader("decode_jpeg", _examples(jpeg.SIGNATURE, "cpu"))
 def decode_jpeg(input: Any, mode: Any, device: Any, apply_exif_orientation: Any) -> Any:
     if type(device) not in (str, torch.device) or str(device) != "cpu":
         return ARGUMENTS
-    if type(input) is not list:
-        return _decode(_bytes_of(input, jpeg.SIGNATURE), mode, apply_exif_orientation)
-    images = []
-    for each in input:
-        images.append(_decode(_bytes_of(each, jpeg.SIGNATURE), mode, apply_exif_orientation))
-        if type(images[-1]) is Reason:
+    images, upright = [], apply_exif_orientation
+    for each in input if type(input) is list else [input]:
+        data = _bytes_of(each, jpeg.SIGNATURE)
+        images.append(_load("decode_jpeg", data, mode, upright, each, mode, device, upright))
+        if type(images[-1]) is Reason or type(input) is not list:
             return images[-1]
     return images or ARGUMENTS
+
+
+@_reader("decode_webp", _saved_by_pillow("WEBP", "RGB"))
+def decode_webp(input: Any, mode: Any) -> Any:
+    return _load("decode_webp", _bytes_of(input), mode, False, input, mode)
+
+
+@_reader("decode_gif", _saved_by_pillow("GIF"))
+def decode_gif(input: Any) -> Any:
+    return _load("decode_gif", _bytes_of(input), _Mode.UNCHANGED, False, input)

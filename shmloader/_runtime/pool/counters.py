@@ -59,6 +59,10 @@ class Counters:
                 self._note_slowest(zip(indices, seconds, strict=True))
             return self._total
 
+    def tallies(self) -> dict[str, int]:
+        self.total()
+        return fast_paths.tallies(self._fast_paths)
+
     def report(self, slots: SlotPool | None) -> dict[str, Any]:
         slots, work = slots or SlotPool(0, strict=False), self.total()
         return {

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from shmloader._diagnostics.explain import trace
+from shmloader._options import CACHE_VARIABLE
 from shmloader.cli import _startup
 from shmloader.cli._errors import CommandError
 from shmloader.cli._in_script import TRACE_VARIABLE
@@ -28,6 +29,8 @@ def run(arguments: argparse.Namespace) -> NoReturn:
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, folders))}
     if arguments.trace is not None:
         environment[TRACE_VARIABLE] = str(_create_trace(arguments.trace))
+    if arguments.cache is not None:
+        environment[CACHE_VARIABLE] = arguments.cache
     if arguments.native is not None:
         environment["SHMLOADER_NATIVE"] = _NATIVE[arguments.native]
     for number in (signal.SIGPIPE, signal.SIGXFSZ):

@@ -1,0 +1,1 @@
+"""Decoded pixels in memory that all workers, and all ranks of a machine, share."""

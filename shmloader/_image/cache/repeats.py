@@ -1,0 +1,47 @@
+"""Guesses, at an image's first use, whether each epoch will resize it in the same way.
+
+A wrong guess costs memory or time, and never changes a pixel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+_DOUBTED_IMAGES = 32
+_REMEMBERED_SIZES = 4096
+_MOST_GROWTH = 3  # an image that is enlarged more than this is cheaper to keep as it is
+
+
+class Resizing(NamedTuple):
+    """The first steps of a lazy image, which end in a resize."""
+
+    steps: Hashable  # all that decides the result, given the source
+    upright_size: tuple[int, int]  # of the source
+    treatment: Hashable  # the steps, without what varies with a photograph's orientation
+    is_central: bool  # it takes the whole source, or its middle
+    shape: tuple[int, int, int]  # of the result
+
+
+class Repeats:
+    """Fixed steps treat all images of one size alike, and seldom crop them off centre."""
+
+    def __init__(self) -> None:
+        self._treatments: dict[tuple[int, int], Hashable] = {}
+        self._doubted = 0
+
+    def expects(self, resizing: Resizing) -> bool:
+        size, treatment = resizing.upright_size, resizing.treatment
+        if len(self._treatments) >= _REMEMBERED_SIZES:
+            self._treatments.clear()
+        if resizing.is_central and self._treatments.setdefault(size, treatment) == treatment:
+            self._doubted = max(self._doubted - 1, 0)
+        else:
+            self._doubted = _DOUBTED_IMAGES
+            self._treatments.pop(size, None)
+        return not self._doubted
+
+
+def is_worth_keeping(resizing: Resizing) -> bool:
+    (height, width), shape = resizing.upright_size, resizing.shape
+    return shape[0] * shape[1] <= _MOST_GROWTH * height * width
