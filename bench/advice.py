@@ -71,6 +71,10 @@ def thumbnail(data: bytes, index: int) -> np.ndarray:
     return np.asarray(Image.open(io.BytesIO(data)).crop((0, 0, 64, 64)))
 
 
+def reduced(data: bytes, index: int) -> np.ndarray:
+    return np.asarray(Image.open(io.BytesIO(data)).resize((64, 64)))
+
+
 def jpeg() -> bytes:
     stream = io.BytesIO()
     Image.fromarray(NOISE).save(stream, "JPEG")
@@ -84,6 +88,7 @@ def first_values(batch: Any) -> Any:
 def cases() -> dict[str, Case]:
     loops, packed = Samples(256, summed_in_python), Samples(128, unpacked)
     images, floats = Samples(128, partial(thumbnail, jpeg())), NOISE.astype(np.float32)
+    photos = Samples(128, partial(reduced, jpeg()))
     pairs = Samples(64, lambda index: [(index, n) for n in range(4000)])
     cheap = Samples(4096, lambda index: -index if index % 2 else index)
     return {
@@ -108,6 +113,9 @@ def cases() -> dict[str, Case]:
         ),
         "native=False": Case(
             "native=True", partial(loader, images, native=False), partial(loader, images)
+        ),
+        "decoding": Case(
+            'cache="auto"', partial(loader, photos), partial(loader, photos, cache="auto")
         ),
         "large samples": Case(
             "smaller samples",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sized
 from typing import Any
 
@@ -11,6 +12,7 @@ from shmloader._diagnostics.explain.sampler import Notes, StackSampler
 from shmloader._diagnostics.explain.text import plural
 from shmloader._fetch.hook import Hook
 from shmloader._fetch.job import Job
+from shmloader._image.cache.opening import automatic_limit
 from shmloader._runtime.epoch.hooks import BatchEvent
 from shmloader._runtime.epoch.progress import Progress
 from shmloader._runtime.epoch.settings import Settings
@@ -69,8 +71,11 @@ class ProfileHook(Hook):
 def describe(settings: Settings) -> usage.Settings:
     """The settings as plain values, which keep no dataset alive."""
     job = settings.job
+    name, length = _name_and_length(job)
+    size = job.batch_size if job.batched else 1
+    batches = math.ceil(length / size) if length and size else None
     return usage.Settings(
-        dataset=_dataset_name(job),
+        dataset=name,
         cores=max(1, int(cores_for_this_rank(job.world_size))),
         num_workers="auto" if job.auto else job.num_workers,
         iterable=job.iterable,
@@ -84,18 +89,21 @@ def describe(settings: Settings) -> usage.Settings:
         snapshot_every=job.options.snapshot_every,
         rank=job.rank,
         world_size=job.world_size,
+        dataset_batches=batches,
+        cache_room=automatic_limit(),
     )
 
 
-def _dataset_name(job: Job) -> str:
-    """With its length, which tells a training set from a validation set of the same class."""
+def _name_and_length(job: Job) -> tuple[str, int | None]:
+    """The name has the length too, which tells a training set from a validation set."""
     inner, _ = job.framework.unwrap(job.dataset, ())
     name = type(job.dataset).__name__
     if inner is not job.dataset:
         name += f" of {type(inner).__name__}"
     if job.iterable or not isinstance(job.dataset, Sized):
-        return name
+        return name, None
     try:
-        return f"{name} ({plural(len(job.dataset), 'sample')})"
+        length = len(job.dataset)
     except Exception as error:  # a sampler may never ask, and a report must not end training
-        return f"{name} (len() raised {type(error).__name__})"
+        return f"{name} (len() raised {type(error).__name__})", None
+    return f"{name} ({plural(length, 'sample')})", length

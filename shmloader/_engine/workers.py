@@ -61,8 +61,6 @@ class Workers:
             if job.options.cache is not None and job.options.native is False:
                 warn("cache= does nothing with native=False, which leaves decoding to the dataset.")
             self._cache.open(job.options.cache_size() if job.native else None, job.world_size)
-        if self._cache.store is None:
-            return settings
         return dataclasses.replace(settings, job=dataclasses.replace(job, cache=self._cache))
 
     def _fit_persistent_workers(self, settings: Settings) -> Settings:

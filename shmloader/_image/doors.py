@@ -125,7 +125,7 @@ class Door(Generic[_Request]):
         is_unchanged = True
         if not isinstance(result, Reason):
             self._taken(step, result)
-        elif result is UNWRITTEN or result is UNREADABLE or (current.verifying and not key):
+        elif result is UNWRITTEN or result is UNREADABLE or not (key or totals.is_timed()):
             return result
         else:
             if not current.checking:

@@ -16,9 +16,22 @@ DECODING_NANOSECONDS = "decoding"  # of the processor's time
 KEPT_BYTES = "kept bytes"  # that a cache would hold of each file that was loaded
 
 
+def are_read() -> bool:
+    """Whether this is a loader's fetch. Each has a `Cache`, if only one without a store."""
+    return current.fetch is not None and current.fetch.cache is not None and not current.checking
+
+
 def count(name: str, amount: int = 1) -> None:
-    if not current.checking:
+    if are_read():
         fast_paths.tally(name, amount)
+
+
+def is_timed() -> bool:
+    """Whether to call a library's decoder through `by_library`, even if nothing is to be kept.
+
+    A self-check needs some call to be taken, and native="verify" would decode twice for nothing.
+    """
+    return current.checking or (are_read() and not current.verifying)
 
 
 def by_library(decode: Callable[..., _T], *arguments: Any) -> _T:

@@ -86,3 +86,42 @@ def test_fast_paths_are_listed_and_the_users_text_stays_text():
     assert "Fast paths that ran: decode (1,200)." in report
     assert "Fast path declined for decode, 3 times: the file is not a JPEG." in report
     assert "dataset['a\\x1b[2J'] 250 ms" in report
+
+
+GB = 10**9
+
+
+@pytest.mark.parametrize(
+    ("decoding", "room", "limit", "cause", "change"),
+    [
+        (
+            300,
+            30,
+            0,
+            "75% of the processor's time. To keep them decoded takes about 20.0 GB",
+            "once",
+        ),
+        (300, 10, 0, "about 20.0 GB", "10.0 GB here, for 50% less decoding"),
+        (300, 1, 0, "too little free memory", ""),
+        (300, 30, 5, "about 20.0 GB, and the cache has 5.00 GB", "once"),
+        (300, 30, 25, "room for them all", ""),
+        (100, 30, 0, "no core to spare", "profile=True"),
+    ],
+)
+def test_the_cache_is_advised_with_its_size_where_decoding_dominates(
+    decoding, room, limit, cause, change
+):
+    cache = {"bytes": 0, "limit": limit * GB}
+    usage = computing(4, decode_seconds=decoding, decoded_bytes=5 * GB, cache=cache)
+    settings = Settings("data", 4, 4, dataset_batches=4000, cache_room=room * GB)
+    advice = advise(usage, settings, None)
+    assert cause in advice.cause and change in advice.change and bool(change) == bool(advice.change)
+
+
+def test_the_cache_is_offered_beside_more_workers_but_not_against_slow_storage():
+    settings = Settings("data", 64, 4, cache_room=GB)
+    advice = advise(computing(4, decode_seconds=300, decoded_bytes=GB // 2), settings, None)
+    assert advice.change == "Set num_workers=10."
+    assert "500 MB" in advice.otherwise and 'cache="auto"' in advice.otherwise
+    waiting = computing(4, worker_cpu_seconds=40, decode_seconds=30, decoded_bytes=GB // 2)
+    assert "cache" not in " ".join(advise(waiting, settings, None))

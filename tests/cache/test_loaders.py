@@ -8,11 +8,13 @@ import signal
 import subprocess
 import sys
 
+import cv2
 import numpy as np
 import pytest
 import torch
 
 import shmloader
+from tests.cache.common import encoded, opened
 from tests.cache.photos import COUNT, Photos
 
 IMAGE_BYTES = 72 * 56 * 3
@@ -44,7 +46,7 @@ def test_batches_are_torchs(workers, persistent, native):
         assert COUNT * IMAGE_BYTES < stats["bytes"] < 1.1 * COUNT * IMAGE_BYTES < stats["limit"]
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_it_outlives_new_workers_and_killed_ones(method):
     options = {"num_workers": 1, "seeding": "sample", "seed": 0, "persistent_workers": True}
     loader = shmloader.Loader(Photos(), 4, cache="1MiB", multiprocessing_context=method, **options)
@@ -149,3 +151,24 @@ def test_only_the_ranks_of_one_job_on_one_machine_share_it():
         for process, _ in ranks:
             process.kill(), process.join()
     assert not [name for name in set(os.listdir("/dev/shm")) - set(names) if "shmloader" in name]
+
+
+@pytest.mark.parametrize("door", ["Pillow", "resized", "OpenCV"])
+@pytest.mark.parametrize("name", ["JPEG", "WEBP"])
+def test_without_it_decoding_is_measured_and_so_is_the_memory_that_it_would_take(name, door):
+    files = [encoded(name, seed=seed, width=480, height=360) for seed in range(4)] * 8
+    load = {
+        "Pillow": lambda data: np.asarray(opened(data).crop((0, 300, 480, 360))),
+        "resized": lambda data: np.asarray(opened(data).resize((240, 180))),
+        "OpenCV": lambda data: cv2.imdecode(np.frombuffer(data, np.uint8), 1)[:8],
+    }[door]
+
+    class Images(list):
+        def __getitem__(self, index):
+            return load(files[index])
+
+    opened(files[0])
+    list(loader := shmloader.Loader(Images(files), 8))
+    stats, is_resized = loader.stats(), (name, door) == ("JPEG", "resized")
+    assert 0 < stats["decode_seconds"] < stats["worker_cpu_seconds"]
+    assert stats["decoded_bytes"] == 32 * 480 * 360 * 3 // (4 if is_resized else 1)

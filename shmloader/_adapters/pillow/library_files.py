@@ -60,9 +60,9 @@ def load(image: Any, stock: Function, cache: Cache | None, data: bytes | None = 
         if data is not None and (access := _load_cached(image, data, cache)) is not None:
             _op(image.format).count()
             return access
-    elif not current.checking:
+    else:
         totals.count(totals.KEPT_BYTES, _size(image))
-    return NotImplemented if current.verifying else totals.by_library(stock, image)
+    return totals.by_library(stock, image) if totals.is_timed() else NotImplemented
 
 
 def _size(image: Any) -> int:

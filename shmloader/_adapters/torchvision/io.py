@@ -170,9 +170,11 @@ def decode_png(input: Any, mode: Any, apply_exif_orientation: Any) -> Any:
 def decode_jpeg(input: Any, mode: Any, device: Any, apply_exif_orientation: Any) -> Any:
     if type(device) not in (str, torch.device) or str(device) != "cpu":
         return ARGUMENTS
-    images, upright = [], apply_exif_orientation
-    for each in input if type(input) is list else [input]:
-        data = _bytes_of(each, jpeg.SIGNATURE)
+    inputs, upright = input if type(input) is list else [input], apply_exif_orientation
+    files, images = [_bytes_of(each, jpeg.SIGNATURE) for each in inputs], []
+    for refusal in (data for data in files if isinstance(data, Reason)):
+        return refusal
+    for each, data in zip(inputs, files, strict=True):
         images.append(_load("decode_jpeg", data, mode, upright, each, mode, device, upright))
         if type(images[-1]) is Reason or type(input) is not list:
             return images[-1]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from shmloader._diagnostics.explain.profile import Function, Profile
 from shmloader._diagnostics.explain.stacks import LOADER
-from shmloader._diagnostics.explain.text import duration, percent, plural
+from shmloader._diagnostics.explain.text import duration, percent, plural, size
 from shmloader._diagnostics.explain.usage import Settings, Usage, share
 
 NEGLIGIBLE_WAIT = 0.05
@@ -21,6 +21,8 @@ _SPARE_WORKERS = 1.25
 _MOST_BLOCKED_WORKERS = 32
 _MOST_PREFETCH = 32
 _COSTLY_STATE = 0.25
+_COSTLY_DECODING = 0.4
+_LEAST_CACHED = 0.2  # a cache for a smaller share of the images is not worth its memory
 # Libraries in which a map-style dataset's time is often that of cutting windows from series.
 _SERIES_LIBRARIES = ("pandas", "polars", "pytorch_forecasting", "darts", "neuralforecast")
 
@@ -40,6 +42,14 @@ class Advice(NamedTuple):
 def advise(usage: Usage, settings: Settings, profile: Profile | None) -> Advice:
     if usage.waiting_share < NEGLIGIBLE_WAIT:
         return Advice("Loading is not the bottleneck.", "Nothing needs to change.")
+    advice, decoding = _on_waiting(usage, settings, profile), _on_decoding(usage, settings, profile)
+    if decoding and decoding.change and decoding.change != advice.change:
+        also = f"{advice.otherwise} {decoding.cause} {decoding.change}"
+        return advice._replace(otherwise=also.lstrip())
+    return advice
+
+
+def _on_waiting(usage: Usage, settings: Settings, profile: Profile | None) -> Advice:
     workers = round(usage.mean_workers) if settings.num_workers == "auto" else settings.num_workers
     if (state := share(usage.state_seconds, usage.busy_seconds)) >= _COSTLY_STATE:
         cause = f"The dataset's state_dict() takes {percent(state)} of the loading time."
@@ -126,10 +136,38 @@ def _on_throughput(
         return Advice(f"{cause}.", change, otherwise)
     if blocked < _MOSTLY and workers >= settings.cores:
         cause += f", and there is no core to spare for more than {plural(workers, 'worker')}"
-    advice = _less_work(usage, settings, profile)
+    advice = _on_decoding(usage, settings, profile) or _less_work(usage, settings, profile)
     if not settings.native:
         otherwise = "Or set native=True, and unset SHMLOADER_NATIVE, for images and arrays."
     return Advice(f"{cause}. {advice.cause}".rstrip(), advice.change, otherwise or advice.otherwise)
+
+
+def _on_decoding(usage: Usage, settings: Settings, profile: Profile | None) -> Advice | None:
+    """None unless decoding takes much of the time. The cache does not spare reading the files."""
+    part = share(usage.decode_seconds, usage.worker_cpu_seconds)
+    if part < _COSTLY_DECODING or not usage.decoded_bytes or not usage.batches:
+        return None
+    if _blocked_share(usage, settings, profile) >= _MOSTLY:
+        return None
+    if settings.dataset_batches:
+        needed = usage.decoded_bytes / usage.batches * settings.dataset_batches
+        memory = f"about {size(needed)}"
+    else:
+        needed = usage.decoded_bytes / max(1, usage.epochs) * settings.world_size
+        memory = f"{size(needed)} for those of an epoch so far"
+    cause = f"Decoding images takes {percent(part)} of the processor's time."
+    held, limit = usage.cache.get("bytes", 0), usage.cache.get("limit", 0)
+    if needed <= limit:
+        return Advice(f"{cause} The cache has room for them all, and saves that once it is filled.")
+    room = settings.cache_room + held // 2
+    cause += f" To keep them decoded takes {memory}"
+    cause += f", and the cache has {size(limit)}." if limit else "."
+    if room >= needed:
+        return Advice(cause, 'Set cache="auto", which decodes each image once.')
+    if (gained := share(room - limit, needed - limit)) < _LEAST_CACHED:
+        return Advice(f"{cause} This machine has too little free memory for that.")
+    change = f'Set cache="auto", which has {size(room)} here, for {percent(gained)} less decoding.'
+    return Advice(cause, change)
 
 
 def _blocked_share(usage: Usage, settings: Settings, profile: Profile | None) -> float:

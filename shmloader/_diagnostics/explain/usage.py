@@ -28,13 +28,15 @@ class Settings:
     snapshot_every: int | None = None
     rank: int = 0
     world_size: int = 1
+    dataset_batches: int | None = None  # in one pass over the whole dataset, if that is known
+    cache_room: int = field(default=0, compare=False)  # what cache="auto" would take now
 
 
 @dataclass(frozen=True)
 class Usage:
     """A stretch of a loader's life. The fields are keys of `stats()`.
 
-    Adding and subtracting work on the totals. The last three fields are not totals, and come
+    Adding and subtracting work on the totals. The last four fields are not totals, and come
     from the left operand.
     """
 
@@ -53,6 +55,9 @@ class Usage:
     busiest_worker_seconds: float = 0.0
     worker_seconds: float = 0.0
     worker_cpu_seconds: float = 0.0
+    decode_seconds: float = 0.0
+    decoded_bytes: int = 0
+    cache: dict[str, int] = field(default_factory=dict)
     memory: str = "none"
     slowest_samples: list[dict[str, Any]] = field(default_factory=list)
     fast_paths: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -27,7 +27,10 @@ _PLUGINS = "WebP", "Avif", "Tiff"
 
 
 class Cache:
-    """The trainer has one for each loader, and each worker a copy of it, with the same store."""
+    """The trainer has one for each loader, and each worker a copy of it, with the same store.
+
+    Without `cache=`, and once the loader is closed, it has no store.
+    """
 
     def __init__(self, store: Store | None = None) -> None:
         self.store = store

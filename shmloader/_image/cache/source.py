@@ -12,13 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from shmloader._accel.thread import current
 from shmloader._image import totals
 from shmloader._image.cache.cache import Cache, subkey
-from shmloader._image.cache.repeats import Repeats, Resizing, is_worth_keeping
+from shmloader._image.cache.repeats import Resizing, is_worth_keeping
 from shmloader._image.cache.store import Entry, Store
 from shmloader._image.sources import ArraySource, Pixels, Source
-
-_repeats_without_cache = Repeats()
 
 
 class FileEntries:
@@ -103,7 +102,8 @@ class CachedSource:
         if not is_worth_keeping(resizing):
             return None
         if entries is None:
-            if not self._is_measured and _repeats_without_cache.expects(resizing):
+            cache = current.fetch and current.fetch.cache
+            if cache and not self._is_measured and cache.repeats.expects(resizing):
                 self._measure(size)
             return None
         store, key = entries.store, subkey(entries.key, resizing.steps)
