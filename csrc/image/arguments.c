@@ -12,7 +12,7 @@ bool refuse(Fault fault) {
     if (fault == NO_MEMORY)
         PyErr_NoMemory();
     else
-        PyErr_SetString(PyExc_ValueError, fault);
+        PyErr_SetString(fault == AMBIGUOUS ? PyExc_ArithmeticError : PyExc_ValueError, fault);
     return false;
 }
 

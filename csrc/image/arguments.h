@@ -21,7 +21,7 @@ typedef struct {
 } Call;
 
 void call_release(Call *call);
-/* Raises ValueError, or MemoryError for NO_MEMORY. */
+/* Raises ValueError, or MemoryError for NO_MEMORY and ArithmeticError for AMBIGUOUS. */
 bool refuse(Fault fault);
 
 Py_buffer *hold(Call *call, PyObject *object, int flags);

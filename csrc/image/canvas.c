@@ -4,6 +4,7 @@
 #include <string.h>
 
 const char NO_MEMORY[] = "out of memory";
+const char AMBIGUOUS[] = "the library rounds this in two ways";
 
 static uint8_t *reserve(Buffer *buffer, size_t size) {
     if (buffer->size < size) {

@@ -14,6 +14,8 @@
 /* NULL for success, or why the arguments are refused, or NO_MEMORY. */
 typedef const char *Fault;
 extern const char NO_MEMORY[];
+/* The library's own bytes depend on more than the pixels and the arguments. */
+extern const char AMBIGUOUS[];
 
 #define TRY(call)                                                                                  \
     do {                                                                                           \

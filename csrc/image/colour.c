@@ -100,8 +100,12 @@ Fault step_torch_contrast(Canvas *canvas, const Arguments *arguments) {
         mean = (float)total_luma(canvas, canvas->kernels->torch_grey) / canvas->planes.area;
     }
     uint8_t table[256];
-    for (int byte = 0; byte < 256; byte++)
+    for (int byte = 0; byte < 256; byte++) {
         table[byte] = mix_byte(byte, mean, &mix);
+        /* torch does not fuse for the last few pixels of each run. */
+        if (table[byte] != truncate_to_byte(byte * mix.weight + mean * mix.base_weight))
+            return AMBIGUOUS;
+    }
     append_tables(canvas, table, 0);
     return NULL;
 }

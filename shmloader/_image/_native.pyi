@@ -26,6 +26,8 @@ These give the bytes of torchvision's v2 on a uint8 tensor, where torch fuses mu
     ("torch saturation" | "torch sharpness", factor), ("torch contrast", factor[, mean])
     ("torch affine", height, width, matrix, fused, bilinear, filled, rgb)   see Sampling in
         csrc/image/kernels.h
+
+Contrast raises ArithmeticError where torch's byte for a level depends on the pixel's position.
 """
 
 from collections.abc import Sequence

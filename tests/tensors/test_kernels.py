@@ -144,3 +144,11 @@ def test_a_size_at_which_torchs_nearest_kernels_disagree_is_left_to_torch(width)
 def test_every_range_of_levels_is_stretched_as_by_torchvision():
     ramps = np.arange(256).reshape(16, 16) % np.arange(1, 257).reshape(-1, 1, 1, 1)
     assert assert_alike(v2.autocontrast, torch.tensor(ramps, dtype=torch.uint8))
+
+
+@pytest.mark.parametrize(("factor", "native"), [(0.1, False), (1.8, False), (0.4, True)])
+def test_contrast_is_left_to_torch_where_its_last_pixels_round_otherwise(factor, native):
+    """A whole mean and a round factor put some levels next to a tie."""
+    image = torch.full((1, 7, 11), 127, dtype=torch.uint8)
+    image[0, -1, -7:] = torch.tensor([127, 207, 157, 97, 47, 127, 127])
+    assert bool(assert_alike(v2.adjust_contrast, image, factor)) == native

@@ -134,8 +134,10 @@ static Fault compare(Canvas canvases[2], uint32_t *digest) {
     for (int steps = below(4); steps > 0; steps--) {
         Arguments arguments;
         Step *step = random_step(&canvases[0], &arguments);
-        TRY(step(&canvases[0], &arguments));
-        TRY(step(&canvases[1], &arguments));
+        for (int which = 0; which < 2; which++) {
+            Fault refusal = step(&canvases[which], &arguments);
+            TRY(refusal == AMBIGUOUS ? NULL : refusal);
+        }
     }
     float formula[8];
     uint8_t table[3 * 256 * 4];

@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from shmloader._accel.ops import ARGUMENTS
-from shmloader._adapters.torchvision.tensors.examples import on_images
+from shmloader._accel.compare import against
+from shmloader._accel.fast_paths import Reason
+from shmloader._accel.guards import find
+from shmloader._accel.ops import ARGUMENTS, Op
+from shmloader._adapters.torchvision.tensors.examples import images, on_images
 from shmloader._adapters.torchvision.tensors.precision import convolves_in_float32
 from shmloader._adapters.torchvision.tensors.render import (
     FEW_PIXELS,
@@ -24,9 +27,10 @@ from shmloader._adapters.torchvision.tensors.render import (
 
 _COLOR = f"{FUNCTIONAL}._color:"
 _GREY = _COLOR + "rgb_to_grayscale_image", (1,)
-_FACTORS = (1.2,), (0.4,)  # a fifth of their results lie next to a whole number
-_CONTRASTS = (0.1,), (1.8,)  # with the grey example's mean, these show a fused multiply-add
+_FACTORS = (0.1,), (1.2,), (0.4,)  # many of their results lie next to a whole number
 _LEVELS = bytes(range(256))
+
+AMBIGUOUS = Reason("torch's own result for a level depends on where the pixel lies")
 
 
 def _replaces(function: str, name: str, *calls: tuple[Any, ...]) -> Callable[[Any], Any]:
@@ -54,6 +58,14 @@ def _grey(image: torch.Tensor) -> Any:
     return render(image, _GREY, ("torch grey",), shape=(*image.shape[:-3], 1, *image.shape[-2:]))
 
 
+def _luma_agrees(image: torch.Tensor) -> bool:
+    return against(lambda: find(_GREY[0])(image), _grey(image)) is None
+
+
+# A mean would hide that a few pixels have another luma.
+_LUMA = Op("tensor luma", lambda: all(map(_luma_agrees, images()[:2])))
+
+
 @_replaces("adjust_brightness_image", "brightness", *_FACTORS)
 def brightness(image: Any, brightness_factor: Any) -> Any:
     if (refused := refusal(image, least_pixels=FEW_PIXELS)) is not None:
@@ -77,23 +89,27 @@ def saturation(image: Any, saturation_factor: Any) -> Any:
 
 
 @adapter.replaces(
-    _COLOR + "adjust_contrast_image", "tensor contrast", on_images(*_CONTRASTS), skips=[_GREY[0]]
+    _COLOR + "adjust_contrast_image", "tensor contrast", on_images(*_FACTORS), skips=[_GREY[0]]
 )
 def contrast(image: Any, contrast_factor: Any) -> Any:
     if (refused := refusal(image)) is not None:
         return refused
     if not _is_factor(contrast_factor):
         return ARGUMENTS
-    probe = _COLOR + "adjust_contrast_image", (0.5,)
-    if image.shape[-2] * image.shape[-1] * 255 <= 1 << 24:  # any order of adding is exact
-        return render(image, probe, ("torch contrast", contrast_factor))
-    grey = image if image.shape[-3] == 1 else _grey(image)
-    if grey is SHAPE:
-        return SHAPE
-    # A larger float32 sum depends on its order, so torch takes the mean.
-    means = grey.to(torch.float32).mean(dim=(-3, -2, -1), keepdim=True).view(-1).tolist()
-    steps = [("torch contrast", contrast_factor, mean) for mean in means]
-    return render(image, probe, *steps)
+    if not _LUMA.usable():
+        return NotImplemented
+    steps: list[tuple[Any, ...]] = [("torch contrast", contrast_factor)]
+    if image.shape[-2] * image.shape[-1] * 255 > 1 << 24:
+        # So large a float32 sum depends on its order, so torch takes the means.
+        grey = image if image.shape[-3] == 1 else _grey(image)
+        if grey is SHAPE:
+            return SHAPE
+        means = grey.to(torch.float32).mean(dim=(-3, -2, -1), keepdim=True)
+        steps = [(*steps[0], mean) for mean in means.view(-1).tolist()]
+    try:
+        return render(image, (_COLOR + "adjust_contrast_image", (0.5,)), *steps)
+    except ArithmeticError:
+        return AMBIGUOUS
 
 
 @_replaces("adjust_sharpness_image", "sharpness", *_FACTORS)
