@@ -118,6 +118,6 @@ def torch_loader():
         shuffle=True,
         generator=torch.Generator().manual_seed(1),
         collate_fn=lambda samples: {"x": torch.stack(samples).bfloat16()},
-        worker_init_fn=random.seed,
+        worker_init_fn=lambda worker: random.seed(torch.initial_seed() + worker),
         num_workers=1,
     )

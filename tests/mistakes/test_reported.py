@@ -139,6 +139,11 @@ def test_a_dataset_that_edits_its_samples(name):
     assert_reported(lambda kind: kind(Stored(make(), get), 4), "samples: dataset.rows[", epochs=2)
 
 
+def test_whole_numbers_that_move_may_be_cursors_and_are_only_warned_of():
+    dataset = Stored(np.arange(1, 25), lambda rows, index: np.add.at(rows, index, 1))
+    assert len(told(shmloader.Loader(dataset, 4), 2)) == 1
+
+
 def test_it_is_seen_in_persistent_workers_and_under_a_subset():
     options = {"num_workers": 1, "persistent_workers": True, "shuffle": True}
     make = lambda kind: kind(Subset(Stored(ones(), scale), range(8, 24)), 4, **options)  # noqa: E731

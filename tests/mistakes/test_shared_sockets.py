@@ -91,6 +91,15 @@ def test_so_is_a_connection_of_multiprocessing(server):
         assert_right(Remote(store))
 
 
+def test_so_is_a_file_over_a_socket(server):
+    def read(file, index):
+        return file.write(b"%08d" % index) and int(file.read(8))
+
+    with open(connect(server).detach(), "r+b", 0) as file:
+        with pytest.raises(RuntimeError, match=r"dataset\.store"):
+            assert_right(Remote(file, read))
+
+
 def test_so_is_one_that_compiled_code_reads(server):
     store = connect(server, _socket.socket)
     with pytest.raises(RuntimeError, match=r"dataset\.store"):

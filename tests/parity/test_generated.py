@@ -4,12 +4,18 @@ import collections
 import itertools
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shmloader
 from tests.support import Computed, Streamed, assert_same, draws, seed_everything, unchanged
+
+# Some generated loaders have these mistakes, and must give torch's batches all the same.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:This epoch has no batch", "ignore:Worker . draws the same random numbers in each epoch"
+)
 
 Pair = collections.namedtuple("Pair", "left right")
 CONTAINERS = {

@@ -81,7 +81,7 @@ class PoolCheck(Hook):
 
 
 def _threads() -> list[Any]:
-    """None where there is no /proc."""
+    """Empty where there is no /proc."""
     try:
         return list(psutil.Process().threads())
     except (psutil.Error, OSError):

@@ -29,8 +29,9 @@ def check(job: Job) -> Verdict | None:
     """Compares the dataset's folders with each other, and with those that lie beside them."""
     search = _Search()
     search.run({"dataset": job.dataset}, _MOST_MEMBERS)
-    folders = search.found
-    others = [each for each in _loaded if all(each.root != own.root for own in folders)]
+    if not (folders := search.found):
+        return None
+    others = [each for each in list(_loaded) if all(each.root != own.root for own in folders)]
     _loaded.clear()
     _loaded.extend(others + folders)
     for place, one in enumerate(folders):

@@ -55,8 +55,8 @@ class EditCheck(Hook):
             self._stores = _stores(job)
         new, loaded = rows[: self._rows_left], set(rows)
         self._rows_left -= len(new)
-        for path, store in self._stores.items():
-            if new and max(rows) < len(store):
+        for path in self._stores if new else ():
+            if max(rows) < len(store := self._store(path)):
                 self._before |= {(path, row): self._contents(path, row) for row in new}
                 half = len(store) // 2
                 others = ((new[0] + half + step) % len(store) for step in range(len(loaded) + 1))
@@ -72,27 +72,35 @@ class EditCheck(Hook):
         for (path, row), earlier in before.items():
             now = self._contents(path, row)
             changed = {steps for steps, value in earlier.items() if now.get(steps) != value}
-            if (path, row) in self._edited:
-                if again := changed & self._edited[path, row]:
-                    self._finish()
-                    return [_verdict(f"{path}[{row}]{min(again)}")]
-            elif (
-                changed and path not in scratch and not self._is_filler(path, row, earlier, others)
-            ):
-                self._edited[path, row] = changed
+            number = self._number_type(path, row) if changed else None
+            if again := changed & self._edited.get((path, row), set()):
+                self._finish()
+                # A whole number may be a label, but also a cursor that is meant to move.
+                is_whole = number is not None and issubclass(number, int | np.integer | np.void)
+                return [_verdict(f"{path}[{row}]{min(again)}", is_certain=not is_whole)]
+            # A record of each sample starts out as equal numbers.
+            is_filler = number is not None and others.get(path, earlier) == earlier
+            if changed and path not in scratch and not is_filler:
+                self._edited.setdefault((path, row), changed)
         if not self._rows_left and not self._edited:
             self._finish()
         return []
 
-    def _is_filler(self, path: str, row: int, was: _Contents, others: dict[str, _Contents]) -> bool:
-        """Whether it was one number of many equal ones, as a record of each sample starts out."""
-        store = (self._stores or {})[path]
-        is_number = store.ndim == 1 if type(store) is np.ndarray else type(store[row]) in _ATOMS
-        return is_number and others.get(path, was) == was
+    def _store(self, path: str) -> Any:
+        """Viewed anew each time, since a tensor may have been given other memory."""
+        assert self._job is not None and self._stores is not None
+        return _as_sequence(self._stores[path], self._job)
+
+    def _number_type(self, path: str, row: int) -> type | None:
+        """None unless the row is a single value."""
+        store = self._store(path)
+        if type(store) is np.ndarray:
+            return store.dtype.type if store.ndim == 1 else None
+        return type(store[row]) if row < len(store) and type(store[row]) in _ATOMS else None
 
     def _contents(self, path: str, row: int) -> _Contents:
-        assert self._job is not None and self._stores is not None
-        store = self._stores[path]
+        assert self._job is not None
+        store = self._store(path)
         if row >= len(store):
             return {}
         value = store[row : row + 1] if type(store) is np.ndarray else store[row]
@@ -103,13 +111,13 @@ class EditCheck(Hook):
         self.watches_tasks = False
 
 
-def _verdict(path: str) -> Verdict:
+def _verdict(path: str, *, is_certain: bool) -> Verdict:
     text = (
         f"The dataset edits its stored samples: {path} changes each time that it is loaded, so "
         "each epoch starts from the last one's result. In __getitem__, copy the sample before you "
         "change it, with .copy(), .clone() or copy.deepcopy()."
     )
-    return Verdict("edited samples", text, Severity.WRONG)
+    return Verdict("edited samples", text, Severity.WRONG if is_certain else Severity.SUSPECT)
 
 
 def _rows(job: Job, indices: Any) -> list[int]:
@@ -127,14 +135,18 @@ def _rows(job: Job, indices: Any) -> list[int]:
 
 
 def _stores(job: Job) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for attribute, steps, value in readable_values({"dataset": job.dataset}):
-        if type(value) is not list and type(value) is not tuple:
-            value = private_array(value, job.framework.as_array)
-        if value is not None and getattr(value, "shape", None) != () and steps.count("[") < 2:
-            found[attribute + steps] = value
-    longest = sorted(found, key=lambda path: -len(found[path]))[:_MOST_STORES]
-    return {path: found[path] for path in longest}
+    values = readable_values({"dataset": job.dataset})
+    found = {at + steps: value for at, steps, value in values if steps.count("[") < 2}
+    lengths = {path: len(_as_sequence(value, job)) for path, value in found.items()}
+    longest = sorted(filter(lengths.get, found), key=lambda path: -lengths[path])
+    return {path: found[path] for path in longest[:_MOST_STORES]}
+
+
+def _as_sequence(value: Any, job: Job) -> Any:
+    if type(value) is list or type(value) is tuple:
+        return value
+    array = private_array(value, job.framework.as_array)
+    return () if array is None or not array.ndim else array
 
 
 def _leaves(value: Any, steps: str, job: Job, *, is_private: bool) -> Iterator[tuple[str, int]]:

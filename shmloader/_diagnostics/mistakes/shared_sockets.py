@@ -8,6 +8,7 @@ reply to another without seeing that one's mark. Sending alone, as to a log, is 
 from __future__ import annotations
 
 import functools
+import io
 import mmap
 import os
 import socket
@@ -65,9 +66,12 @@ class SocketCheck(Hook):
             for names, use in (_SENDS, _SENT), (_READS, _READ):
                 for name in filter(functools.partial(hasattr, kind), names):
                     setattr(kind, name, self._watched(getattr(kind, name), use))
-        compiled = [
-            h for h in self._held if h.fd in self._sockets and not isinstance(h.value, watched)
-        ]
+        inherited = [handle for handle in self._held if handle.fd in self._sockets]
+        for raw in (each.value for each in inherited if isinstance(each.value, io.FileIO)):
+            for name, use in {"write": _SENT, "read": _READ, "readinto": _READ}.items():
+                call = self._watched(getattr(type(raw), name), use)
+                vars(raw)[name] = functools.partial(call, raw)
+        compiled = [h for h in inherited if not isinstance(h.value, (io.FileIO, *watched))]
         # With a connection for each worker, or a lock to take turns by, all may be well.
         if len(compiled) < self._workers and all(h.kind is not Kind.LOCK for h in self._held):
             self._traps = [(handle, _trap(handle.fd)) for handle in compiled if handle.fd]
@@ -101,7 +105,7 @@ class SocketCheck(Hook):
         users = [mark for mark in self._marks[row : row + self._workers] if mark]
         if len(users) > 1 and any(mark & _READ for mark in users):
             # Readers alone take whole datagrams in turn, as from a queue.
-            is_stream = isinstance(end, Connection) or end.type == socket.SOCK_STREAM
+            is_stream = not isinstance(end, socket.socket) or end.type == socket.SOCK_STREAM
             if (is_stream or any(mark & _SENT for mark in users)) and not self._holds_lock():
                 self._refuse(end, fd)
         return True
