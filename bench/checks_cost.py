@@ -26,7 +26,7 @@ from shmloader._engine import hooks
 from shmloader._fetch.hook import Hook
 from shmloader._fetch.job import Job
 
-BATCH_SIZE, EPOCHS = 64, 3
+BATCH_SIZE = 64
 
 
 class Records:
@@ -79,14 +79,14 @@ def cpu_seconds() -> float:
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
-def run(make: Callable[[], Any], clock: Callable[[], float], *, checks: bool) -> float:
+def run(make: Callable[[], Any], clock: Callable[[], float], epochs: int, *, checks: bool) -> float:
     with contextlib.ExitStack() as stack:
         if not checks:
             stack.enter_context(mock.patch.object(hooks, "MistakeHook", Hook))
             stack.enter_context(mock.patch.object(Job, "outline", lambda job: {}))
         started = clock()
         with make() as loader:
-            for _ in range(EPOCHS):
+            for _ in range(epochs):
                 for _ in loader:
                     pass
         return clock() - started
@@ -96,6 +96,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--samples", type=int, default=100_000, help="in an epoch")
+    parser.add_argument("--epochs", type=int, default=3, help="in a run")
     parser.add_argument("--cpu", action="store_true", help="CPU time, for a busy machine")
     parser.add_argument("--only", default="", help="workloads whose names contain this")
     arguments = parser.parse_args()
@@ -104,7 +105,8 @@ def main() -> None:
     for name, make in workloads(arguments.samples).items():
         if arguments.only not in name:
             continue
-        contenders = {checks: partial(run, make, clock, checks=checks) for checks in (True, False)}
+        timed = partial(run, make, clock, arguments.epochs)
+        contenders = {checks: partial(timed, checks=checks) for checks in (True, False)}
         contenders[True]()
         seconds = take_turns(contenders, arguments.rounds)
         costs = [a / b - 1 for a, b in zip(seconds[True], seconds[False], strict=True)]

@@ -95,9 +95,11 @@ def test_so_is_a_file_over_a_socket(server):
     def read(file, index):
         return file.write(b"%08d" % index) and int(file.read(8))
 
-    with open(connect(server).detach(), "r+b", 0) as file:
-        with pytest.raises(RuntimeError, match=r"dataset\.store"):
-            assert_right(Remote(file, read))
+    with (
+        open(connect(server).detach(), "r+b", 0) as file,
+        pytest.raises(RuntimeError, match=r"dataset\.store"),
+    ):
+        assert_right(Remote(file, read))
 
 
 def test_so_is_one_that_compiled_code_reads(server):

@@ -60,7 +60,9 @@ class PoolCheck(Hook):
         busy = reading.others - last.others > _BUSY_SHARE * (reading.own - last.own)
         self._busy_windows = self._busy_windows + 1 if busy else 0
         self._last, self._windows = reading, self._windows + 1
-        self.watches_tasks = self._busy_windows < 2 and self._windows < _WINDOWS_WATCHED
+        is_alone = self._windows >= 2 and reading.others < _WINDOW_SECONDS / 10
+        is_decided = is_alone or self._busy_windows == 2
+        self.watches_tasks = not is_decided and self._windows < _WINDOWS_WATCHED
         return self._verdict() if self._busy_windows == 2 else None
 
     def _verdict(self) -> list[Verdict] | None:
