@@ -8,7 +8,7 @@
 
 #define MAX_TERMS 8
 #define MAX_THREADS 8
-#define ROWS_AHEAD 4
+#define ROWS_AHEAD 16
 #define PREFETCHED_BYTES 512
 #define RELEASE_GIL_BYTES (64 << 10)
 #define STREAMED_BYTES (4 << 20)

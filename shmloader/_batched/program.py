@@ -19,15 +19,11 @@ import numpy as np
 from shmloader._accel import costs
 from shmloader._batched import runtime
 from shmloader._batched.runtime import Unprovable
-from shmloader._transport.deferred import Deferred
 
 MISSING: Any = object()
 MOST_LINES = 3000
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-_NAMES = {
-    **{"np": np, "runtime": runtime, "partial": functools.partial},
-    **{"Deferred": Deferred, "Unprovable": Unprovable, "MISSING": MISSING},
-}
+_NAMES = {"np": np, "runtime": runtime, "Unprovable": Unprovable, "MISSING": MISSING}
 
 
 class TracedGlobals(dict[str, Any]):
@@ -64,7 +60,7 @@ def can_be_patched(kind: type) -> bool:
 
 
 class Program:
-    """The lines of `plan(dataset, index)`, in which `count` is the number of samples."""
+    """The lines of `plan(dataset, index, make)`, in which `count` is the number of samples."""
 
     def __init__(self) -> None:
         self.names: dict[str, Any] = dict(_NAMES)
@@ -77,7 +73,7 @@ class Program:
         self.compares_to_booleans = self.has_booleans = False
         self._results: dict[str, str] = {}
         self._class_guards: dict[str, None] = {}
-        self._absent: dict[type, set[str]] = {}
+        self._spaces: dict[type, str] = {}  # the names of live views of what classes hold
 
     def add(self, line: str, cost: float, *, may_fail: bool) -> None:
         if len(self.lines) >= MOST_LINES:
@@ -104,26 +100,24 @@ class Program:
         for base in bases[bases.index(after) + 1 :] if after else bases:
             found = vars(base).get(name, MISSING)
             if can_be_patched(base):
+                if base not in self._spaces:
+                    self._spaces[base] = named(vars(base))
+                space = self._spaces[base]
                 if found is MISSING:
-                    self._absent.setdefault(base, set()).add(name)
+                    self._class_guards[f"{name!r} not in {space}"] = None
                 else:
-                    guard = f"{named(base)}.__dict__.get({name!r}) is {named(found)}"
-                    self._class_guards[guard] = None
+                    self._class_guards[f"{space}.get({name!r}) is {named(found)}"] = None
             if found is not MISSING:
                 return found
         return MISSING
 
-    def compile(self, result: str) -> tuple[Callable[[Any, Any], Any], list[str]]:
+    def compile(self, result: str) -> tuple[Callable[..., Any], list[str]]:
         """The function, which gives None if a guard fails, and the site of each of its lines."""
-        absent = [
-            f"{named(vars(base).keys())}.isdisjoint({tuple(sorted(names))!r})"
-            for base, names in self._absent.items()
-        ]
-        guards = [*self._class_guards, *absent] or ["True"]
-        self.cost += costs.PLAN_GUARD * len(guards)
+        guards = [*self._class_guards] or ["True"]
+        self.cost += costs.PLAN_GUARD * len(guards) / 2
         head = [f"if not ({' and '.join(guards)}): return None", "count = len(index)"]
         body = [*head, *[line for line, _ in self.lines], f"return {result}"]
-        exec(_compiled("\n    ".join(["def plan(dataset, index):", *body])), self.names)
+        exec(_compiled("\n    ".join(["def plan(dataset, index, make):", *body])), self.names)
         sites = [*[self.site] * (2 + len(head)), *[site for _, site in self.lines], self.site]
         return self.names.pop("plan"), sites
 

@@ -14,6 +14,7 @@ from shmloader._accel import compare
 from shmloader._accel.fast_paths import Reason
 from shmloader._accel.ops import DIFFERS
 from shmloader._batched.column import KINDS
+from shmloader._batched.runtime import COLUMNS, Maker
 from shmloader._batched.trace import Plan, trace
 from shmloader._fetch.readers import FEW_ROWS, NOT_INTEGERS, Declined, Part, Rows
 from shmloader._transport.deferred import Deferred
@@ -63,15 +64,21 @@ class TracedReader:
 
     def read(self, part: Part, usual_rows: float) -> Rows:
         """`usual_rows` is how many a batch tends to take from one dataset."""
+        columns, plan = self.make(part, usual_rows, COLUMNS)
+        if plan.fewest_rows_to_split is None:
+            return Rows(columns, no_samples=TELLING)
+        return Rows(columns, no_samples=NO_GAIN if usual_rows < plan.fewest_rows_to_split else None)
+
+    def make(self, part: Part, usual_rows: float, maker: Maker) -> tuple[Any, Plan]:
+        """What `maker` makes of the rows, and by which plan."""
         if sys.gettrace() or (_WATCHERS and any(map(_MONITORING.get_tool, _WATCHERS))):
             raise Declined(WATCHED)
         memory = _memories.get(id(part.dataset)) or self._remember(part.dataset)
         memory.asked += 1
         plan = memory.plan
-        columns = plan and _run(plan, part, memory)
-        if plan is None or columns is None:
+        if plan is None or (made := _run(plan, part, memory, maker)) is None:
             plan = _renew(part, memory)
-            if (columns := _run(plan, part, memory)) is None:
+            if (made := _run(plan, part, memory, maker)) is None:
                 raise Declined(CHANGING)
         if usual_rows < plan.fewest_rows:
             raise Declined(FEW_ROWS if plan.fewest_rows < np.inf else NO_GAIN)
@@ -79,11 +86,7 @@ class TracedReader:
             _check(plan, part, memory)
         memory.served += 1
         memory.failures = 0
-        if plan.fewest_rows_to_split is None:
-            return Rows(columns, None, None, TELLING)
-        return Rows(
-            columns, None, None, NO_GAIN if usual_rows < plan.fewest_rows_to_split else None
-        )
+        return made, plan
 
     def has_plan(self, dataset: Any) -> bool:
         """Whether its first sample can be traced. None of its code has any effect meanwhile."""
@@ -102,11 +105,11 @@ class TracedReader:
         return memory
 
 
-def _run(plan: Plan, part: Part, memory: _Memory) -> Any:
+def _run(plan: Plan, part: Part, memory: _Memory, maker: Maker = COLUMNS) -> Any:
     if plan.index_type is not part.index_type or plan.for_batches != part.asked_for_batches:
         return None
     try:
-        return plan.run(part.dataset, part.indices)
+        return plan.run(part.dataset, part.indices, maker)
     except MemoryError:
         raise
     except Exception as error:  # if it is the user's own, the sample will raise it
@@ -159,7 +162,7 @@ def _check(plan: Plan, part: Part, memory: _Memory) -> None:
     get_many = part.asked_for_batches and getattr(type(dataset), "__getitems__", None)
     try:
         samples = get_many(dataset, indices) if get_many else [dataset[each] for each in indices]
-        reason = None if _agree(plan.run(dataset, ends), samples) else DIFFERS
+        reason = None if _agree(plan.run(dataset, ends, COLUMNS), samples) else DIFFERS
     except (MemoryError, Warning, Declined):  # torch gives some warnings only once
         raise
     except Exception as error:

@@ -13,11 +13,9 @@ from shmloader._batched.containers import TEXT, Each, Record
 from shmloader._batched.program import named, refuse, tracing
 from shmloader._batched.values import NUMBERS, column_of, constant, value_of
 
-_OBJECT = np.dtype(object)
-
 
 class Result:
-    """`expression` makes one sample's structure, with a `Deferred` for each leaf."""
+    """`expression` makes one sample's structure, with the whole batch of each leaf."""
 
     def __init__(self, sample: Any) -> None:
         # Whether samples that are made from the batch cannot be told from the real ones.
@@ -31,7 +29,7 @@ class Result:
         self._seen[id(thing)] = thing
         return is_new
 
-    def _of(self, held: Any) -> str:
+    def _of(self, held: Any, in_sequence: bool = False) -> str:
         value = value_of(held)
         if value is not None and (structure := value.structure()) is not None:
             # A collate_fn could edit the dataset's own list or dict.
@@ -44,15 +42,16 @@ class Result:
             pairs = [f"{named(constant(key))}: {self._of(field)}" for key, field in held.items()]
             return f"{{{', '.join(pairs)}}}"
         if kind in (list, tuple):
-            fields = "".join(f"{self._of(field)}, " for field in held)
-            return f"[{fields}]" if kind is list else f"({fields})"
+            fields = "".join(f"{self._of(field, True)}, " for field in held)
+            return f"[{fields}]" if kind is list else f"make.tuples(({fields}))"
         if kind is Record:
-            return f"{named(held.kind)}({', '.join(map(self._of, held.fields))})"
+            fields = ", ".join(self._of(field, True) for field in held.fields)
+            return f"{named(held.kind)}({fields})"
         self.leaves += 1
         if kind in TEXT:
-            return _texts(f"[{named(held)}] * count")
+            return f"make.texts([{named(held)}] * count, {in_sequence})"
         if isinstance(value, Each) and value.real_type() in TEXT:
-            return _texts(value.name)
+            return f"make.texts({value.name}[:], {in_sequence})"
         if value is None and kind not in NUMBERS:
             refuse(f"a sample holds an object of type {kind.__name__}")
         return self._leaf(column_of(held))
@@ -70,11 +69,6 @@ class Result:
         ):
             refuse("torch stacks such samples in a way of its own, or not at all")
         tracing.program.cost += costs.PLAN_STEP
-        fill = f"partial(runtime.fill, {source_of(column)})"
         shape = "".join(f"{size}, " for size in column.shape)
-        return f"Deferred((count, {shape}), {named(column.dtype)}, {fill}, {named(split)})"
-
-
-def _texts(objects: str) -> str:
-    fill = f"partial(runtime.fill_objects, {objects})"
-    return f"Deferred((count,), {named(_OBJECT)}, {fill}, np.ndarray.tolist)"
+        described_as = f"(count, {shape}), {named(column.dtype)}, {named(split)}"
+        return f"make.leaf({described_as}, {source_of(column)})"

@@ -10,7 +10,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from shmloader._accel.fast_paths import Reason
 from shmloader._batched import _gather
 from shmloader._fetch.readers import OUT_OF_RANGE, Declined, Indices
+from shmloader._transport.deferred import Deferred, Split
 
 Array = NDArray[Any]
 
@@ -37,13 +38,33 @@ class Unprovable(Exception):
     """The batch cannot be shown to be that of the single samples. Its argument says why."""
 
 
-def fill(owner: Any, address: int | None, layout: bytes, indices: Any, out: Array) -> None:
+def fill(owner: Any, address: int | None, layout: bytes, indices: Any, out: Any) -> None:
+    """`out` is an array or a memoryview."""
     threads = out.nbytes // _BYTES_FOR_A_THREAD
     if threads > 1:
         threads = min(threads, max((count() for count in thread_counts), default=1))
     status = _gather.gather(owner, address, layout, threads, out, *indices)
     if status and (status > 1 or np.geterr()["under"] != "ignore"):
         raise Declined(Reason(DOES_NOT_FIT))
+
+
+class Maker(NamedTuple):
+    """What a plan makes its result with."""
+
+    leaf: Callable[..., Any]  # of the shape, the dtype, the `Split` and the arguments of `fill`
+    texts: Callable[[list[Any], bool], Any]  # of them, and whether they are in a list or tuple
+    tuples: Callable[[tuple[Any, ...]], Any]
+
+
+def _deferred(shape: tuple[int, ...], dtype: Any, split: Split, *source: Any) -> Deferred:
+    return Deferred(shape, dtype, functools.partial(fill, *source), split)
+
+
+def _deferred_texts(texts: list[Any], _: bool) -> Deferred:
+    return Deferred.of(np.array(texts, object), np.ndarray.tolist)
+
+
+COLUMNS = Maker(_deferred, _deferred_texts, tuple)  # as a reader gives them
 
 
 def gathered(shape: tuple[int, ...], dtype: Any, *source: Any) -> Array:
@@ -115,10 +136,6 @@ def unpacked(rows: list[Any], kind: str, shape: tuple[int, ...], dtype: Any) -> 
     if not _gather.unpack_numbers(rows, kind, out):
         raise Unprovable(UNLIKE)
     return out
-
-
-def fill_objects(objects: list[Any], out: Array) -> None:
-    out[:] = objects
 
 
 def are_the_same(values: Collection[Any], expected: tuple[Any, ...]) -> bool:

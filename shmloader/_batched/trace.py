@@ -15,7 +15,7 @@ from shmloader._batched.column import cast, derived, described, of_array
 from shmloader._batched.numbers import Numbers
 from shmloader._batched.program import Program, refuse, site_among, tracing
 from shmloader._batched.result import Result
-from shmloader._batched.runtime import Unprovable
+from shmloader._batched.runtime import Maker, Unprovable
 from shmloader._batched.values import inner, lift, outer
 from shmloader._fetch.readers import Declined, Indices, Part, load_batched_adapters
 
@@ -23,8 +23,8 @@ python.load()
 
 
 class Plan(NamedTuple):
-    # (dataset, indices) -> columns, or None if the dataset is no longer as it was traced
-    run: Callable[[Any, Indices], Any]
+    # Gives None if the dataset is no longer as it was traced.
+    run: Callable[[Any, Indices, Maker], Any]
     sites: list[str]  # by the number of a line of `run`, the line of the user's that it stands for
     index_type: Any  # these two are as in the `Part` that it was traced on
     for_batches: bool

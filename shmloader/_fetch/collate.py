@@ -14,6 +14,7 @@ import numpy as np
 
 from shmloader import _core
 from shmloader._accel.fast_paths import Reason, declined, ran
+from shmloader._batched import runtime
 from shmloader._transport.arrays import Pending, write_array
 from shmloader._transport.deferred import Deferred, write_deferred
 from shmloader._transport.plain import DTYPE_NAMES
@@ -131,6 +132,17 @@ class Collator:
         """The leaf that the user gets in this process."""
         return leaf.array()
 
+    def maker(self) -> runtime.Maker:
+        """With it, a plan gives at once what `adopt` would make of its columns in this process."""
+        tuples = list if self.rules.tuples_become_lists else tuple
+        return runtime.Maker(self._gathered, self._texts, tuples)
+
+    def _gathered(self, shape: tuple[int, ...], dtype: Any, _: Any, *source: Any) -> Any:
+        return runtime.gathered(shape, dtype, *source)
+
+    def _texts(self, texts: list[Any], in_sequence: bool) -> Any:
+        return self._collate(tuple(texts) if in_sequence else texts)
+
     def defer(self, samples: Sequence[Any]) -> Any:
         batch, leaves = _core.defer_plain(samples, self._defer_other, self.rules)
         if leaves:
@@ -158,12 +170,10 @@ class Collator:
             return {key: self.adopt(field, in_slot) for key, field in columns.items()}
         if kind is not Deferred:
             return self._sequence(kind, [self.adopt(field, in_slot, True) for field in columns])
-        if columns.dtype.hasobject:
-            texts = columns.array().tolist()
-            return self._collate(tuple(texts) if in_sequence else texts)
-        leaf = in_slot and self.pending(
-            columns.dtype, columns.shape, columns.nbytes, write_deferred, columns
-        )
+        shape, dtype = columns[:2]
+        if dtype.hasobject:
+            return self._texts(columns.array().tolist(), in_sequence)
+        leaf = in_slot and self.pending(dtype, shape, columns.nbytes, write_deferred, columns)
         return leaf or self.make(columns)
 
     def _stacked(self, samples: Sequence[Any], leaf: Pending | Reason) -> Any:

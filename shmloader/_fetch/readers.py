@@ -106,10 +106,14 @@ def register(kind: type, handler: Handler, *, fewest_rows: int = 1) -> None:
     _handlers[kind] = handler, None if _is_patched(kind) else _methods(kind)
 
 
+def is_registered(dataset: Any) -> bool:
+    return type(dataset) in _handlers or _register_subclass(type(dataset))
+
+
 def handler_of(dataset: Any) -> Handler | None:
-    kind = type(dataset)
-    if kind not in _handlers and not _register_subclass(kind):
+    if not is_registered(dataset):
         return None
+    kind = type(dataset)
     handler, methods = _handlers[kind]
     if methods != _methods(kind) or "__getitems__" in getattr(dataset, "__dict__", ()):
         raise Declined(OVERRIDDEN)
@@ -142,7 +146,7 @@ def standing_refusal(handlers: list[Handler | None], batch_size: int | None) -> 
 def innermost(dataset: Any) -> Iterator[tuple[Any, Handler | None]]:
     """The datasets inside all wrappers."""
     kind = type(dataset)
-    if kind not in _handlers and not _register_subclass(kind):
+    if not is_registered(dataset):
         yield dataset, None
     elif isinstance(handler := _handlers[kind][0], Wrapper) and _handlers[kind][1]:
         for member in handler.members(dataset):

@@ -55,24 +55,20 @@ class WholeBatch:
 
     def __init__(
         self,
-        whole: Part,
-        read_other: Callable[[Part, float], Rows],
-        usual_size: int | None,
+        located: Sequence[tuple[Handler | None, Part]],
+        read_other: Callable[[Part], Rows],
         before_sample: Callable[[int], object] | None,
     ) -> None:
-        """`read_other` is for datasets that have no reader, and is told their usual rows."""
-        self._size, self._before_sample = len(whole.indices), before_sample
+        """`read_other` is for datasets that have no reader."""
+        self._size, self._before_sample = 0, before_sample
         self._rows: list[Rows] = []
         self._positions: list[Any] = []
-        located = locate_part(whole)
         for reader, part in located:
             if isinstance(reader, (Wrapper, Planner)):
                 raise Declined(UNLIKE_MEMBERS)
-            if reader is None:
-                self._rows.append(read_other(part, (usual_size or self._size) / len(located)))
-            else:
-                self._rows.append(reader(part.dataset, part.indices))
+            self._rows.append(reader(part.dataset, part.indices) if reader else read_other(part))
             self._positions.append(part.positions)
+            self._size += len(part.indices)
 
     def has_columns(self) -> bool:
         return all(rows.columns is not None for rows in self._rows)

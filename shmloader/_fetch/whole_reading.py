@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from shmloader._fetch import readers
 from shmloader._fetch.fetch import Fetcher
 from shmloader._fetch.job import Job
 from shmloader._fetch.readers import NOT_INTEGERS, Declined, Part, Planner
-from shmloader._fetch.whole_batch import WholeBatch
+from shmloader._fetch.whole_batch import WholeBatch, locate_part
 from shmloader._random.rng import restore_all, snapshot_all
 from shmloader._transport.messages import NO_SAMPLE
 
@@ -47,11 +48,11 @@ class WholeReading:
         self._refusals = 0
         # A reader of images may be inexact, and must then not depend on what came before.
         self._may_rest = not any(handlers)
-        self._is_one_traced = (
-            self._may_rest and next(readers.innermost(job.dataset))[0] is job.dataset
-        )
+        self._is_traced = self._may_rest and not readers.is_registered(job.dataset)
         self._traced = TracedReader()
         self._verifies = job.native == "verify"
+        self._in_slot = ship is not None and not self._verifies
+        self._maker = job.collator.maker() if job.collator and not self._in_slot else None
 
     def takes_columns(self) -> bool:
         return self._job.collator is not None and self._job.collator.takes_columns()
@@ -81,29 +82,35 @@ class WholeReading:
         fast_paths.ran(WHOLE_BATCHES)
         return result
 
-    def _read(self, fetcher: Fetcher, indices: Any, deliver: Any = None) -> tuple[Any, Any]:
-        job, deliver = self._job, deliver or self.deliver
+    def _read(self, fetcher: Fetcher, indices: Any) -> tuple[Any, Any]:
+        """With native="verify", the batch is not shipped yet."""
+        job, collator = self._job, self._job.collator
         if job.index_arrays and type(indices) is np.ndarray:
-            part = Part(job.dataset, np.ascontiguousarray(indices))
+            part = tuple.__new__(
+                Part, (job.dataset, np.ascontiguousarray(indices), None, int, True)
+            )
         else:
             numbers, index_type = readers.typed_integers(indices, NOT_INTEGERS)
             part = Part(job.dataset, numbers, None, index_type)
-        takes_columns = self.takes_columns()
-        if takes_columns and self._is_one_traced:  # the usual case, which needs no routing
-            rows = self._traced.read(part, job.batch_size or len(indices))
-            return MISSING, deliver(rows.columns)
-        whole = WholeBatch(part, self._traced.read, job.batch_size, fetcher.before_sample)
-        if takes_columns and whole.has_columns():
-            return MISSING, deliver(whole.columns())
-        return whole.samples(), MISSING
+        takes_columns = collator is not None and collator.takes_columns()
+        located = [(None, part)] if self._is_traced else locate_part(part)
+        size = job.batch_size or len(indices)
+        if takes_columns and self._maker and len(located) == 1 and located[0][0] is None:
+            return MISSING, self._traced.make(located[0][1], size, self._maker)[0]
+        read = partial(self._traced.read, usual_rows=size / len(located))
+        whole = WholeBatch(located, read, fetcher.before_sample)
+        if not (collator and takes_columns and whole.has_columns()):
+            return whole.samples(), MISSING
+        if self._in_slot:
+            return MISSING, self.deliver(whole.columns())
+        return MISSING, collator.adopt(whole.columns(), False)
 
     def _verify(self, fetcher: Fetcher, indices: Any) -> tuple[Any, Any]:
         """Read the batch both ways, from the same state of the generators."""
-        job, collator = self._job, self._job.collator
+        job = self._job
         generators = job.framework.generators()
         before = snapshot_all(generators)
-        make = collator and (lambda columns: collator.adopt(columns, False))
-        samples, batch = self._read(fetcher, indices, make)
+        samples, batch = self._read(fetcher, indices)
         after = snapshot_all(generators)
         restore_all(generators, before)
         with Visit(False):

@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import default_collate
 
 from shmloader._accel.fast_paths import Reason
-from shmloader._batched import _gather
+from shmloader._batched import _gather, runtime
 from shmloader._fetch.collate import UNLIKE, UNUSUAL, Collator, plain_dtypes
 from shmloader._transport.arrays import Pending
 from shmloader._transport.deferred import Deferred
@@ -68,11 +68,16 @@ class TorchCollator(Collator):
 
     def make(self, leaf: Deferred) -> Any:
         """On a storage of torch's own, which is aligned and can grow as that of `stack` can."""
-        shape, dtype = leaf.shape, leaf.dtype
-        if 0 in shape or dtype not in _TORCH_DTYPES:
+        shape, dtype, fill, _, _ = leaf
+        if (known := _TORCH_DTYPES.get(dtype)) is None or 0 in shape:
             return torch.from_numpy(leaf.array())
+        batch = torch.empty(*shape, dtype=known, device=_CPU)
+        fill(np.ndarray(shape, dtype, _gather.memory_at(batch.data_ptr(), batch.nbytes)))
+        return batch
+
+    def _gathered(self, shape: tuple[int, ...], dtype: Any, _: Any, *source: Any) -> Any:
         batch = torch.empty(*shape, dtype=_TORCH_DTYPES[dtype], device=_CPU)
-        leaf.fill(np.ndarray(shape, dtype, _gather.memory_at(batch.data_ptr(), batch.nbytes)))
+        runtime.fill(*source, _gather.memory_at(batch.data_ptr(), batch.nbytes))  # type: ignore[call-arg]
         return batch
 
     def _defer_other(self, samples: Sequence[Any]) -> Any:
