@@ -80,7 +80,6 @@ PyObject *defer_plain(PyObject *module, PyObject *args);
  * an interrupt or for lack of memory, unless all are contiguous and of one dtype and shape. */
 PyObject *locate_rows(PyObject *samples, bool are_tensors);
 PyObject *copy_rows(PyObject *module, PyObject *args);
-PyObject *gather_rows(PyObject *module, PyObject *args);
 
 /* memory/descriptors.c */
 PyObject *create_memfd(PyObject *module, PyObject *args);

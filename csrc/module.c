@@ -23,7 +23,6 @@ static PyMethodDef functions[] = {
     {"random_bytes", random_bytes, METH_VARARGS, NULL},
     {"defer_plain", defer_plain, METH_VARARGS, NULL},
     {"copy_rows", copy_rows, METH_VARARGS, NULL},
-    {"gather_rows", gather_rows, METH_VARARGS, NULL},
     {"pick_ints", pick_ints, METH_VARARGS, NULL},
     {"group_by_member", group_by_member, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -98,9 +98,6 @@ def defer_plain(
 def copy_rows(slot: Any, offset: int, rows: tuple[Any, bytes, int], /) -> None:
     """Write rows end to end. `rows` is their owner, their addresses and the size of one."""
 
-def gather_rows(address: int, length: int, stride: int, indices: Any, out: Any, /) -> None:
-    """`out[:] = rows[indices]`. The caller vouches for `length` rows, `stride` bytes apart."""
-
 def pick_ints(values: list[Any], out: Any, indices: Any = ..., /) -> bool:
     """`out[:] = values[indices]`, or the first values. False for any but plain ints in range."""
 

@@ -9,6 +9,7 @@
 PyObject *gather(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *read_rows(PyObject *module, PyObject *args);
 PyObject *all_between(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *slices_fit(PyObject *module, PyObject *args);
 PyObject *calculate(PyObject *module, PyObject *args);
 PyObject *unpack_numbers(PyObject *module, PyObject *args);
 PyObject *split_channels(PyObject *module, PyObject *args);

@@ -27,6 +27,29 @@ PyObject *all_between(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssi
     return PyBool_FromLong(!outside);
 }
 
+PyObject *slices_fit(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *arrays[2];
+    long long size, length;
+    if (!PyArg_ParseTuple(args, "OOLL", &arrays[0], &arrays[1], &size, &length))
+        return NULL;
+    Py_buffer views[2];
+    Py_ssize_t starts = borrow_integers(arrays[0], &views[0]);
+    if (starts < 0)
+        return NULL;
+    Py_ssize_t stops = borrow_integers(arrays[1], &views[1]);
+    bool fit = starts > 0 && stops > 0 && (starts == stops || starts == 1 || stops == 1);
+    for (Py_ssize_t i = 0; fit && (i < starts || i < stops); i++) {
+        int64_t start = ((const int64_t *)views[0].buf)[starts > 1 ? i : 0];
+        int64_t stop = ((const int64_t *)views[1].buf)[stops > 1 ? i : 0];
+        fit = start >= 0 && start <= stop && stop <= length && stop - start == size;
+    }
+    PyBuffer_Release(&views[0]);
+    if (stops < 0)
+        return NULL;
+    PyBuffer_Release(&views[1]);
+    return PyBool_FromLong(fit);
+}
+
 static bool apply(int sign, int64_t left, int64_t right, int64_t *result) {
     switch (sign) {
     case '+':

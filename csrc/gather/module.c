@@ -6,6 +6,7 @@ static PyMethodDef methods[] = {
     {"gather", FAST(gather), NULL},
     {"all_between", FAST(all_between), NULL},
     {"read_rows", read_rows, METH_VARARGS, NULL},
+    {"slices_fit", slices_fit, METH_VARARGS, NULL},
     {"calculate", calculate, METH_VARARGS, NULL},
     {"unpack_numbers", unpack_numbers, METH_VARARGS, NULL},
     {"split_channels", split_channels, METH_VARARGS, NULL},

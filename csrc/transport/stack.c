@@ -10,8 +10,6 @@
 #define ROWS_AHEAD 12
 #define PREFETCH_BYTES 512
 #define CACHE_LINE 64
-/* Below this, handing the GIL over can cost more than the copy. */
-#define RELEASE_GIL_BYTES ((size_t)1 << 20)
 
 /* How a numpy array begins, in the binary interface of numpy 1 and 2. Asking each sample for a
  * buffer would take ten times as long as copying a short row. */
@@ -119,13 +117,11 @@ static void prefetch_row(const char *row, size_t size) {
         __builtin_prefetch(row + wanted - 1);
 }
 
-/* Row i is at `base + places[i] * stride`. */
-static void copy_from(char *to, uintptr_t base, const intptr_t *places, intptr_t stride,
-                      size_t count, size_t row_size) {
+static void copy_from(char *to, const char *const *rows, size_t count, size_t row_size) {
     for (size_t i = 0; i < count; i++, to += row_size) {
         if (i + ROWS_AHEAD < count)
-            prefetch_row((const char *)(base + places[i + ROWS_AHEAD] * stride), row_size);
-        const char *from = (const char *)(base + places[i] * stride);
+            prefetch_row(rows[i + ROWS_AHEAD], row_size);
+        const char *from = rows[i];
         /* Labels are the commonest short rows, and a constant size saves them a call. */
         if (row_size == 8)
             memcpy(to, from, 8);
@@ -148,41 +144,8 @@ PyObject *copy_rows(PyObject *Py_UNUSED(module), PyObject *args) {
         size = -1;
     int status = check_range(offset, size, slot.len);
     if (status == 0)
-        copy_from((char *)slot.buf + offset, 0, (const intptr_t *)PyBytes_AsString(addresses), 1,
+        copy_from((char *)slot.buf + offset, (const char *const *)PyBytes_AsString(addresses),
                   (size_t)count, (size_t)row_size);
     PyBuffer_Release(&slot);
-    return status < 0 ? NULL : Py_NewRef(Py_None);
-}
-
-static int gather(Py_buffer *out, uintptr_t base, Py_ssize_t length, Py_ssize_t stride,
-                  const Py_buffer *indices) {
-    size_t count = (size_t)indices->len / sizeof(intptr_t);
-    if (indices->itemsize != sizeof(intptr_t) || (uintptr_t)indices->buf % sizeof(intptr_t) ||
-        count == 0 || (size_t)out->len % count) {
-        PyErr_SetString(PyExc_ValueError, "there must be one aligned int64 index for each row");
-        return -1;
-    }
-    const intptr_t *places = indices->buf;
-    for (size_t i = 0; i < count; i++)
-        if (places[i] < 0 || places[i] >= length) {
-            PyErr_Format(PyExc_IndexError, "there is no row %zd among %zd", places[i], length);
-            return -1;
-        }
-    PyThreadState *state = (size_t)out->len >= RELEASE_GIL_BYTES ? PyEval_SaveThread() : NULL;
-    copy_from(out->buf, base, places, stride, count, (size_t)out->len / count);
-    if (state)
-        PyEval_RestoreThread(state);
-    return 0;
-}
-
-PyObject *gather_rows(PyObject *Py_UNUSED(module), PyObject *args) {
-    Py_buffer out, indices;
-    unsigned long long base;
-    Py_ssize_t length, stride;
-    if (!PyArg_ParseTuple(args, "Knny*w*", &base, &length, &stride, &indices, &out))
-        return NULL;
-    int status = gather(&out, (uintptr_t)base, length, stride, &indices);
-    PyBuffer_Release(&out);
-    PyBuffer_Release(&indices);
     return status < 0 ? NULL : Py_NewRef(Py_None);
 }

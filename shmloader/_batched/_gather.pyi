@@ -15,6 +15,9 @@ def read_rows(fd: int, start: int, stride: int, indices: Any, out: Any, /) -> No
 def all_between(integers: Any, low: int, high: int, /) -> bool:
     """Whether each int64 is at least `low` and at most `high`."""
 
+def slices_fit(starts: Any, stops: Any, size: int, length: int, /) -> bool:
+    """Whether each slice has this size, and lies within this length, counted from its start."""
+
 def calculate(sign: str, left: Any, right: Any, out: Any, /) -> bool:
     """Python's `+`, `-`, `*`, `%`, or `//` as "/", on int64s. False if one has no such result."""
 

@@ -89,9 +89,11 @@ def within(index: Indices, length: int | Indices) -> Indices:
 
 def window(start: Indices, stop: Indices, length: int | Indices, size: int) -> Indices:
     """`start`, if Python would clip no slice and each has this size."""
-    inside = _gather.all_between(stop, 0, length) if type(length) is int else (stop <= length).all()
-    alike = _gather.all_between(calculate("-", stop, start), size, size)
-    if not (inside and alike and _gather.all_between(start, 0, 1 << 62)):
+    if type(length) is int:
+        fit = _gather.slices_fit(start, stop, size, length)
+    else:
+        fit = _gather.slices_fit(start, stop, size, 1 << 62) and bool((stop <= length).all())
+    if not fit:
         raise Unprovable(CLIPPED)
     return start
 

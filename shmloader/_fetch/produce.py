@@ -10,7 +10,7 @@ from shmloader._accel import fast_paths
 from shmloader._accel.fast_paths import Reason
 from shmloader._accel.scope import Scope
 from shmloader._fetch.collate_errors import explain_misfit
-from shmloader._fetch.fetch import Exhausted, Fetcher, name_sample
+from shmloader._fetch.fetch import Fetcher, name_sample
 from shmloader._fetch.job import Job
 from shmloader._fetch.planned import PlannedBatch
 from shmloader._fetch.readers import Declined
@@ -80,16 +80,6 @@ class Producer:
     def run_native(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function that runs the dataset's code, with that code sped up as `native` says."""
         return self._scope.run(function, *arguments)
-
-    def replay(self, fetcher: Fetcher, tasks: int) -> None:
-        """Move an iterable dataset, and the generators with it, past tasks that are done."""
-        for _ in range(tasks):
-            try:
-                self._scope.run(self._job.collate_fn, self._scope.run(fetcher.fetch, None))
-            except Exhausted:
-                return
-            except Exception:
-                continue  # reported when it first happened
 
     def _fetch_and_collate(self, fetcher: Fetcher, indices: Any) -> Any:
         """In one scope, so that a lazy image that the `collate_fn` drops is never decoded."""

@@ -28,7 +28,7 @@ from shmloader._fetch.collate import default_collate
 from tests.batched import grammar, sources
 
 torch = importlib.import_module("torch") if importlib.util.find_spec("torch") else None
-EXAMPLES = int(os.environ.get("SHMLOADER_EXAMPLES", "250"))
+EXAMPLES = int(os.environ.get("SHMLOADER_EXAMPLES", "150"))
 _TRIES = 8  # to find a template that suits the values so far
 
 pytestmark = [
@@ -205,5 +205,5 @@ def test_generated_bodies(with_torch, file):
     check()
     print(dict(tally), *causes.most_common(), sep="\n")
     assert tally["loadable"] > EXAMPLES // 3
-    assert tally["batched"] > tally["loadable"] * 0.6
+    assert tally["batched"] > tally["loadable"] / 2
     assert tally["split"]

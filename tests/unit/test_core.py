@@ -113,7 +113,7 @@ def test_a_mapping_never_reaches_past_its_object(offset, size):
 
 @given(st.lists(junk, max_size=5))
 def test_wrong_arguments_raise(arguments):
-    names = "Mapping Lease copy_in copy_out defer_plain copy_rows gather_rows"
+    names = "Mapping Lease copy_in copy_out defer_plain copy_rows"
     names += " fetch_samples leave_slots"
     for name in [*names.split(), "exit_with_trainer", "bytes_at", "plan_plain", "build_plain"]:
         with pytest.raises((TypeError, ValueError, OverflowError)):
