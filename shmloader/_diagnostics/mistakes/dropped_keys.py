@@ -7,28 +7,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from shmloader._diagnostics.mistakes.verdict import Severity, Verdict
-from shmloader._fetch.job import Job
 
 _CONTAINERS = dict, list, tuple
 _MOST_FIELDS = 16  # a longer sequence is data
-_FIRST_BATCHES, _LATER_EVERY = 256, 7
 
 
 class KeyCheck:
     """A collator's `inspect`. The fast way of collating leaves dicts of unlike sizes to it."""
 
-    def __init__(self, job: Job, found: list[Any]) -> None:
+    def __init__(self, found: list[Any], *, once: bool) -> None:
         """Verdicts are added to `found`."""
-        self._found, self._once, self._done = found, job.matches_torch, False
-        # Without workers it is shown every batch, which for a mere warning would cost too much.
-        self._every = _LATER_EVERY if job.matches_torch and not job.num_workers else 1
-        self._calls = 0
+        self._found, self._once, self._done = found, once, False
         self._flat: set[tuple[type, ...]] = set()  # types of fields, none of which is a container
 
     def __call__(self, samples: Any) -> None:
-        self._calls += 1
-        if self._calls > _FIRST_BATCHES and self._calls % self._every:
-            return
         if self._done or type(samples) not in (list, tuple) or len(samples) < 2:
             return
         if not self._is_flat_and_alike(samples) and (path := _dropped(samples, "sample")):

@@ -39,7 +39,7 @@ class LoadingChecks(Hook):
 
     def on_begin(self) -> None:
         if collator := self._job.collator:
-            collator.inspect = KeyCheck(self._job, self.found)
+            collator.inspect = KeyCheck(self.found, once=self._job.matches_torch)
         for check in self.checks:
             check.on_begin()
         self._watching = [check for check in self.checks if check.watches_tasks]
