@@ -16,7 +16,7 @@
 enum { TAG_NONE = 1, TAG_INT, TAG_FLOAT, TAG_TEXT, TAG_LIST, TAG_DICT, TAG_ARRAY };
 
 typedef struct {
-    PyObject *array_type, *tensor_type, *pending_type, *codes, *simplify;
+    PyObject *array_type, *tensor_type, *pending_type, *item_sizes, *simplify;
     PyObject *writes, *slot; /* where the pending leaves have been written */
     Py_ssize_t values_left;
 } Walk;
@@ -70,6 +70,8 @@ static uint64_t mix_elements(uint64_t sum, const Elements *elements, Py_ssize_t 
     if (!count)
         return sum;
     Py_ssize_t run = RUN_BYTES / size, runs = (count + run - 1) / run;
+    for (Py_ssize_t place = 0; runs > places && !elements->strides && place < places; place++)
+        __builtin_prefetch(elements->base + position(place, places, count - run) * size);
     for (Py_ssize_t place = 0; place < runs && place < places; place++) {
         Py_ssize_t first = runs <= places ? place * run : position(place, places, count - run);
         Py_ssize_t length = count - first < run ? count - first : run;
@@ -89,11 +91,22 @@ static uint64_t mix_text(uint64_t sum, const char *text, Py_ssize_t size, Py_ssi
 /* The functions that return a bool give false, perhaps with an exception, for a value that must
  * be simplified first. */
 
-static bool has_plain_dtype(const Walk *walk, PyObject *value) {
+/* 0 unless the bytes of an array or tensor of this dtype are all that there is to its values. */
+static Py_ssize_t plain_item_size(const Walk *walk, PyObject *value) {
     PyObject *dtype = get(value, DTYPE);
-    bool plain = dtype && PyDict_GetItemWithError(walk->codes, dtype);
+    PyObject *size = dtype ? PyDict_GetItemWithError(walk->item_sizes, dtype) : NULL;
     Py_XDECREF(dtype);
-    return plain;
+    return size ? PyLong_AsSsize_t(size) : 0;
+}
+
+/* Fewer questions than `tensor_elements` asks, as each takes longer than reading the bytes. */
+static const char *tensor_bytes(PyObject *tensor) {
+    if (!is(get(tensor, IS_CPU), Py_True) || !is(call(tensor, IS_CONTIGUOUS), Py_True))
+        return NULL;
+    PyObject *number = call(tensor, DATA_PTR);
+    const char *address = number ? PyLong_AsVoidPtr(number) : NULL;
+    Py_XDECREF(number);
+    return address;
 }
 
 static bool add_array(PyObject *array, Py_ssize_t places, uint64_t *sum) {
@@ -124,24 +137,28 @@ static const char *written_elements(const Walk *walk, PyObject *pending) {
     return address;
 }
 
-/* For a tensor or a pending leaf, whose elements lie end to end from `base` on. */
-static bool add_contiguous(PyObject *leaf, const char *base, Py_ssize_t places, uint64_t *sum) {
+/* For a tensor or a pending leaf, whose elements lie end to end from `base` on. Without an
+ * `item_size`, it is worked out. */
+static bool add_contiguous(PyObject *leaf, const char *base, Py_ssize_t item_size,
+                           Py_ssize_t places, uint64_t *sum) {
     Py_ssize_t shape[MOST_DIMENSIONS];
-    PyObject *bytes = get(leaf, NBYTES), *lengths = bytes ? get(leaf, SHAPE) : NULL;
-    Elements elements = {base, 1, 0, lengths ? PyTuple_Size(lengths) : -1, shape, NULL};
+    PyObject *lengths = get(leaf, SHAPE);
+    Elements elements = {base, 1, item_size, lengths ? PyTuple_Size(lengths) : -1, shape, NULL};
     bool known = elements.dimensions >= 0 && elements.dimensions <= MOST_DIMENSIONS;
     for (Py_ssize_t i = 0; known && i < elements.dimensions; i++)
         elements.count *= shape[i] = PyLong_AsSsize_t(PyTuple_GetItem(lengths, i));
-    if (known && elements.count > 0)
-        elements.item_size = PyLong_AsSsize_t(bytes) / elements.count;
-    known =
-        known && !PyErr_Occurred() &&
-        (!elements.count || (base && elements.item_size > 0 && elements.item_size <= RUN_BYTES));
-    if (known)
-        *sum = mix_elements(mix(*sum, TAG_ARRAY), &elements, places);
-    Py_XDECREF(bytes);
     Py_XDECREF(lengths);
-    return known;
+    if (!known || PyErr_Occurred())
+        return false;
+    if (elements.count && !item_size) {
+        PyObject *bytes = get(leaf, NBYTES);
+        elements.item_size = bytes ? PyLong_AsSsize_t(bytes) / elements.count : 0;
+        Py_XDECREF(bytes);
+    }
+    if (elements.count && (!base || elements.item_size <= 0 || elements.item_size > RUN_BYTES))
+        return false;
+    *sum = mix_elements(mix(*sum, TAG_ARRAY), &elements, places);
+    return true;
 }
 
 static bool add_leaf(const Walk *walk, PyObject *value, Py_ssize_t places, uint64_t *sum) {
@@ -166,13 +183,14 @@ static bool add_leaf(const Walk *walk, PyObject *value, Py_ssize_t places, uint6
     } else if (PyBytes_CheckExact(value)) {
         *sum = mix_text(*sum, PyBytes_AsString(value), PyBytes_Size(value), places);
     } else if (type == walk->array_type) {
-        return has_plain_dtype(walk, value) && add_array(value, places, sum);
+        return plain_item_size(walk, value) > 0 && add_array(value, places, sum);
     } else if (type == walk->tensor_type) {
-        const char *base = has_plain_dtype(walk, value) ? tensor_elements(value) : NULL;
-        return base && add_contiguous(value, base, places, sum);
+        Py_ssize_t item_size = plain_item_size(walk, value);
+        const char *base = item_size > 0 ? tensor_bytes(value) : NULL;
+        return base && add_contiguous(value, base, item_size, places, sum);
     } else if (PyType_IsSubtype((PyTypeObject *)type, (PyTypeObject *)walk->pending_type)) {
         const char *base = written_elements(walk, value);
-        return !PyErr_Occurred() && add_contiguous(value, base, places, sum);
+        return !PyErr_Occurred() && add_contiguous(value, base, 0, places, sum);
     } else {
         return false;
     }
@@ -242,7 +260,7 @@ PyObject *digest_batch(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_ssize_t places;
     if (!PyArg_ParseTuple(args, "On(OOO!O!O)O!O", &batch, &places, &walk.array_type,
                           &walk.tensor_type, &PyType_Type, &walk.pending_type, &PyDict_Type,
-                          &walk.codes, &walk.simplify, &PyList_Type, &walk.writes, &walk.slot))
+                          &walk.item_sizes, &walk.simplify, &PyList_Type, &walk.writes, &walk.slot))
         return NULL;
     if (places < LEAST_PLACES || places > PY_SSIZE_T_MAX / VALUES_PER_PLACE)
         return PyErr_Format(PyExc_ValueError, "a digest cannot read %zd places", places);

@@ -18,6 +18,7 @@ from shmloader._random.seeder import SampleSeeder
 from shmloader._transport.messages import MARK_SLOWEST, MARK_SLOWEST_NANOSECONDS, Changes, Seed
 
 _SLOW_NANOSECONDS = 20_000  # a faster sample is not worth naming
+_BRIEF_SECONDS = 300e-6  # after a briefer task, reading the CPU clock would cost the trainer 1%
 
 
 class TaskRunner:
@@ -43,6 +44,7 @@ class TaskRunner:
         self._cpu_clock = time.process_time if ship else time.thread_time
         self._cpu_wait = CpuWait() if job.auto and ship else None
         self._started = self._cpu = self._waited = 0.0
+        self._is_brief = False
 
     def begin_epoch(self) -> None:
         for hook in self._job.hooks:
@@ -59,7 +61,7 @@ class TaskRunner:
         self.producer.seconds = (0.0, 0.0, 0.0)
         if self._cpu_wait:
             self._waited = self._cpu_wait.seconds()
-        self._cpu, self._started = self._cpu_clock(), perf_counter()
+        self._cpu, self._started = 0.0 if self._is_brief else self._cpu_clock(), perf_counter()
 
     def load(
         self, fetcher: Fetcher, indices: Any, seed: Seed | None, reads: Reads | None = None
@@ -93,8 +95,10 @@ class TaskRunner:
         """The fields of its Work, which begin with `sizes`, and what else there is to tell."""
         job, marker, started = self._job, self._marker, self._started
         _, collate, copy = self.producer.seconds
-        dataset = perf_counter() - started - collate - copy
-        cpu = self._cpu_clock() - self._cpu
+        seconds = perf_counter() - started
+        dataset = seconds - collate - copy
+        cpu = seconds if self._is_brief else self._cpu_clock() - self._cpu
+        self._is_brief = seconds < _BRIEF_SECONDS and not self._ships
         waited = self._cpu_wait.seconds() - self._waited if self._cpu_wait else 0.0
         slowest = marker[MARK_SLOWEST_NANOSECONDS]
         index = (

@@ -70,7 +70,8 @@ class Server:
         self._has_begun = self._has_iterated = False
         self._strict = True
         # An async dataset's reads overlap, so what they leave behind is no batch's own.
-        self._self_changes = None if job.iterable or job.concurrency else SelfChanges(job)
+        by_index = not (job.iterable or job.concurrency)
+        self._self_changes = SelfChanges(job, runner.generators) if by_index else None
         self._fetchers: dict[int, Fetcher] = {}  # by epoch
         self._reading: deque[tuple[tuple[Any, ...], Reads | None]] = deque()
         fast_paths.take()  # a forked worker inherits the trainer's counts

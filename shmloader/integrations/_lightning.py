@@ -77,6 +77,9 @@ class LightningStates(Hook):
         settings = loader._epoch_settings()
         if position.waiting:
             return position.follow(engine, settings, position.resume(engine, settings, start))
+        if position.fit.omits_an_opening():
+            position.open_and_leave(start())
+            return position.follow(engine, settings, _lazily(start))
         return position.follow(engine, settings, start()) if settings.job.iterable else start()
 
 
@@ -132,6 +135,11 @@ class _Position:
             yield batch
             del batch  # or its slot would stay held while the next is awaited
 
+    def open_and_leave(self, batches: Iterator[Any]) -> None:
+        """Draw what Lightning's first `iter()` of a reloaded loader draws."""
+        if self.fit.reads_ahead():
+            next(batches, None)
+
     def _state_before_next(self, engine: Engine, settings: Settings) -> Callable[[], Any]:
         if self.waiting:
             return partial(copy.deepcopy, self.waiting.state)
@@ -148,7 +156,9 @@ class _Position:
         state, sampler = copy.deepcopy(waiting.state), settings.sampler.with_epoch
         own = _own_part(state, settings)
         within_epoch = waiting.may_be_within_epoch and self.fit.batches_of_epoch() > 0
-        for each in () if within_epoch else (state, own):
+        # Persistent workers went on to load what was in flight, and drew numbers for it.
+        is_cut_short = not within_epoch and _has_tasks_in_flight(own, settings)
+        for each in () if within_epoch or is_cut_short else (state, own):
             if isinstance(each.get("epoch"), dict):
                 each["epoch"]["finished"] = True
         epoch = sampler.epoch if sampler is not None else None
@@ -157,6 +167,8 @@ class _Position:
         reason = None
         try:
             engine.load_state_dict(state, settings)
+            if is_cut_short:
+                start()
             if sampler is not None:
                 sampler.set_epoch(epoch)
             batches = start()
@@ -174,6 +186,11 @@ class _Position:
             engine.load_state_dict({}, settings)
             undo()
             undo_opening(before, settings)
+            if sampler is not None:
+                sampler.set_epoch(epoch)
+            batches = start()
+        elif not within_epoch and self.fit.omits_an_opening():
+            self.open_and_leave(batches)
             batches = start()
         elif within_epoch and own["rank"] == settings.job.rank:
             for batch in batches:
@@ -202,6 +219,16 @@ def _position_of(loader: LoaderBase, fit: Fit, waiting: _Waiting | None) -> _Pos
     if waiting:
         fit.call_before_reload(before_reload)
     return position
+
+
+def _has_tasks_in_flight(state: dict[str, Any], settings: Settings) -> bool:
+    job, epoch = settings.job, state.get("epoch")
+    goes_on = settings.persistent and not job.iterable and not job.seeds_samples
+    return bool(goes_on and state.get("rank") == job.rank and epoch and epoch.get("pending"))
+
+
+def _lazily(start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+    yield from start()
 
 
 def _own_part(state: dict[str, Any], settings: Settings) -> dict[str, Any]:

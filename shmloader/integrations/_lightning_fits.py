@@ -32,21 +32,37 @@ class Fit:
     has_started: bool = False
     # The checkpoint's loader states, until the first batch is trained on or Lightning loads them.
     stored: list[Any] = field(default_factory=list)
-    # What to call if Lightning may make its loaders anew, by the epoch for which it made them.
-    _before_reload: list[tuple[int, Callable[[bool], None]]] = field(default_factory=list)
+    # From a resume until the first batch: the epoch for which Lightning first made its loaders.
+    _made_for: int | None = None
+    _before_reload: list[Callable[[bool], None]] = field(default_factory=list)
 
     def start(self) -> None:
         self.has_started = True
         calls, self._before_reload = self._before_reload, []
-        if every := self.trainer.reload_dataloaders_every_n_epochs:
+        if self.trainer.reload_dataloaders_every_n_epochs:
             self.stored = []
-            for epoch, call in calls:
-                call(self.trainer.current_epoch - epoch >= every)
+            for call in calls:
+                call(self.omits_an_opening() and self.trainer.current_epoch != self._made_for)
+
+    def move_on(self) -> None:
+        """A batch begins or an epoch ends, so Lightning does as it would have without a resume."""
+        self._made_for = None
 
     def call_before_reload(self, call: Callable[[bool], None]) -> None:
         """As training starts, with whether the loaders are about to be replaced."""
         if not self.has_started:
-            self._before_reload.append((self.trainer.current_epoch, call))
+            self._made_for = self.trainer.current_epoch
+            self._before_reload.append(call)
+
+    def omits_an_opening(self) -> bool:
+        """Lightning calls `iter()` twice on a loader that it reloads, but once after a resume."""
+        every = self.trainer.reload_dataloaders_every_n_epochs
+        if self._made_for is None or not every:
+            return False
+        epoch = self.trainer.fit_loop.epoch_progress.current.processed
+        if epoch == self._made_for:  # the checkpoint is from after the last epoch of a run
+            return bool(epoch and epoch % every == 0)
+        return bool(self.has_started and epoch - self._made_for >= every)
 
     def holds_on_all_ranks(self, holds: bool) -> bool:
         return bool(self.trainer.strategy.reduce_boolean_decision(holds, all=True))
@@ -153,6 +169,11 @@ class _Hooks:
     def on_train_batch_start(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
         if trainer in _fits:
             _fits[trainer].stored = []
+            _fits[trainer].move_on()
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        if trainer in _fits:
+            _fits[trainer].move_on()
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if stage == "fit":

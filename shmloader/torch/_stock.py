@@ -133,9 +133,7 @@ class StockLoaders:
             if hasattr(DataLoader, name):
                 delattr(torch.utils.data.DataLoader, name)
         for reference in list(self._persistent.values()):
-            loader = reference()
-            if isinstance(getattr(loader, "_iterator", None), _StockIterator):
-                loader._iterator = None  # type: ignore[union-attr]
+            _compat.forget_iterator(reference(), _StockIterator)
 
     def _lend(self, name: str) -> Any:
         def method(loader: Any, *args: Any, **kwargs: Any) -> Any:

@@ -160,6 +160,14 @@ class ReadsOn(Rows):
         return super().__getitem__(index), next(self.lines)
 
 
+class MakesAGenerator(Rows):
+    rng = None
+
+    def __getitem__(self, index):
+        self.rng = self.rng or random.Random(0)
+        return super().__getitem__(index), self.rng.random()
+
+
 @pytest.mark.parametrize("seeding", ["worker", "sample"])
 def test_a_count_that_no_sample_depends_on_allows_a_restart(tmp_path, seeding):
     batches, restarts = two_epochs(Counts(20, hook=DieOnce(tmp_path, 15)), seeding=seeding)
@@ -167,7 +175,9 @@ def test_a_count_that_no_sample_depends_on_allows_a_restart(tmp_path, seeding):
     assert_same(batches, two_epochs(Counts(20), seeding=seeding)[0])
 
 
-@pytest.mark.parametrize(("kind", "path"), [(ReturnsItsCount, "calls"), (ReadsOn, "lines")])
+@pytest.mark.parametrize(
+    ("kind", "path"), [(ReturnsItsCount, "calls"), (ReadsOn, "lines"), (MakesAGenerator, "rng")]
+)
 def test_samples_that_depend_on_earlier_calls_allow_no_restart_or_resume(tmp_path, kind, path):
     assert f"dataset.{path} changes" in error_of(kind(20, hook=DieOnce(tmp_path, 15)))
     loader = shmloader.DataLoader(kind(20), 2, num_workers=1)

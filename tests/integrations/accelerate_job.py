@@ -43,12 +43,20 @@ def run(loader, step=0, after_step=lambda step: None):
     return seen
 
 
-def resume_from_rank_0(source):
+def resume(source, folder):
     accelerator, loader = prepared(source, 1)
     states = [None]
-    whole = run(loader, after_step=lambda _: states.append(loader.state_dict()))
+
+    def after_step(step):
+        states.append(loader.state_dict())
+        if step == 4:
+            accelerator.save_state(folder)
+
+    whole = run(loader, after_step=after_step)
     torch.distributed.broadcast_object_list(states)
-    runs = {0: whole}
+    accelerator, loader = prepared(source, 2)
+    accelerator.load_state(folder)
+    runs = {0: whole, "saved": run(loader)}
     for step in (3, 4):
         _, loader = prepared(source, 2)
         loader.load_state_dict(states[step])
@@ -60,7 +68,7 @@ def main(folder):
     enable()
     results = {}
     for source in ("shuffled", "seedable", "iterable"):
-        rank, results[source] = resume_from_rank_0(source)
+        rank, results[source] = resume(source, folder / source)
     torch.save(results, folder / f"rank{rank}.pt")
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()

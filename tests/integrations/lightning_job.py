@@ -8,7 +8,7 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 import shmloader
-from tests.integrations.common import samples
+from tests.integrations.common import noisy, samples
 from tests.support import seed_everything
 
 
@@ -28,6 +28,11 @@ class Recorder(lightning.LightningModule):
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=1e-4)
+
+
+class Sharded(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return map(noisy, shmloader.shard(range(12)))
 
 
 def make_trainer(folder=None, save=None, **options):
@@ -63,6 +68,13 @@ def main(folder):
         assert used is not loader
         kept = {name: getattr(used, name) for name in options}
         results[resume] = {"seen": model.seen, "stats": used.stats(), "options": kept}
+    for name, save, resume in (
+        ("stream", {"every_n_train_steps": 4}, None),
+        ("stream resumed", None, 4),
+    ):
+        loader = shmloader.DataLoader(Sharded(), 2, num_workers=1)
+        model, _ = fit(loader, folder / "stream", save, resume, strategy="ddp", devices=2)
+        results[None][name] = model.seen
     loader = shmloader.DataLoader(samples(), 2, num_workers="auto", max_workers=3)
     _, used = fit(loader, strategy="ddp", devices=2)
     assert used is not loader

@@ -1,5 +1,6 @@
 """Accelerate and the Hugging Face Trainer, after `enable()`."""
 
+import copy
 import pickle
 
 import pytest
@@ -7,6 +8,7 @@ import torch
 
 import shmloader
 from tests.integrations.common import assert_carried, indices, noisy, run_two_ranks
+from tests.model import awkward_streams as awkward
 from tests.support import Computed, assert_same, seed_everything
 
 accelerate = pytest.importorskip("accelerate")
@@ -108,7 +110,39 @@ def test_save_state_and_load_state_resume_exactly(source, tmp_path):
         assert_carried(loader.stats(), 18 - step)
 
 
-def test_two_processes_resume_from_rank_0s_state(tmp_path):
+@pytest.mark.filterwarnings("ignore:shmloader (replays|leaves)")
+@pytest.mark.parametrize("ours_writes", [False, True])
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("source", [range(20), awkward.Stateless(), awkward.Whole()])
+def test_a_checkpoint_crosses_to_and_from_torchdata(source, workers, ours_writes, tmp_path):
+    pytest.importorskip("torchdata")
+
+    def make(ours):
+        shmloader.enable() if ours else shmloader.disable()
+        dataset = copy.deepcopy(source)
+        if not isinstance(source, range):
+            dataset.__class__ = type("Stream", (type(source), torch.utils.data.IterableDataset), {})
+        config = accelerate.DataLoaderConfiguration(use_stateful_dataloader=True)
+        accelerator = accelerate.Accelerator(cpu=True, dataloader_config=config)
+        loader = torch.utils.data.DataLoader(
+            dataset, 2 if source == range(20) else 40, False, None, None, workers
+        )
+        return accelerator, accelerator.prepare(loader)
+
+    accelerator, loader = make(ours_writes)
+    batches = iter(loader)
+    for _ in range(3):
+        next(batches)
+    accelerator.save_state(tmp_path)
+    expected = list(batches)
+    accelerator, loader = make(not ours_writes)
+    accelerator.load_state(tmp_path)
+    assert_same(list(loader), expected)
+    if not ours_writes:
+        assert len(list(loader)) == loader.stats()["batches"] == 10
+
+
+def test_two_processes_resume_from_their_own_states_or_rank_0s(tmp_path):
     ranks = run_two_ranks("tests.integrations.accelerate_job", tmp_path)
     for source in ranks[0]:
         first_epoch = torch.cat([batch for rank in ranks for batch in rank[source]["runs"][0][:3]])
@@ -117,6 +151,7 @@ def test_two_processes_resume_from_rank_0s_state(tmp_path):
             runs = rank[source]["runs"]
             for step in (3, 4):
                 assert indices(runs[step]) == indices(runs[0][step:]), (source, number, step)
+            assert_same(runs["saved"], runs[0][4:], f"{source}, rank {number}")
             if number == 0 or source != "iterable":  # which rank 0 loads for all
                 assert_carried(rank[source]["stats"], 5)
 

@@ -107,10 +107,49 @@ def test_streaming_survives_a_killed_worker(batch, set_epoch, tmp_path):
     assert_carried(loader.stats(), 24)
 
 
-def test_a_shuffle_buffer_that_dies_with_its_worker_is_not_lost_in_silence(tmp_path):
-    loader = shmloader.DataLoader(stream(True, DieOnce(tmp_path, 9)), 3, num_workers=2)
-    with pytest.raises(RuntimeError, match="not restarted"):
-        list(loader)
+class Chain(data.IterableDataset):
+    """Its state is that of the streams in its list."""
+
+    def __init__(self, *streams):
+        self.streams, self.current = list(streams), 0
+
+    def __iter__(self):
+        for self.current in range(self.current, len(self.streams)):  # noqa: B020
+            yield from (
+                {"id": 100 * self.current + row["id"]} for row in self.streams[self.current]
+            )
+        self.current = 0
+
+    def state_dict(self):
+        return [self.current, *(each.state_dict() for each in self.streams)]
+
+    def load_state_dict(self, state):
+        self.current = state[0]
+        for each, own in zip(self.streams, state[1:], strict=True):
+            each.load_state_dict(own)
+
+
+@pytest.mark.filterwarnings("ignore:shmloader (worker|replayed)")
+@pytest.mark.parametrize("wrap", [lambda stream: stream, Chain])
+def test_a_shuffle_buffer_that_dies_with_its_worker_is_filled_again(wrap, tmp_path):
+    expected = ids(data.DataLoader(wrap(stream(True)), 3, num_workers=1))
+    dataset = wrap(stream(True, DieOnce(tmp_path, expected[5][0])))
+    assert ids(shmloader.DataLoader(dataset, 3, num_workers=1)) == expected
+
+
+@pytest.mark.filterwarnings("error:shmloader replayed")
+@pytest.mark.parametrize("stop", [14, 26, 42, 54, 56])
+def test_the_streams_in_a_wrapper_use_a_loaded_state_once_and_only_if_they_had_begun(stop):
+    def make():
+        rows = datasets.Dataset.from_dict({"id": range(112)})
+        streams = (rows.to_iterable_dataset() for _ in "ab")
+        return shmloader.DataLoader(Chain(*streams), 8, snapshot_every=1)
+
+    first, second = make(), make()
+    steps = [(batch, first.state_dict()) for batch in epochs(first, 0, False)]
+    second.load_state_dict(steps[stop - 1][1])
+    got = ids(epochs(second, (stop - 1) // 28, False))
+    assert got == ids(batch for batch, _ in steps[stop:])
 
 
 def test_a_worker_init_fn_reaches_the_streaming_dataset():

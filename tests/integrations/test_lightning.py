@@ -1,5 +1,6 @@
 """Lightning's Trainer, with nothing changed but the loader's import."""
 
+import random
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,14 @@ from torch.utils import data
 import shmloader
 from shmloader.integrations._lightning_fits import Fit
 from tests.integrations.common import assert_carried, indices, noisy, run_two_ranks, samples
-from tests.support import StatefulStream, Streamed, assert_same, wait_until, workers_of
+from tests.support import (
+    StatefulStream,
+    Streamed,
+    assert_same,
+    seed_everything,
+    wait_until,
+    workers_of,
+)
 
 pytest.importorskip("lightning")
 from tests.integrations.lightning_job import Recorder, fit, make_trainer
@@ -113,8 +121,53 @@ def test_resume_with_validation(after_validation, tmp_path):
     assert_resumes(shuffled, tmp_path, save, [4], validation=shuffled(shuffle=False))
 
 
-def test_an_epoch_that_lightning_cut_short_is_not_taken_up_again(tmp_path):
-    assert_resumes(shuffled, tmp_path, EACH_EPOCH, [3], limit_train_batches=3)
+@pytest.mark.filterwarnings("ignore:shmloader replays")
+@pytest.mark.parametrize(("save", "step"), [(EACH_EPOCH, 4), (EACH_STEP, 4), (EACH_STEP, 6)])
+@pytest.mark.parametrize("kind", ["shuffled", "own generator", "iterable"])
+def test_resume_with_a_new_loader_for_each_epoch(kind, save, step, tmp_path):
+    class Reloading(Recorder):
+        def train_dataloader(self):
+            if kind == "iterable":
+                return shmloader.DataLoader(Replayed(8), 2)
+            generator = torch.Generator().manual_seed(self.current_epoch)
+            return shuffled(num_workers=0, generator=generator if kind != "shuffled" else None)
+
+    def run(seed, save=None, checkpoint=None, epochs=3):
+        seed_everything(seed)
+        model = Reloading()
+        trainer = make_trainer(tmp_path, save, reload_dataloaders_every_n_epochs=1)
+        trainer.fit_loop.max_epochs = epochs
+        trainer.fit(model, ckpt_path=checkpoint)
+        trainer.save_checkpoint(tmp_path / "last.ckpt")
+        return model.seen
+
+    whole = run(1, save)
+    assert_same(run(2, checkpoint=tmp_path / f"{step}.ckpt"), whole[step:])
+    if save is EACH_EPOCH and kind != "own generator":
+        run(1, epochs=2)
+        assert_same(run(2, checkpoint=tmp_path / "last.ckpt"), whole[8:])
+
+
+@pytest.mark.filterwarnings("ignore:shmloader replays")
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_epoch_that_cannot_be_resumed_exactly_begins_again(workers, tmp_path):
+    class SeedsItself(Streamed):
+        def __iter__(self):
+            return map(noisy, random.SystemRandom().sample(self.share(), self.length))
+
+    def make():
+        return shmloader.DataLoader(SeedsItself(40), 10, num_workers=workers)
+
+    fit(make(), tmp_path, EACH_STEP)
+    with pytest.warns(RuntimeWarning, match="afresh.*does not give again") as caught:
+        model, _ = fit(make(), tmp_path, resume=6)
+    assert not any("strict" in str(each.message) for each in caught)
+    assert sorted(torch.cat(model.seen[:4])[:, 0].tolist()) == list(range(40))
+
+
+@pytest.mark.parametrize("loader", ["shuffled", "persistent"])
+def test_an_epoch_that_lightning_cut_short_is_not_taken_up_again(loader, tmp_path):
+    assert_resumes(LOADERS[loader], tmp_path, EACH_EPOCH, [3], limit_train_batches=3)
 
 
 @pytest.mark.filterwarnings("error:shmloader")
@@ -225,7 +278,7 @@ def test_a_changed_loader_resumes_with_a_warning(tmp_path):
     assert_carried(loader.stats(), 4)
 
 
-def test_two_processes_keep_the_options_and_resume_from_rank_0s_state(tmp_path):
+def test_two_processes_keep_the_options_and_resume_each_from_its_own_state(tmp_path):
     ranks = run_two_ranks("tests.integrations.lightning_job", tmp_path)
     first_epoch = torch.cat([batch for runs in ranks for batch in runs[None]["seen"][:3]])
     assert sorted(first_epoch[:, 0].tolist()) == list(range(12))
@@ -236,7 +289,6 @@ def test_two_processes_keep_the_options_and_resume_from_rank_0s_state(tmp_path):
                 "max_restarts": 7,
                 "memory_limit": "64MiB",
             }
-            assert indices(run["seen"]) == indices(runs[None]["seen"][step:])
+            assert_same(run["seen"], runs[None]["seen"][step:])
             assert_carried(run["stats"], 9 - (step or 0))
-    for step in (4, 6):
-        assert_same(ranks[0][step]["seen"], ranks[0][None]["seen"][step:])
+        assert_same(runs[None]["stream resumed"], runs[None]["stream"][4:])

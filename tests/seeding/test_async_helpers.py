@@ -42,7 +42,7 @@ def draws_of(load, **options):
         async def __getitem__(self, index):
             return await load(index)
 
-    loader = shmloader.Loader(Remote(), 8, collate_fn=list, seed=0, **options)
+    loader = shmloader.Loader(Remote(), 8, collate_fn=list, seed=0, seeding="sample", **options)
     return [number for batch in loader for sample in batch for number in sample]
 
 

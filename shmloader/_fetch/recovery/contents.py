@@ -62,19 +62,9 @@ class _Outline(OwnObjects):
         return first if len(first) <= _MOST_ENTRIES else [], False
 
 
-def numbers_in(roots: dict[str, Any]) -> dict[str, float]:
-    """The attributes that are plain numbers, by path."""
-    return _Outline(roots).numbers
-
-
-def iterators_in(roots: dict[str, Any]) -> list[str]:
-    """The paths of the iterators that are held, files aside."""
-    kinds = ((node.path, type(node.value)) for node in _Outline(roots).nodes)
-    return [
-        path
-        for path, kind in kinds
-        if class_member(kind, "__next__") and not class_member(kind, "fileno")
-    ]
+def outline(roots: dict[str, Any]) -> OwnObjects:
+    """A walk that is brief enough to make now and then while loading."""
+    return _Outline(roots)
 
 
 class _Buffers(_Outline):

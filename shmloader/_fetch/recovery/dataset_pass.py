@@ -53,7 +53,7 @@ class DatasetPass:
         if state is None:
             return
         if of_iterator is not None:
-            self.iterator.load_state_dict(of_iterator)  # type: ignore[attr-defined]
+            self.iterator.load_state_dict(of_iterator)
         elif own is not None and self.iterator is dataset:
             # Its __iter__ has often just rewound it. If that has applied the loaded state instead,
             # a second one would wait for the next pass.

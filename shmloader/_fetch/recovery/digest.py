@@ -24,6 +24,7 @@ WHOLE = 1 << 24
 
 _MODULUS = (1 << 61) - 1  # a prime; the result fits any format that holds an int64
 _MULTIPLIER = 0x1F3D5B79A2C4E687
+_ITEM_SIZES = {dtype: dtype.itemsize for dtype in ARRAYS.codes}
 _NO_WRITES: list[Any] = []
 
 
@@ -37,7 +38,7 @@ class Digester:
 
     def __init__(self, places: int = SPREAD) -> None:
         self._places = places
-        self._rules: tuple[Any, ...] = np.ndarray, None, Pending, ARRAYS.codes, self._simplify
+        self._rules: tuple[Any, ...] = np.ndarray, None, Pending, _ITEM_SIZES, self._simplify
 
     def __call__(self, batch: Any, writes: list[Any] = _NO_WRITES, slot: Any = None) -> int:
         """A batch with pending leaves needs the slot, and the `writes` that have filled it."""
@@ -47,9 +48,10 @@ class Digester:
         torch = sys.modules.get("torch")  # a dataset may import it after the loader is made
         if torch and isinstance(value, torch.Tensor):
             if self._rules[1] is None:
-                names = (dtype.name for dtype in ARRAYS.codes)
-                codes = ARRAYS.codes | {getattr(torch, name): 0 for name in names}
-                self._rules = np.ndarray, torch.Tensor, Pending, codes, self._simplify
+                # A complex tensor may be a conjugate view, which its bytes do not show.
+                real = (dtype for dtype in _ITEM_SIZES if dtype.kind != "c")
+                sizes = _ITEM_SIZES | {getattr(torch, each.name): each.itemsize for each in real}
+                self._rules = np.ndarray, torch.Tensor, Pending, sizes, self._simplify
             return _tensor_values(value, torch)
         if isinstance(value, np.ndarray | np.generic):
             return _array_values(np.asarray(value), places)
@@ -88,7 +90,7 @@ def _tensor_values(tensor: Any, torch: ModuleType) -> Any:
 
 def _array_values(array: Any, places: int) -> Any:
     dtype = array.dtype
-    if dtype in ARRAYS.codes:
+    if dtype in _ITEM_SIZES:
         return array
     if dtype.kind in "iufcmM" and dtype.itemsize in (1, 2, 4, 8):
         return array.view(f"u{dtype.itemsize}")

@@ -10,7 +10,7 @@ from typing import Any
 
 from shmloader._fetch.dataset_state import same_state, traits_of
 from shmloader._fetch.job import Job
-from shmloader._fetch.recovery.contents import buffer_lengths, numbers_in
+from shmloader._fetch.recovery.contents import buffer_lengths, outline
 from shmloader._fetch.recovery.dataset_pass import DatasetPass
 from shmloader._fetch.recovery.digest import NO_BATCH, Digester, chain
 from shmloader._transport.pass_record import Advance, PassRecord
@@ -33,7 +33,7 @@ def measures(job: Job) -> dict[str, float]:
     """What one pass may leave to the next without any state saying so."""
     roots = job.roots()
     lengths = {f"len({path})": length for path, length in buffer_lengths(roots).items()}
-    return numbers_in(roots) | lengths
+    return outline(roots).numbers | lengths
 
 
 def outlives_pass(job: Job, *, persistent: bool) -> bool:
