@@ -42,6 +42,9 @@ ROW_OBJECT, ROW_ADDRESS, ROW_COPY = 0.05, 2.0, 2.0
 # Saved on each row: an operation of Python, numpy, torch, or a library of tables; stacking a leaf.
 ROW_PYTHON, ROW_NUMPY, ROW_TORCH, ROW_TABLE, ROW_STACKED = 0.1, 0.2, 1.5, 5.0, 0.5
 COLLATED_LEAF = 3.0  # saved on a batch
+# Spent on each byte of an array between two steps, which for a batch leaves the cache.
+ROW_BYTE = 0.0001
+ROW_NUMBER = 0.02  # saved on each number of a list
 
 
 def save(microseconds: float) -> None:

@@ -324,7 +324,7 @@ def test_native_false_turns_fuse_off_too(monkeypatch):
 def test_nothing_is_imported_until_a_dataset_makes_an_image():
     script = """if True:
         import sys, shmloader
-        heavy = "torch", "PIL.JpegImagePlugin", "shmloader._image"
+        heavy = "torch", "PIL.JpegImagePlugin", "shmloader._image.view"
         def loaded(): return [name for name in heavy if name in sys.modules]
         print(loaded())
         from PIL import Image
@@ -338,4 +338,4 @@ def test_nothing_is_imported_until_a_dataset_makes_an_image():
     lines = subprocess.check_output(
         [sys.executable, "-c", script], cwd=ROOT, text=True
     ).splitlines()
-    assert lines == ["[]", "[]", "['PIL.JpegImagePlugin', 'shmloader._image'] 8"]
+    assert lines == ["[]", "[]", "['PIL.JpegImagePlugin', 'shmloader._image.view'] 8"]

@@ -242,6 +242,7 @@ def cut_out(image):
         ([*usual(), cut_out, v1.RandomVerticalFlip()], set()),
         ([v1.AutoAugment(), v1.ToTensor(), cut_out], {"AutoAugment", "ToTensor"}),
         ([v2.ToImage(), cut_out], {"ToImage"}),
+        ([*usual(), v1.Compose([cut_out])], set()),
     ],
 )
 def test_a_cifar_sample_with_a_users_step_needs_no_pillow_image(steps, noted, native):

@@ -18,6 +18,7 @@ import torch
 
 from shmloader._accel.fast_paths import Reason
 from shmloader._accel.guards import Guard, find, is_own, package_in, watch
+from shmloader._accel.libraries import log
 from shmloader._adapters.pillow.examples import IMAGE_CLASS
 from shmloader._adapters.torch_tensors import interception
 from shmloader._adapters.torchvision.settings import (
@@ -119,7 +120,8 @@ class _Seen:
             kept = copy.deepcopy(step, {id(each): () for each in inner})
             try:
                 _by_settings[key] = Description(kept, of)
-            except AttributeError as error:  # a version that stores its settings otherwise
+            except (AttributeError, TypeError, ValueError) as error:  # settings stored otherwise
+                log.info("The settings of a %s were not understood.", of.name, exc_info=True)
                 raise Unusual from error
         return _by_settings[key]
 

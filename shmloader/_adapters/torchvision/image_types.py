@@ -17,6 +17,7 @@ from PIL import Image
 from torchvision import tv_tensors
 
 from shmloader._accel import costs
+from shmloader._accel.guards import watch
 from shmloader._accel.thread import stock_libraries
 from shmloader._adapters.torch_tensors import NUMPY_TYPES, as_array
 from shmloader._adapters.torchvision import colours, erasing, policies
@@ -45,7 +46,7 @@ class ImageType:
         is_copy: bool = True,
     ) -> None:
         self.ramp, self.mean, self.std, self.is_copy = ramp, mean, std, is_copy
-        self._after: dict[Description, ImageType | None] = {}
+        self._after: dict[tuple[Description, int], ImageType | None] = {}
         self.is_tensor = isinstance(ramp, torch.Tensor)
         self.is_plain_tensor = type(ramp) is torch.Tensor
         self.channels: int = len(ramp) if self.is_tensor else len(ramp.mode)
@@ -55,18 +56,18 @@ class ImageType:
         )
 
     def after(self, description: Description) -> ImageType | None:
-        """None if the step must run as it is. It runs a conversion, whose guard must hold."""
-        try:
-            return self._after[description]
-        except KeyError:
+        """None if the step must run as it is."""
+        key = description, watch.generation  # a conversion's result depends on what it calls
+        if key not in self._after:
             if len(self._after) > _MOST_SUCCESSORS:
                 self._after.clear()
-        if type(description.action) is Conversion:
-            found = self._convert(description.action)
-        else:
-            found = self if self._can_take(description) else None
-        self._after[description] = found
-        return found
+            if type(description.action) is not Conversion:
+                found = self if self._can_take(description) else None
+            else:
+                found = self._convert(description.action) if description.of.guard.holds() else None
+            self._after[key] = found
+            return found
+        return self._after.get(key)
 
     def is_unwrapped_by(self, description: Description) -> bool:
         """v1's steps turn a `tv_tensors.Image` into a plain tensor, but only when they act."""

@@ -18,13 +18,15 @@ from shmloader._accel.ops import Adapter
 from shmloader._accel.thread import current
 from shmloader._adapters.torchvision.batches.small_images import Program, by_library, program_for
 from shmloader._adapters.torchvision.describe import (
+    Description,
     children,
     describe_step,
     is_sequence,
     unusual_torch,
 )
 from shmloader._adapters.torchvision.ops_v1 import compare_compose
-from shmloader._adapters.torchvision.pipeline import Pipeline
+from shmloader._adapters.torchvision.pipeline import OTHER_DRAWS, Pipeline
+from shmloader._adapters.torchvision.settings import Container
 from shmloader._image.sources import ArraySource, sample_pixels
 from shmloader._image.view import View
 
@@ -51,23 +53,23 @@ def get_item(self: Any, index: Any) -> Any:
         return NotImplemented
     if type(index) is not int or not 0 <= index < len(images) or not images.size:
         return NotImplemented
-    if (
-        not is_sequence(outer := describe_step(transform))
-        or not outer
-        or not outer.of.guard.holds()
-    ):
+    outer = describe_step(transform)
+    if outer is None or not is_sequence(outer) or not outer.of.guard.holds():
         return NotImplemented
     target, steps = self.targets[index], list(children(transform))
-    known = list(itertools.takewhile(bool, map(describe_step, steps)))
-    program = program_for(steps[: len(known)], known, images)
+    known = list(itertools.takewhile(_is_one_step, map(describe_step, steps)))
+    first, rest = steps[: len(known)], steps[len(known) :]
+    program = program_for(first, known, images)
     if type(program) is Program and program.makes_single_tensors():
-        image = Pipeline(_by_program(program, steps[: len(known)], images, index)).run(
-            steps[len(known) :]
-        )
+        image = Pipeline(_by_program(program, first, images, index)).run(rest)
     else:
         image = Pipeline(View(ArraySource(images[index].copy()))).run(steps)
     costs.save(costs.TENSOR)
     return image.real(), target if self.target_transform is None else self.target_transform(target)
+
+
+def _is_one_step(description: Description | None) -> bool:
+    return description is not None and type(description.action) is not Container
 
 
 def _by_program(program: Program, steps: list[Any], images: Any, index: int) -> torch.Tensor:
@@ -77,8 +79,6 @@ def _by_program(program: Program, steps: list[Any], images: Any, index: int) -> 
     tensor, after = program.single_tensor(images, index), torch.get_rng_state()
     torch.set_rng_state(before)
     detail = against(lambda: by_library(steps, images[index]), tensor)
-    report(
-        _NAME,
-        detail or (None if torch.get_rng_state().equal(after) else "it draws other random numbers"),
-    )
+    same_draws = torch.get_rng_state().equal(after)
+    report(_NAME, detail or (None if same_draws else OTHER_DRAWS))
     return tensor

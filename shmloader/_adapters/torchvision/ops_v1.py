@@ -92,10 +92,8 @@ def _convert(image: Any, step: Any) -> Any:
     if isinstance(view := any_view(image), Reason):
         return view
     description = describe_step(step)
-    if description is None or not description.of.guard.holds():
-        return PATCHED
-    held = start(view.channels).after(description)
-    return ARGUMENTS if held is None else held.tensor(view)
+    held = description and start(view.channels).after(description)
+    return held.tensor(view) if held else PATCHED
 
 
 @replaces(

@@ -14,7 +14,7 @@ from PIL import Image
 from shmloader._accel import costs
 from shmloader._accel.compare import GROWS, against, difference, report
 from shmloader._accel.fast_paths import declined
-from shmloader._accel.ops import INEXACT, Op
+from shmloader._accel.ops import INEXACT, PATCHED, Op
 from shmloader._accel.thread import current
 from shmloader._adapters.pillow.arguments import LARGEST
 from shmloader._adapters.pillow.lazy import any_view, lazy, lazy_view
@@ -36,6 +36,7 @@ from shmloader._image.sources import ArraySource
 from shmloader._image.steps import CenterCrop, Flip, Pad, RandomResizedCrop, Resize
 from shmloader._image.view import View
 
+OTHER_DRAWS = "it draws other random numbers"
 _SMALL_PIXELS = 128 * 128  # any step is worth a copy of so few
 _ERASINGS = RandomErasing, TimmErasing
 _NEVER_DRAW = Conversion, Resize, CenterCrop, Pad
@@ -115,13 +116,10 @@ class Pipeline:
             self._begin(action)
         if (view := self._view) is None:
             return None
-        held, op = self._type, op_for(description.of, self._type.is_tensor)
-        if type(action) is Conversion:
-            after = held.after(description) if op.usable() and not self._writes else None
-            # Where it would not copy the user's tensor, later steps may be meant to change that.
-            if after is None or not (after.is_copy or view.changed):
-                return None
-        elif not ((after := held.after(description)) and self._fits(action, view) and op.usable()):
+        op, after = op_for(description.of, self._type.is_tensor), self._type.after(description)
+        if after is None and not description.of.guard.holds():
+            declined(op.name, PATCHED)
+        if after is None or not self._fits(action, view, after) or not op.usable():
             return None
         op.count()
         costs.save(costs.TRANSFORM_STEP)
@@ -147,9 +145,12 @@ class Pipeline:
             pixels = as_array(real.as_subclass(torch.Tensor)).transpose(1, 2, 0)
             self._view, self._type = View(ArraySource(pixels, borrowed=True)), held
 
-    def _fits(self, action: Any, view: View) -> bool:
+    def _fits(self, action: Any, view: View, after: ImageType) -> bool:
         """What depends on the image at hand."""
         kind, is_tensor = type(action), self._type.is_tensor
+        if kind is Conversion:
+            # Where it would not copy the user's tensor, later steps may be meant to change that.
+            return not self._writes and (after.is_copy or view.changed)
         if is_tensor and not view.changed and kind not in (Resize, RandomResizedCrop, GaussianBlur):
             return False  # it would give a view of the user's own tensor, or change that
         if kind in _ERASINGS:
@@ -216,7 +217,7 @@ class Pipeline:
         tolerance = int(type(action) is GaussianBlur)
         detail = against(lambda: step(before), self.real(), [given], tolerance)
         same_draws = difference(_generator_state(action, generator), our_state) is None
-        return detail or (None if same_draws else "it draws other random numbers")
+        return detail or (None if same_draws else OTHER_DRAWS)
 
 
 def _generator_state(action: Any, generator: torch.Generator) -> tuple[Any, Any]:
@@ -255,9 +256,7 @@ class _Unchecked(Pipeline):
         if self._view is None:
             self._begin(action)
         after = self._view and self._type.after(description)
-        if not after or not self._view:
-            return False
-        if type(action) is not Conversion and not self._fits(action, self._view):
+        if not after or not self._view or not self._fits(action, self._view, after):
             return False
         state = _generator_state(action, generator)
         detail = self._act_and_compare(step, action, after, generator)
