@@ -72,7 +72,7 @@ static int add_split(PyObject *pieces, const int64_t *starts, const uint32_t *or
     return 0;
 }
 
-/* A row's pattern gives its documents' lengths. The key chooses among documents of each length. */
+/* A row's pattern names groups of close lengths. The key chooses the documents within each. */
 static int add_whole(PyObject *pieces, const uint64_t *by_length, const Pattern *patterns,
                      int64_t count, const Entry *entries, uint64_t key, int64_t row) {
     row = permuted(draw(key, 0), patterns[count].first_row, row);

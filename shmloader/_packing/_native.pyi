@@ -39,8 +39,8 @@ def whole_row(
     """`by_length` has `length << 32 | number` of each document, ascending, as uint64.
 
     A pattern stands for rows with the same lengths. It is its first row and its first entry, and a
-    last one has the numbers of both. An entry is the first slot in `by_length` with some length,
-    how many have it, how many of those earlier patterns take, and how many each row takes.
+    last one has the numbers of both. An entry is the first slot of a group of close lengths in
+    `by_length`, the group's size, how many of it earlier patterns take, and how many each row does.
     """
 
 def write_positions(row: NDArray[Any], pieces: list[_Piece], /) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -31,8 +31,7 @@ class Documents:
             return np.fromiter(map(self.length_of, range(len(self))), np.int64, len(self))
         return None
 
-    def get(self, number: int, names: Iterable[str] | None = None) -> Any:
-        """A document. It may lack the fields that are not among `names`, if those are given."""
+    def get(self, number: int) -> Any:
         try:
             return self.source[number]
         except Exception as error:
@@ -67,7 +66,7 @@ class ArrayDocuments(Documents):
     def known_lengths(self) -> NDArray[Any]:
         return np.broadcast_to(self._array.shape[1], len(self))
 
-    def get(self, number: int, names: Iterable[str] | None = None) -> Any:
+    def get(self, number: int) -> Any:
         return self._array[number]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -95,7 +94,7 @@ class FlatDocuments(ArrayDocuments):
     def __len__(self) -> int:
         return len(self.starts) - 1
 
-    def get(self, number: int, names: Iterable[str] | None = None) -> Any:
+    def get(self, number: int) -> Any:
         return self._array[self.starts[number] : self.starts[number + 1]]
 
 
@@ -130,7 +129,12 @@ class ArrowDocuments(Documents):
         names = shown or source.format["columns"]
         if TOKENS not in names:
             raise KeyError(f"the documents have no {TOKENS!r}, but only {names!r:.200}")
-        self._columns = {name: source.data.column(name) for name in names}
+        columns = {name: source.data.column(name) for name in names}
+        self._columns = {
+            name: column
+            for name, column in columns.items()
+            if name == TOKENS or _holds_numbers(column.type)
+        }
         # After select(), shuffle() or filter(), the dataset's rows are these rows of the table.
         self._rows = None if source._indices is None else source._indices.column(0)
 
@@ -150,15 +154,24 @@ class ArrowDocuments(Documents):
             raise TypeError(f"document {number} has None in place of its {TOKENS!r}")
         return np.asarray(lengths)
 
-    def get(self, number: int, names: Iterable[str] | None = None) -> Any:
+    def get(self, number: int) -> Any:
         row = number if self._rows is None else self._rows[number].as_py()
-        return {name: _value(self._columns[name][row]) for name in names or self._columns}
+        return {name: _value(column[row]) for name, column in self._columns.items()}
+
+
+def _is_list(kind: Any) -> bool:
+    types = sys.modules["pyarrow"].types
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
 
 
 def _is_list_of_numbers(kind: Any) -> bool:
-    types = sys.modules["pyarrow"].types
-    is_list = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
-    return bool(is_list and types.is_primitive(kind.value_type))
+    return _is_list(kind) and bool(sys.modules["pyarrow"].types.is_primitive(kind.value_type))
+
+
+def _holds_numbers(kind: Any) -> bool:
+    """Whether a column has lists of numbers, nested or not, and so may have a value a token."""
+    kind = getattr(kind, "storage_type", kind)
+    return _is_list_of_numbers(kind) or (_is_list(kind) and _holds_numbers(kind.value_type))
 
 
 def _value(cell: Any) -> Any:

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shmloader._packing import _native
-from shmloader._packing.best_fit import best_fit
 from shmloader._packing.keys import key_of
 from shmloader._packing.lengths import (
     check_longest,
@@ -19,6 +18,7 @@ from shmloader._packing.lengths import (
     sort_by_length,
     write_starts,
 )
+from shmloader._packing.patterns import choose_patterns
 from shmloader._packing.shared_arrays import SharedArrays
 
 # A document's number and its length, and the start and the stop of the tokens that a row has of it.
@@ -70,19 +70,19 @@ class SplitLayout(Layout):
 
 
 class WholeLayout(Layout):
-    """Each row has fixed lengths, and an epoch deals out the documents of each length anew."""
+    """Each row has places for fixed lengths, and an epoch deals the documents out to them anew."""
 
     def __init__(self, lengths: NDArray[Any], row_length: int, seed: int) -> None:
         advice = "Pass split=True or a greater length, or shorten them."
         check_longest(lengths, row_length, "the row's length", advice)
         super().__init__(seed, by_length=(np.uint64, int(np.count_nonzero(lengths))))
         sort_by_length(lengths, self._tables["by_length"])
-        counts = count_lengths(self._tables["by_length"])
+        counts, chosen = choose_patterns(count_lengths(self._tables["by_length"]), row_length)
         first_slots = dict(zip(counts, itertools.accumulate([0, *counts.values()]), strict=False))
         taken = dict.fromkeys(counts, 0)
         self.rows = 0
         patterns, entries = [(0, 0)], []
-        for rows, copies in best_fit(counts, row_length):
+        for rows, copies in chosen:
             for length, count in copies.items():
                 entries.append((first_slots[length], counts[length], taken[length], count))
                 taken[length] += rows * count

@@ -16,6 +16,7 @@ from shmloader._transport.deferred import Deferred
 
 POSITIONS = "position_ids"
 LABELS = "labels"
+_SHIFTED_LABELS = "shift_labels"  # transformers' name for labels that are the next tokens already
 IGNORED = -100  # the label that torch's and transformers' losses leave out
 # Fields that say nothing of a single document but its length. Packed alike, they would tell a
 # model that the row is one document, so they are checked and left out.
@@ -56,15 +57,15 @@ class RowFormat:
                 array = found[name]
                 dtype = _INT64 if array.dtype.kind in "iu" else np.dtype(array.dtype.type)
                 self.fields[name] = Field(dtype, array.shape[1:], 0)
-        if LABELS in self.fields:
-            self.fields[LABELS] = Field(_INT64, (), IGNORED)
+        for name in self.fields.keys() & {LABELS, _SHIFTED_LABELS}:
+            self.fields[name] = Field(_INT64, (), IGNORED)
         if tokens := len(document[TOKENS]):
             self._parts(document, (number, tokens, 0, min(tokens, length)))  # for its errors
 
     def read(self, piece: Piece) -> dict[str, NDArray[Any]]:
         """The piece's part of each field."""
         number, length, start, stop = piece
-        document = self.documents.get(number, self.names)
+        document = self.documents.get(number)
         if type(document) in _ARRAYS and len(self.names) == 1:
             tokens = np.asarray(document)
             if tokens.shape == (length,) and tokens.dtype in _INTEGERS:

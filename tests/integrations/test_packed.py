@@ -95,3 +95,9 @@ def test_a_row_has_the_loss_of_its_documents_one_by_one(attention, split):
         assert model(**batch).loss.item() == pytest.approx(expected, rel=1e-5)
         del batch["position_ids"]  # then the documents see each other
         assert model(**batch).loss.item() != pytest.approx(expected, rel=1e-3)
+
+
+def test_a_column_that_the_first_document_lacks_is_not_dropped():
+    table = datasets.Dataset.from_dict({"input_ids": [[1], [2]], "loss_mask": [None, [1]]})
+    with pytest.raises(ValueError, match="document 1 has 'loss_mask'"):
+        Packed(table, 8)[0]

@@ -98,6 +98,33 @@ def test_padding_is_under_one_percent(split, lengths, length):
     assert len(tokens) > 0.99 * length * len(Packed(tokens, length, lengths=lengths, split=split))
 
 
+def whole_rows(lengths, length, epoch=0):
+    """The documents of each row, having checked that each comes once."""
+    numbers = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
+    packed = Packed(numbers, length, lengths=lengths, split=False, pad=-1)
+    packed.set_epoch(epoch)
+    rows = np.concatenate([batch["input_ids"].copy() for batch in Loader(packed, 256)])
+    assert np.bincount(rows[rows >= 0]).tolist() == lengths.tolist()
+    return {frozenset(row[row >= 0].tolist()) for row in rows}
+
+
+def test_documents_of_like_lengths_are_packed_closer_than_by_best_fit():
+    lengths = np.random.default_rng(0).normal(75, 15, 8000).astype(int)
+    assert lengths.sum() > 0.99 * 256 * len(whole_rows(lengths, 256))
+
+
+def test_whole_rows_change_though_few_documents_have_equal_lengths():
+    lengths = log_normal(1500, 8192)
+    first, second = (whole_rows(lengths, 8192, epoch) for epoch in range(2))
+    assert lengths.sum() > 0.99 * 8192 * len(first)
+    assert len(first & second) < 0.25 * len(first)
+
+
+def test_padding_is_ignored_in_shifted_labels_too():
+    row = Packed([{"input_ids": [1, 2], "shift_labels": [2, -100]}], 4)[0]
+    assert row["shift_labels"].tolist() == [2, -100, -100, -100]
+
+
 @both_modes
 def test_epochs_and_seeds_pack_anew_into_as_many_rows(split):
     documents = corpus(log_normal(600, 64))

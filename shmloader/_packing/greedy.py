@@ -1,4 +1,4 @@
-"""Chooses the lengths that share a row. Its work follows the distinct lengths, not the corpus."""
+"""Fills one row after another by best fit."""
 
 from __future__ import annotations
 
@@ -18,16 +18,21 @@ class Pattern(NamedTuple):
 
 def best_fit(counts: dict[int, int], row_length: int) -> list[Pattern]:
     """Rows for all documents, given how many have each length."""
-    tokens = sum(length * count for length, count in counts.items())
     plain = _Packer(counts, search_steps=0).pack(row_length)
-    if _rows(plain) * row_length * (1 - _PADDING_WORTH_A_SEARCH) <= tokens:
+    if padding_of(plain, counts, row_length) <= _PADDING_WORTH_A_SEARCH:
         return plain
     # Without short documents to fill the gaps, the longest that fits is often a poor choice.
-    return min(plain, _Packer(counts, _SEARCH_STEPS).pack(row_length), key=_rows)
+    return min(plain, _Packer(counts, _SEARCH_STEPS).pack(row_length), key=rows_of)
 
 
-def _rows(patterns: list[Pattern]) -> int:
+def rows_of(patterns: list[Pattern]) -> int:
     return sum(pattern.rows for pattern in patterns)
+
+
+def padding_of(patterns: list[Pattern], counts: dict[int, int], row_length: int) -> float:
+    """The share of these rows that is not filled by documents of those lengths."""
+    tokens = sum(length * count for length, count in counts.items())
+    return 1 - tokens / (rows_of(patterns) * row_length) if tokens else 0
 
 
 class _Packer:
