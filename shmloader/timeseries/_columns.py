@@ -119,6 +119,7 @@ def _find_time(frame: Any, free: list[Any], levels: list[Any], options: FrameOpt
     if not candidates:
         # Rows must be sorted by what is plainly the time, also when values= leaves it out.
         candidates = [name for name in free if _holds_date_text(frame[name], options.time_format)]
+        candidates = [name for name in candidates if not _labels_another(frame, name, candidates)]
     if not candidates and (options.values is not None or options.time_format is not None):
         candidates = [name for name in free if _is_time_heading(name)]
     if len(candidates) > 1:
@@ -127,6 +128,17 @@ def _find_time(frame: Any, free: list[Any], levels: list[Any], options: FrameOpt
             "or pass a list if they are its parts"
         )
     return candidates
+
+
+def _labels_another(frame: Any, heading: Any, candidates: list[Any]) -> bool:
+    """Whether a column only groups the dates of another, as 2020Q1 does, or never changes."""
+    if _is_time_heading(heading):
+        return False
+    labels = frame[heading].nunique()
+    return labels == 1 or any(
+        2 * labels <= frame[other].nunique() == len(frame[[other, heading]].drop_duplicates())
+        for other in candidates
+    )
 
 
 def _is_time_heading(heading: Any) -> bool:

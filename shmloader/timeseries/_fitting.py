@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shmloader.timeseries._checks import warn_about_data
-from shmloader.timeseries._part import Fit, Part, Scaling
+from shmloader.timeseries._part import Fit, Part, Scaling, Vocabulary
 from shmloader.timeseries._saved_scaling import load, plain
 from shmloader.timeseries._scaling import scales_of, statistics_of
 from shmloader.timeseries._series import Ints, Series
@@ -29,7 +29,7 @@ def fitted_on(source: Part, part: Part, method: str) -> Scaling:
     )
     fit = Fit(list(series.names), series.headings(), series.vocabulary, statistics)
     if series is not part.series:
-        if advice := _other_codes(fit, part.series):
+        if advice := _other_codes(fit.vocabulary, part.series):
             warn_about_data(advice)
         return _scaling(part, method, fit, _by_name(fit, part.series))
     if (span.latest > part.index.latest).any():
@@ -38,9 +38,11 @@ def fitted_on(source: Part, part: Part, method: str) -> Scaling:
 
 
 def restored(saved: Mapping[str, Any], part: Part, wanted: str | None) -> Scaling:
-    method, fit = load(saved)
+    method, vocabulary, fit = load(saved)
     if wanted not in (None, method):
         raise ValueError(f"the saved scaling is {method!r}, not {wanted!r}: leave the method out")
+    if advice := _other_codes(vocabulary, part.series):
+        raise ValueError(advice)
     if fit is None:
         return Scaling(method)
     names = part.series.names
@@ -49,8 +51,6 @@ def restored(saved: Mapping[str, Any], part: Part, wanted: str | None) -> Scalin
             f"the saved scaling is of the series {fit.names!r:.80}, and these are "
             f"{list(names)!r:.80}: give them the same ids"
         )
-    if advice := _other_codes(fit, part.series):
-        raise ValueError(advice)
     return _scaling(part, method, fit, _by_name(fit, part.series))
 
 
@@ -73,9 +73,9 @@ def _by_name(fit: Fit, series: Series) -> NDArray[np.float64]:
     return padded[[numbers.get(plain(name), -1) for name in series.names]]
 
 
-def _other_codes(fit: Fit, series: Series) -> str | None:
+def _other_codes(vocabulary: Vocabulary, series: Series) -> str | None:
     """A message if a code stands for something else than in the table that a model learnt from."""
-    fitted = {plain(heading): words for heading, words in fit.vocabulary.items()}
+    fitted = {plain(heading): words for heading, words in vocabulary.items()}
     for heading, words in series.vocabulary.items():
         before = fitted.get(plain(heading), words)
         for code, (old, new) in enumerate(zip(before, words, strict=False)):

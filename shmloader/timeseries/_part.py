@@ -13,13 +13,15 @@ from shmloader.timeseries._index import Index
 from shmloader.timeseries._scaling import window_scales
 from shmloader.timeseries._series import Ints, Series, Table
 
+Vocabulary = dict[Any, list[Any]]  # by column, what its codes stand for
+
 
 class Fit(NamedTuple):
     """The statistics of whole series, with what is needed to match them to another table's."""
 
     names: list[Any]
     columns: list[Any]
-    vocabulary: dict[Any, list[Any]]
+    vocabulary: Vocabulary
     statistics: NDArray[np.float64]  # (series, 2, channels); NaN where there was no value
 
 

@@ -76,10 +76,12 @@ def identify(columns: Columns, names: Sequence[Any], numbered: bool, options: Fr
     rows = Rows(names, np.arange(len(frame), dtype=np.int64), series, wide=options.per_column)
     if len(columns.time) == 1:
         rows.heading = columns.time[0]
-        rows.times = parse_times(frame[rows.heading], rows.heading, rows.label, time_format)
+        rows.times = parse_times(
+            frame[rows.heading], rows.heading, rows.label, time_format, series=series
+        )
     elif columns.time:
         rows.heading = columns.time
-        rows.times = join_times(frame, columns.time, rows.label, time_format)
+        rows.times = join_times(frame, columns.time, rows.label, time_format, series)
     return rows
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from shmloader.timeseries._part import Fit, Scaling
+from shmloader.timeseries._part import Fit, Scaling, Vocabulary
 from shmloader.timeseries._scaling import METHODS
 
 _VERSION = 1
@@ -25,9 +25,12 @@ def plain(label: Any) -> Any:
     return label if label is None or type(label) in (bool, int, float) else str(label)
 
 
-def save(scaling: Scaling) -> dict[str, Any]:
-    saved = {"version": _VERSION, "method": scaling.method}
-    if (fit := scaling.fit) is None:
+def save(scaling: Scaling, vocabulary: Vocabulary) -> dict[str, Any]:
+    """`vocabulary` is the windows' own. That of the table they were fitted on comes first."""
+    fit = scaling.fit
+    words = _listed(plain(list((vocabulary if fit is None else fit.vocabulary).items())))
+    saved = {"version": _VERSION, "method": scaling.method, "vocabulary": words}
+    if fit is None:
         return {**saved, "fit": "window"}
     statistics = fit.statistics.astype(object)
     statistics[~np.isfinite(fit.statistics)] = None  # JSON has no NaN
@@ -38,12 +41,11 @@ def save(scaling: Scaling) -> dict[str, Any]:
         "columns": _listed(plain(fit.columns)),
         "centre": statistics[:, 0].tolist(),
         "spread": statistics[:, 1].tolist(),
-        "vocabulary": _listed(plain(list(fit.vocabulary.items()))),
     }
 
 
-def load(saved: Mapping[str, Any]) -> tuple[str, Fit | None]:
-    """The method, and the statistics unless each window has its own."""
+def load(saved: Mapping[str, Any]) -> tuple[str, Vocabulary, Fit | None]:
+    """The method, the vocabulary, and the statistics unless each window has its own."""
     if "version" not in saved:
         raise ValueError(
             f"fit is no result of saved_scaling(): it has the keys {list(saved)!r:.80}"
@@ -59,17 +61,17 @@ def load(saved: Mapping[str, Any]) -> tuple[str, Fit | None]:
         raise ValueError(f"this saved scaling is damaged: {error!r}") from error
 
 
-def _read(saved: Mapping[str, Any]) -> tuple[str, Fit | None]:
+def _read(saved: Mapping[str, Any]) -> tuple[str, Vocabulary, Fit | None]:
     if saved["method"] not in METHODS or saved["fit"] not in ("series", "window"):
         raise ValueError(f"unknown method {saved['method']!r} or fit {saved['fit']!r}")
+    vocabulary = {plain(heading): list(words) for heading, words in saved["vocabulary"]}
     if saved["fit"] == "window":
-        return saved["method"], None
+        return saved["method"], vocabulary, None
     names, columns = (list(map(plain, saved[key])) for key in ("series", "columns"))
     statistics = np.stack([np.array(saved[key], np.float64) for key in ("centre", "spread")], 1)
     if statistics.shape != (len(names), 2, len(columns)):
         raise ValueError("it needs a centre and a spread for each series and column")
-    vocabulary = {plain(heading): list(words) for heading, words in saved["vocabulary"]}
-    return saved["method"], Fit(names, columns, vocabulary, statistics)
+    return saved["method"], vocabulary, Fit(names, columns, vocabulary, statistics)
 
 
 def _listed(label: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from shmloader.timeseries._series import Ints
 from shmloader.timeseries._times import Times, parse_times
 
 _DATE_UNITS = ("year", "quarter", "month", "week", "day", "dayofyear")
@@ -30,7 +31,11 @@ def unit_of(heading: Any) -> str | None:
 
 
 def join_times(
-    frame: Any, headings: list[Any], series_at: Callable[[int], str], time_format: str | None
+    frame: Any,
+    headings: list[Any],
+    series_at: Callable[[int], str],
+    time_format: str | None,
+    series: Ints,
 ) -> Times:
     for heading in headings:
         for row in np.flatnonzero(frame[heading].isna())[:1]:
@@ -60,10 +65,10 @@ def join_times(
         times = Times(pd.DatetimeIndex(_dates(pd.DataFrame(parts))))
         require(times.index.notna(), rest)
     elif len(rest) == 1 and unit_of(rest[0]) in (None, "day"):
-        times = parse_times(frame[rest[0]], rest[0], series_at, time_format)
+        times = parse_times(frame[rest[0]], rest[0], series_at, time_format, series=series)
     elif len(rest) == 2 and all(frame[heading].dtype.kind not in "biuf" for heading in rest):
         date, time = (frame[heading].astype(str).str.strip() for heading in rest)
-        times = parse_times(date + " " + time, rest, series_at, time_format)
+        times = parse_times(date + " " + time, rest, series_at, time_format, series=series)
     else:
         times = None
     if times is None or not times.dated:

@@ -22,9 +22,15 @@ _DAY_AND_MONTH = r"(?<![\d:./-])(\d\d?)(?:[-/.] ?| (?=\d\d? \d{4}))(\d\d?)[-/. ]
 _ISO_8601 = r"\d{4}[-/]\d\d[-/]\d\d([ T][\d:.]+ ?(Z|[+-][\d:]+)?)?"
 # pandas would put a bare 18:00 on today's date, and guess row by row what 201501 means.
 _NO_DATE = r"(?i)\d\d?:[\d:.]+ *([AP]M)?|\d{5,7}"
+_RESPELLINGS = (
+    # pandas does not read the clock time 18.00.00, and takes the end of 18-00-00 for an offset.
+    (r"(?<=\d[ T])(?<!:\d\d )(\d\d?)([.-])(\d\d)\2(\d\d)\b", r"\1:\3:\4"),
+    (r"(UTC|GMT)(?=[+-]\d)", ""),  # it takes UTC+1 for UTC-1
+    (r"(?<=\d) ?([ap])m\b", lambda found: f" {found[1].upper()}M"),  # it infers no format from am
+)
 _FORMAT_ADVICE = 'pass its format, such as time_format="%d/%m/%Y %H:%M"'
 
-_Refuse = Callable[[int, str], ValueError]  # makes the error for a flaw in one of the texts
+_Refuse = Callable[[int, str], ValueError]  # makes the error for a flaw in one text or row
 
 
 @dataclass
@@ -71,8 +77,11 @@ def parse_times(
     series_at: Callable[[int], str],
     time_format: str | None,
     advice: str = _FORMAT_ADVICE,
+    series: Ints | None = None,
 ) -> Times:
-    """`series_at` names a row's series in an error, and `advice` says how to state the format."""
+    """`series` numbers each row's series if there are several, and `series_at` names it in an
+    error. `advice` says how to state the format.
+    """
     if isinstance(getattr(column, "dtype", None), pd.ArrowDtype):
         column = column.array.__arrow_array__().to_pandas(date_as_object=False)
     times = pd.Index(column)
@@ -90,11 +99,13 @@ def parse_times(
         return Times(times)
     codes, distinct = pd.factorize(times)
 
-    def refuse(code: int, flaw: str) -> ValueError:
+    def refuse_row(row: int, flaw: str) -> ValueError:
         return ValueError(
-            f"{series_at(int(np.argmax(codes == code)))} has the {flaw}. "
-            f"Correct column {heading!r}, or {advice}."
+            f"{series_at(row)} has the {flaw}. Correct column {heading!r}, or {advice}."
         )
+
+    def refuse(code: int, flaw: str) -> ValueError:
+        return refuse_row(int(np.argmax(codes == code)), flaw)
 
     if time_format in _EPOCH_UNITS:
         counts = pd.to_numeric(distinct, errors="coerce")
@@ -105,7 +116,11 @@ def parse_times(
     texts = distinct.astype(str).str.strip()
     if time_format is not None and is_numeric_dtype(times):  # read_csv has dropped leading zeros
         texts = texts.str.removesuffix(".0").str.zfill(len(f"{pd.Timestamp(0):{time_format}}"))
-    return _parse_text(texts, time_format, refuse)[codes]
+    parsed = _parse_text(texts, time_format, refuse)[codes]
+    if time_format is None and _has_short_year(texts[0], None):
+        rows = pd.DataFrame({"series": 0 if series is None else series, "code": codes})
+        _require_order(rows, texts, parsed.index, refuse_row)
+    return parsed
 
 
 def are_dates(cells: Any, time_format: str | None = None) -> bool:
@@ -119,9 +134,8 @@ def are_dates(cells: Any, time_format: str | None = None) -> bool:
 
 
 def _respelled(texts: Any) -> Any:
-    """pandas does not read the clock time 18.00.00, and takes UTC+1 for UTC-1."""
-    texts = texts.str.replace(r"(?<=\d[ T])(\d\d?)\.(\d\d)\.(\d\d)\b", r"\1:\2:\3", regex=True)
-    texts = texts.str.replace(r"(UTC|GMT)(?=[+-]\d)", "", regex=True)
+    for pattern, replacement in _RESPELLINGS:
+        texts = texts.str.replace(pattern, replacement, regex=True)
     return texts.where(~texts.str.fullmatch(_NO_DATE), "")
 
 
@@ -129,11 +143,17 @@ def _to_datetime(texts: Any, time_format: str | None, utc: bool, dayfirst: bool 
     """NaT for what pandas cannot read."""
     if time_format is None and re.fullmatch(_ISO_8601, texts[0]):
         time_format = "ISO8601"  # lets rows differ in precision, as those of isoformat() do
+    # pandas infers the format from the first text, and May does not show whether the names of
+    # months are cut short. So it is given another month first.
+    lead = texts[:0]
+    if "may" in texts[0].lower():
+        lead = texts[~texts.str.contains("may", case=False)][:1]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # advice on pandas' own arguments
-        return pd.to_datetime(
-            texts, format=time_format, dayfirst=dayfirst, errors="coerce", utc=utc
+        dates = pd.to_datetime(
+            lead.append(texts), format=time_format, dayfirst=dayfirst, errors="coerce", utc=utc
         )
+    return dates[len(lead) :]
 
 
 def _parse_text(written: Any, time_format: str | None, refuse: _Refuse) -> Times:
@@ -150,8 +170,8 @@ def _parse_text(written: Any, time_format: str | None, refuse: _Refuse) -> Times
         raise refuse(code, f"time {pair}, and only one of them has a time zone")
     if not isinstance(dates, pd.DatetimeIndex):
         raise refuse(0, f"time {written[0]!r}, whose zone is not that of all rows")
-    if time_format is None and not re.search(r"(?<![\d+.])\d{4}|\.\d{4}\b", texts[0]):
-        _require_order(written, dates, refuse)
+    if _has_short_year(texts[0], time_format):
+        dates = _without_century_gap(dates)
     if not zoned[0]:
         return Times(dates)
     codes, distinct = pd.factorize(suffixes)
@@ -179,16 +199,34 @@ def _is_day_first(texts: Any, refuse: _Refuse) -> bool:
     return bool(day_first.any())
 
 
-def _require_order(texts: Any, dates: Any, refuse: _Refuse) -> None:
-    """Two digits do not tell the century, or which number is the year. A wrong guess at either
-    takes the rows out of the order in which they were written."""
-    directions = np.sign(np.diff(dates.normalize().asi8))
+def _has_short_year(text: str, time_format: str | None) -> bool:
+    if time_format is not None:
+        return "%y" in time_format
+    return not re.search(r"(?<![\d+.])\d{4}|\.\d{4}\b", text)
+
+
+def _without_century_gap(dates: Any) -> Any:
+    """pandas changes the century at a fixed year, so it reads 68, 69 as 2068, 1969. Of all the
+    places for that change, this takes the one that keeps the dates closest together."""
+    years = np.unique(dates.year)
+    gaps = np.diff(years, append=years[0] + 100)
+    if not 0 < gaps[-1] < gaps.max():
+        return dates
+    return dates.where(dates.year <= years[gaps.argmax()], dates - pd.DateOffset(years=100))
+
+
+def _require_order(rows: Any, texts: Any, dates: Any, refuse: _Refuse) -> None:
+    """Two digits do not tell which number is the year. A wrong guess takes a series' rows out of
+    the order in which they were written. `rows` has each one's series and its code in `texts`."""
+    rows = rows.drop_duplicates().sort_values("series", kind="stable")
+    dates, texts = dates[rows.index], texts[rows["code"]]
+    directions = np.sign(np.diff(dates.normalize().asi8)) * (np.diff(rows["series"]) == 0)
     usual = 1 if directions.sum() >= 0 else -1
-    for code in np.flatnonzero(directions == -usual)[:1] + 1:
+    for at in np.flatnonzero(directions == -usual)[:1] + 1:
         raise refuse(
-            code,
-            f"time {texts[code]!r} after {texts[code - 1]!r}, read as {dates[code]:%Y-%m-%d} "
-            f"after {dates[code - 1]:%Y-%m-%d}, so its two-digit year may be misread",
+            rows.index[at],
+            f"time {texts[at]!r} after {texts[at - 1]!r}, read as {dates[at]:%Y-%m-%d} "
+            f"after {dates[at - 1]:%Y-%m-%d}, so its two-digit year may be misread",
         )
 
 

@@ -19,6 +19,7 @@ _TIME_WORDS = re.compile(
 )
 # A column is taken for a counter if this share of its sorted values are equally far apart.
 _EVEN_SHARE, _MIN_ROWS = 0.75, 5
+_MIN_FALLS = 10  # so many in a row are no chance, however uneven
 # Dates written as numbers, such as 20200131 or seconds since 1970, are at least this large.
 _LEAST_TIMESTAMP = 1.8e7
 
@@ -56,7 +57,7 @@ def _orders_otherwise(column: Any, rows: Rows, follows: NDArray[np.bool_]) -> bo
         if _is_named_like_time(column):
             return bool(np.diff(codes, prepend=0)[follows].any())
         distinct = _sorted_distances(codes, rows, follows).all()
-        return bool(distinct and column.dropna().astype(str).str.contains(r"\d\d").all())
+        return bool(distinct and column.dropna().astype(str).str.contains(r"\d").all())
     numbers = column.to_numpy(np.float64, na_value=np.nan)
     given = np.diff(numbers, prepend=0)[follows]
     if not len(given) or (given[0] >= 0 and np.allclose(given, given[0], atol=0)):
@@ -80,7 +81,12 @@ def _is_unsorted_time(column: Any, rows: Rows, follows: NDArray[np.bool_], chose
     least, most = np.nanmin(numbers), np.nanmax(numbers)
     if _is_named_like_time(column) or (least >= _LEAST_TIMESTAMP and most < 2 * least):
         return not (given > 0).any() or _is_counter(numbers, rows, follows)
-    return not chosen and _is_counter(numbers, rows, follows)
+    if chosen:
+        return False
+    always_falls = len(given) >= _MIN_FALLS and (given < 0).all()
+    # As 31012020 does, which no sorting of the numbers would put in order.
+    ends_in_year = least > 1e6 and np.isin(numbers % 10_000, range(1900, 2100)).all()
+    return bool(always_falls or ends_in_year or _is_counter(numbers, rows, follows))
 
 
 def _is_named_like_time(column: Any) -> bool:

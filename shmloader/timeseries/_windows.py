@@ -193,7 +193,7 @@ class Windows:
         """Return the scaling as plain, versioned values, for `scaled(fit=...)` in any process."""
         if self._part.scaling is None:
             raise ValueError("these windows are not scaled: call this on the result of scaled()")
-        return _saved_scaling.save(self._part.scaling)
+        return _saved_scaling.save(self._part.scaling, self.vocabulary)
 
     def unscale(
         self, values: Any, indices: Any, *, of: Literal["target", "past"] | None = None

@@ -30,6 +30,9 @@ def read(text, **options):
         ("13h", "%Y/%m/%d %I:%M %p"),
         ("13h", "%d/%m/%Y %H.%M.%S"),
         ("13h", "%H:%M %d.%m.%Y"),
+        ("13h", "%H:%M %d.%m.%y"),
+        ("13h", "%Y-%m-%d %H-%M-%S"),
+        ("13h", "%d/%m/%Y %I:%M%P"),
         ("790min", "%d %b %Y %H.%M.%S"),
         ("D", "%a,%d/%m/%Y"),
         ("D", "%m/%d/%y"),
@@ -54,7 +57,6 @@ def test_ordinary_dates_are_found_read_and_sorted(step, form, order):
     [
         (DAYS[:9], "%d/%m/%Y", "either the day or the month"),
         (DAYS, "%y/%m/%d", "two-digit year may be misread"),
-        (pd.date_range("1970", periods=60, freq="YE"), "%d.%m.%y", "two-digit year may be misread"),
         (pd.date_range("2015", periods=9, freq="MS"), "%b-%y", "unreadable time"),
         (pd.date_range("2010", periods=9, freq="MS"), "%Y%m", "unreadable time"),
         (pd.date_range("1900", periods=9, freq="h"), "%H:%M", "unreadable time"),
@@ -64,6 +66,55 @@ def test_a_format_settles_what_is_ambiguous_or_unreadable(times, form, message):
     with pytest.raises(ValueError, match=f"{message}.* column 't'.* time_format="):
         timed(times.strftime(form), gaps="ignore")
     assert times_of(timed(times.strftime(form), time_format=form)) == list(times[1:])
+
+
+@pytest.mark.parametrize("form", ["%b %Y", "%d %b %Y", "%B %d, %Y"])
+def test_a_table_may_begin_in_may(form):
+    times = pd.date_range("2015-05", periods=9, freq="MS")
+    assert times_of(Windows(table(times.strftime(form)), 1, 1)) == list(times[1:])
+
+
+@pytest.mark.parametrize("time_format", [None, "%d.%m.%y"])
+def test_two_digit_years_stay_in_order_where_pandas_changes_the_century(time_format):
+    times = pd.date_range("1949", periods=75, freq="YE")
+    windows = timed(times.strftime("%d.%m.%y"), time_format=time_format, gaps="ignore")
+    assert times_of(windows) == list(times[1:])
+
+
+@pytest.mark.parametrize("by", ["shop", "y"])
+def test_series_with_two_digit_years_may_start_on_different_dates(by):
+    def shops(form):
+        rows = table(DAYS.strftime(form))
+        frame = pd.concat([rows[20:].assign(shop="a"), rows.assign(shop="b")])
+        return Windows(frame.sort_values(by, kind="stable"), 1, 1, id="shop")
+
+    assert times_of(shops("%d.%m.%y")) == [*DAYS[21:], *DAYS[1:]]
+    with pytest.raises(ValueError, match=r"series 'a'.*two-digit year may be misread"):
+        shops("%y-%m-%d")
+
+
+@pytest.mark.parametrize("values", [None, "y"])
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.round(2020 + np.arange(40) / 12, 2),
+        44_000 + np.random.default_rng(0).integers(1, 5, 40).cumsum(),
+        DAYS.strftime("%d%m%Y").astype(int),
+        [f"KW {week}" for week in range(1, 41)],
+    ],
+)
+def test_uneven_or_unreadable_times_that_run_newest_first_are_named(column, values):
+    frame = pd.DataFrame({"y": np.arange(40) % 7, "Zeit": column})[::-1]
+    with pytest.raises((TypeError, ValueError), match=r"'Zeit'.*time="):
+        Windows(frame, 1, 1, values=values)
+
+
+def test_labels_that_read_as_dates_are_not_taken_for_the_time():
+    frame = table(DAYS.astype(str)).assign(period=DAYS.strftime("%b %Y"), firmware="1.2.3")
+    assert times_of(Windows(frame[::-1], 1, 1, values="y")) == list(DAYS[1:])
+    assert futures(Windows(frame[["firmware", "y"]], 1, 1, values="y")) == list(range(1, 40))
+    with pytest.raises(ValueError, match=r"any of \['when', 'sent'\]"):
+        Windows(frame.assign(sent=frame["when"]), 1, 1, values="y")
 
 
 def test_a_format_reads_numbers_too():

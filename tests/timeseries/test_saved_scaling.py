@@ -76,6 +76,8 @@ def test_codes_cannot_change_their_meaning_unnoticed():
     saved = train.saved_scaling()
     with pytest.raises(ValueError, match="code 0 of column 'sky' is 'sun' here, but 'rain'"):
         windows_of(sunny).scaled(fit=saved)
+    with pytest.raises(ValueError, match="code 0 of column 'sky'"):
+        windows_of(sunny).scaled(fit=train.scaled(fit="window").saved_scaling())
     with pytest.warns(DataWarning, match="code 0 of column 'sky'"):
         windows_of(sunny).scaled(fit=train)
     sunny["sky"] = pd.Categorical(sunny["sky"], dict(saved["vocabulary"])["sky"])
