@@ -50,7 +50,9 @@ def fewest_rows(counts: dict[int, int], row_length: int) -> list[Pattern]:
             entering, gain = offered[costs.argmax()], int(costs.max()) - _ROW_PRICE
             if gain < _LEAST_GAIN:
                 break
-            direction = sum(inverse[:, at] * entering[at] for at in np.flatnonzero(entering))
+            direction = np.zeros(len(lengths))
+            for at in np.flatnonzero(entering):
+                direction += inverse[:, at] * entering[at]
             limiting = np.flatnonzero(direction > _LEAST_PIVOT)
             leaving = limiting[(rows[limiting] / direction[limiting]).argmin()]
             step, scaled = rows[leaving] / direction[leaving], inverse[leaving] / direction[leaving]
@@ -73,7 +75,7 @@ def _whole(prices: NDArray[np.float64]) -> Ints:
 def _dearest_rows(sizes: Ints, prices: Ints, room: int) -> Ints:
     """For each size, the copies of every size in the dearest row that holds it: a knapsack."""
     dearest = np.zeros(room + 1, np.int64)  # by room
-    last = np.full(room + 1, -1)  # a size that is part of that price
+    last = np.full(room + 1, -1)  # by room, the number of a size in that dearest filling
     for number, (size, price) in enumerate(zip(sizes.tolist(), prices.tolist(), strict=True)):
         while price > 0 and size <= room:
             with_it = dearest[:-size] + price
