@@ -4,6 +4,7 @@
 OTHER_PYTHONS ?= python3.12 python3.13 python3.14
 OTHER_VENVS ?= .venv-python
 BODIES ?= 5000
+print-dependencies = import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")
 
 bench: bench-arrays
 
@@ -19,6 +20,8 @@ test-batched-pythons: test-batched  ## the same on OTHER_PYTHONS, by default 3.1
 	set -e; for python in $(OTHER_PYTHONS); do \
 		venv=$(OTHER_VENVS)-$$($$python -c 'import sysconfig; print(sysconfig.get_python_version())'); \
 		test -d $$venv || $$python -m venv $$venv; \
-		$$venv/bin/python -m pip install -q --no-compile -r requirements/other-pythons.txt $(MORE); \
+		$$python -c '$(print-dependencies)' > $$venv/dependencies.txt; \
+		$$venv/bin/python -m pip install -q --no-compile -r $$venv/dependencies.txt \
+			h5py hypothesis pandas pytest pytest-timeout $(MORE); \
 		SHMLOADER_EXAMPLES=$(BODIES) $$venv/bin/python -m pytest -q tests/batched/test_generated.py; \
 	done

@@ -240,7 +240,8 @@ class _Selection(Value):
         if not isinstance(taken, Numbers):
             return super().attribute("astype") if self.dtypes else taken
         column = cast(self._converted(taken.column()), described(self.example).dtype)
-        return Numbers(derived(column, self.example, None))
+        # A cell may hold an array, which is then the dataset's own.
+        return Numbers(derived(column, self.example, None)._replace(memory=None))
 
     def _converted(self, column: Column) -> Column:
         for dtype in self.dtypes:
