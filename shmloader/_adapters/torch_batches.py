@@ -105,7 +105,8 @@ def _constructs(function: Any, arguments: steps.Arguments, options: steps.Option
                 refuse("it makes a tensor from a list of arrays")
         if any(type(leaf) not in KINDS for leaf in leaves):
             refuse(f"it makes a tensor from a {type(data).__name__}")
-        if takes_sizes and (rest or not (type(data) is list or getattr(data, "ndim", 0))):
+        has_axes = type(data) is list or len(getattr(data, "shape", ())) > 0
+        if takes_sizes and (rest or not has_axes):
             refuse("it makes a tensor of a size, with no values")
         if function.__name__ == "tensor" and type(data) is torch.Tensor:
             return torch.as_tensor(data, *rest, **more).clone()

@@ -6,6 +6,7 @@ errors that follow from them are the installed version's own, and only the value
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -118,6 +119,7 @@ def of_array(name: str, example: Any, *, varies: bool) -> Column:
     """For a C-contiguous array of the plan, with a row for each sample or one for all."""
     first = described(example)
     tracing.program.has_booleans |= type(example) is bool
+    saves(-costs.ROW_BYTE * first.nbytes * varies)
     terms = (("runtime.counting(count)", first.nbytes),) if varies else ()
     strides = contiguous_strides(first.shape, first.itemsize)
     block = Block(name, "None", first.dtype, first.shape, strides, 0, terms)
@@ -152,6 +154,7 @@ def array_of(column: Column) -> str:
     """The name of a C-contiguous array with a row for each sample, or one for all."""
     if column.whole:
         return column.whole
+    saves(-costs.ROW_BYTE * math.prod(column.shape) * column.dtype.itemsize * column.varies)
     shape = f"({'count' if column.varies else 1}, *{column.shape})"
     return step(f"runtime.gathered({shape}, {named(column.dtype)}, {source_of(column)})")
 
@@ -160,7 +163,7 @@ def gathered(column: Column) -> Column:
     """The same, from an array of the plan."""
     name = array_of(column)
     strides = contiguous_strides(column.shape, column.dtype.itemsize)
-    size = column.dtype.itemsize * int(np.prod(column.shape))
+    size = column.dtype.itemsize * math.prod(column.shape)
     terms = (("runtime.counting(count)", size),) if column.varies else ()
     block = Block(name, "None", column.dtype, column.shape, strides, 0, terms)
     return column._replace(block=block, whole=name, length=None)

@@ -290,6 +290,7 @@ def _unpacked(name: str, example: Any, *, varies: bool) -> Column:
     else:
         refuse("it needs numbers, and has other objects")
     dtype = np.asarray(zero).dtype
+    saves(costs.ROW_NUMBER * len(leaves))
     array = step(f"runtime.unpacked({name}, {code!r}, {tuple(shape)}, {named(dtype)})")
     column = of_array(array, np.zeros(shape, dtype) if shape else example, varies=varies)
     return column._replace(example=example)

@@ -17,6 +17,7 @@ from shmloader._batched.program import MISSING, refuse, traced_frames, tracing
 from shmloader._batched.steps import Arguments, Options, converts, settings
 from shmloader._batched.values import Value, constant, define, inner, outer, value_of
 
+_BY_CLASS_ALONE: tuple[Any, ...] = type.__instancecheck__, abc.ABCMeta.__instancecheck__
 _CONVERSIONS = {int: "__int__", float: "__float__", bool: "__bool__"}
 
 
@@ -55,10 +56,7 @@ def _is_instance(_: Any, arguments: Arguments, options: Options) -> bool:
     held, classes = arguments
     classes = constant(classes)
     for kind in classes if type(classes) is tuple else [classes]:
-        if type(kind).__instancecheck__ not in (
-            type.__instancecheck__,
-            abc.ABCMeta.__instancecheck__,
-        ):
+        if type(kind).__instancecheck__ not in _BY_CLASS_ALONE:
             refuse(f"it asks whether something is a {kind}")
     return issubclass(_real_type(held), classes)
 

@@ -116,7 +116,13 @@ def _route_concatenation(part: Part) -> list[Part]:
     if len(groups) == 1:
         return [Part(joined.datasets[groups[0][0]], grouped[0], None, index_type, False)]
     return [
-        Part(joined.datasets[member], *grouped[:, start:stop], index_type, False)
+        Part(
+            joined.datasets[member],
+            grouped[0, start:stop],
+            grouped[1, start:stop],
+            index_type,
+            False,
+        )
         for member, start, stop in groups
     ]
 

@@ -1,7 +1,6 @@
 """The data behind generated datasets: every dtype and layout, with edge values among them."""
 
 import collections
-import functools
 import math
 
 import numpy as np
@@ -164,7 +163,7 @@ class Data:
     def group(self):
         return self._file[self._dtypes[0]]
 
-    log = list
-    count = functools.partial(int, 0)
-    width = functools.partial(int, 3)
-    transform = type(None)
+    log, count, transform = list, int, type(None)
+
+    def width(self):
+        return 3

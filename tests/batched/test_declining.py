@@ -168,6 +168,12 @@ def test_ready_made_samples_are_left_alone():
     assert compare(list(torch.rand(64, 3)), 32) == declined(NO_GAIN, 2)
 
 
+def test_arithmetic_on_large_samples_is_left_to_run_in_the_cache():
+    dataset = Rows()
+    dataset.x = np.ones((64, 30_000))
+    assert compare(dataset, 32) == declined(NO_GAIN, 2)
+
+
 class Copying(Rows):
     def __getitem__(self, i):
         return torch.tensor(torch.from_numpy(self.x)[i])

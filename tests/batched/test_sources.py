@@ -128,6 +128,14 @@ def test_a_table_by_its_labels():
         list(shmloader.DataLoader(dataset, 64))
 
 
+def test_a_collate_fn_gets_the_arrays_in_a_tables_cells_themselves():
+    frame = pd.DataFrame({"cell": [np.zeros(2) for _ in range(128)]})
+    dataset = Own(frame, lambda frame, i: frame.at[i, "cell"])
+    assert compare(dataset, 64) == ran(2)
+    (samples,) = shmloader.DataLoader(dataset, 128, collate_fn=list)
+    assert samples[5] is frame.cell[5]
+
+
 @pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy])
 def test_a_huge_array_is_never_copied(wrap):
     huge = np.lib.stride_tricks.as_strided(np.arange(8.0), (1 << 20, 1 << 20, 8), (0, 0, 8))

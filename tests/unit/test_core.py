@@ -215,7 +215,9 @@ def test_deferring_leaks_no_reference():
     before = list(map(sys.getrefcount, objects))
     for _ in range(10):
         assert _core.defer_plain(samples, len, Collator.rules)[1] == 3
+        renamed = dict(zip(("plain", "other", "new"), samples[0].values(), strict=True))
         with pytest.raises(KeyError):
-            _core.defer_plain([*samples, {"plain": samples[0]["plain"]}], len, Collator.rules)
+            _core.defer_plain([*samples, renamed], len, Collator.rules)
+        del renamed
     gc.collect()
     assert list(map(sys.getrefcount, objects)) == before

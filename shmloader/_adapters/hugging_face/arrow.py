@@ -103,7 +103,7 @@ class _Chunks:
         bits = first[:, None] + np.arange(int(np.prod(shape)))
         addresses = self.levels[-1].addresses[chunks][:, None] + (bits >> 3)
         octets = _read(addresses.ravel(), _BYTE).reshape(bits.shape)
-        return ((octets >> (bits & 7)) & 1).astype(bool).reshape(len(rows), *shape)
+        return np.asarray((octets >> (bits & 7)) & 1, bool).reshape(len(rows), *shape)
 
     def texts(self, rows: Indices) -> list[str]:
         level, (chunks, places) = self.levels[0], self._locate(rows, ())
