@@ -10,7 +10,7 @@ from shmloader import _tree
 _MAX_DEPTH = 100
 
 
-def explain_misfit(
+def explain_unlike_samples(
     samples: Any, collate: Callable[[Any], Any], name_sample: Callable[[int], str]
 ) -> str | None:
     try:

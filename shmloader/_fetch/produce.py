@@ -9,7 +9,7 @@ from typing import Any
 from shmloader._accel import fast_paths
 from shmloader._accel.fast_paths import Reason
 from shmloader._accel.scope import Scope
-from shmloader._fetch.collate_errors import explain_misfit
+from shmloader._fetch.collate_errors import explain_unlike_samples
 from shmloader._fetch.fetch import Fetcher, name_sample
 from shmloader._fetch.job import Job
 from shmloader._fetch.planned import PlannedBatch
@@ -132,9 +132,11 @@ class Producer:
             return collator.eager(samples) if collator else job.collate_fn(samples)
         except Exception as error:
             explicable = collator and not isinstance(error, MemoryError)
-            misfit = explicable and explain_misfit(samples, job.collate_fn, fetcher.name_fetched)
+            unlike = explicable and explain_unlike_samples(
+                samples, job.collate_fn, fetcher.name_fetched
+            )
             whole = f"This happened while collating {fetcher.name_fetched(NO_SAMPLE)}."
-            error.add_note(misfit or whole)
+            error.add_note(unlike or whole)
             raise
         finally:
             self.seconds = (0.0, perf_counter() - started, 0.0)
