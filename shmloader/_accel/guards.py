@@ -90,43 +90,49 @@ def package_in(path: str) -> str:
     return path.partition(":")[0].partition(".")[0]
 
 
+class _Names:
+    """What some names held when they were read. In flat lists, which compare fast."""
+
+    def __init__(self) -> None:
+        self._seen: set[tuple[int, Any]] = set()
+        self._lookups: tuple[list[Any], list[Any], list[Any]] = [], [], []  # function, space, name
+        self._results: list[Any] = []
+
+    def add(self, owner: Any, space: Any, name: Any) -> None:
+        if (id(owner), name) not in self._seen:
+            self._seen.add((id(owner), name))
+            lookup = operator.getitem if name in space else operator.contains
+            for column, value in zip(self._lookups, (lookup, space, name), strict=True):
+                column.append(value)
+            self._results.append(unhooked(lookup(space, name)))
+
+    def have_changed(self) -> bool:
+        try:
+            return list(map(operator.call, *self._lookups)) != self._results
+        except KeyError:
+            return True
+
+
 class _Watch:
     """The names that all guards have read. `generation` counts the times that one has changed."""
 
     def __init__(self) -> None:
         self.generation = 0
-        self._forget()
-
-    def _forget(self) -> None:
-        # Flat lists, because they are compared at each fetch. One lookup is `find(space, name)`.
-        self._seen: set[tuple[int, Any]] = set()
-        self._finds: list[Any] = []
-        self._spaces: list[Any] = []
-        self._names: list[Any] = []
-        self._values: list[Any] = []
+        self._all = _Names()
+        self.of_guard = _Names()  # of the one that is reading, under the lock
 
     def read(self, owner: Any, name: Any) -> Any:
         """An attribute of a module or class, or an item of a dict. It is watched from now on."""
         space = owner if type(owner) is dict else vars(owner)
-        value = unhooked(space.get(name))
-        with hooks.lock:
-            if (id(owner), name) not in self._seen:
-                self._seen.add((id(owner), name))
-                self._finds.append(operator.getitem if name in space else operator.contains)
-                self._spaces.append(space)
-                self._names.append(name)
-                self._values.append(value if name in space else False)
-        return value
+        self._all.add(owner, space, name)
+        self.of_guard.add(owner, space, name)
+        return unhooked(space.get(name))
 
     def refresh(self) -> None:
         with hooks.lock:
-            try:
-                if list(map(operator.call, self._finds, self._spaces, self._names)) == self._values:
-                    return
-            except KeyError:
-                pass  # a name was deleted, which is a change too
-            self._forget()
-            self.generation += 1
+            if self._all.have_changed():
+                self._all = _Names()
+                self.generation += 1
 
 
 watch = _Watch()
@@ -137,22 +143,25 @@ class Guard:
 
     What they call is found from the names in their code, so it follows the installed version. A
     path to a class adds no function, but lets names be found among its methods. `leads_to` gives
-    the functions that one reaches in another way, such as through a table.
+    the functions that one reaches in another way, such as through a table that it reads
+    with `watch.read`.
     """
 
     def __init__(self, *paths: str, leads_to: Callable[[Any], Iterable[Any]] | None = None) -> None:
         self._paths, self._leads_to = paths, leads_to
         self._packages = set(map(package_in, paths))
-        self._generation, self._holds = -1, False
+        self._names, self._generation, self._holds = _Names(), -1, False
         self.functions: list[Any] = []  # all that were reached
 
     def holds(self) -> bool:
         """Names are read again once for each fetch whose ops are on, and otherwise at each call."""
-        if not current.on:
+        if not current.on and self._names.have_changed():
             watch.refresh()
-        if self._generation != (generation := watch.generation):
-            self.functions, self._holds = self._walk()
-            self._generation = generation
+        if self._generation != watch.generation:
+            with hooks.lock:
+                names = watch.of_guard = _Names()
+                self.functions, self._holds = self._walk()
+                self._names, self._generation = names, watch.generation
         return self._holds
 
     def _walk(self) -> tuple[list[Any], bool]:

@@ -60,10 +60,7 @@ def read_rows(
         raise Declined(NO_TENSOR)
     if (reason := unusual_torch()) is not None:
         raise Declined(reason if isinstance(reason, Reason) else INTERCEPTED)
-    watch.refresh()
-    program = program_for(
-        [transform], [description for _, description in describe(transform)], images
-    )
+    program = program_for([transform], [each for _, each in describe(transform)], images)
     if isinstance(program, Reason):
         raise Declined(program)
     if not program.type.stacks_as_array():
@@ -75,7 +72,11 @@ def read_rows(
 
 
 def program_for(steps: list[Any], descriptions: list[Any], images: Any) -> Program | Reason:
-    """For steps that are described so. The guards' names must have been read for this fetch."""
+    """For steps that are described so."""
+    if None in descriptions:
+        return OTHER_STEP
+    if not (_FROM_ARRAY.holds() and all(each.of.guard.holds() for each in descriptions)):
+        return PATCHED
     key = watch.generation, images.shape[1:], *descriptions
     if (program := _programs.get(key)) is None:
         if len(_programs) > _MOST_PROGRAMS:
@@ -217,10 +218,6 @@ def by_library(steps: list[Any], pixels: NDArray[np.uint8]) -> Any:
 
 def _compile(steps: list[Any], descriptions: list[Any], shape: tuple[int, ...]) -> Program | Reason:
     """The program, once it has given the transform's own results on a few images; or why not."""
-    if None in descriptions:
-        return OTHER_STEP
-    if not (_FROM_ARRAY.holds() and all(each.of.guard.holds() for each in descriptions)):
-        return PATCHED
     images = np.random.default_rng(0).integers(0, 256, (_CHECKED_IMAGES, *shape), np.uint8)
     try:
         program = Program([each for each in descriptions if not is_sequence(each)], shape)
