@@ -29,7 +29,7 @@ def properties(value: Any) -> dict[str, Any] | None:
 
 
 @properties.register
-def _(array: np.ndarray) -> dict[str, Any]:  # type: ignore[type-arg]
+def _(array: np.ndarray) -> dict[str, Any]:
     return {
         "dtype": array.dtype,
         "shape": array.shape,

@@ -6,12 +6,14 @@ import functools
 import importlib
 import logging
 import sys
+from collections.abc import Callable
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from shmloader._accel.thread import stock_libraries
 
 log = logging.getLogger("shmloader")
+_T = TypeVar("_T")
 
 
 class Library(NamedTuple):
@@ -61,7 +63,11 @@ def load(library: Library, module: str) -> ModuleType | None:
         return None
 
 
-@functools.lru_cache(maxsize=256)
+def once_per_class(function: Callable[[type], _T]) -> Callable[[type], _T]:
+    return functools.lru_cache(maxsize=1024)(function)
+
+
+@once_per_class
 def load_for_type(kind: type) -> None:
     """Load the `types` modules of each library that defines the class or one of its bases."""
     homes = [f"{base.__module__}." for base in kind.__mro__]

@@ -46,6 +46,8 @@ class _Memory:
     """Keeps a tensor's storage alive for an array."""
 
     __slots__ = ("__array_interface__", "tensor")
+    __array_interface__: dict[str, Any]
+    tensor: torch.Tensor
 
 
 def as_array(tensor: torch.Tensor) -> NDArray[Any]:

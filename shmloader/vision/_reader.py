@@ -154,7 +154,7 @@ def _view_of(image: Image.Image) -> View:
 
 
 def _turn_upright(view: View, header: Image.Image) -> None:
-    turn = UPRIGHT.get(header.getexif().get(ExifTags.Base.Orientation))
+    turn = UPRIGHT.get(header.getexif().get(ExifTags.Base.Orientation, 1))
     if turn is None:
         return
     view.orient(*turn)

@@ -10,7 +10,7 @@ lazy image that is still alive is made real.
 from __future__ import annotations
 
 import weakref
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from PIL.PngImagePlugin import PngImageFile
 from shmloader._accel.compare import properties
 from shmloader._accel.fast_paths import Reason
 from shmloader._accel.guards import is_own
+from shmloader._accel.libraries import once_per_class
 from shmloader._accel.thread import current
 from shmloader._image.sources import CopySource
 from shmloader._image.view import View
@@ -159,7 +160,7 @@ def any_view(image: Any) -> View | Reason:
     return View(CopySource(image), partial(copy_info, image.info))
 
 
-@lru_cache(maxsize=256)
+@once_per_class
 def is_pillows(kind: type) -> bool:
     """Whether it is one of Pillow's own image classes, and makes new images as they all do."""
     return issubclass(kind, Image.Image) and is_own(kind, "PIL") and kind._new is Image.Image._new

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import copy
 import enum
-import functools
 import operator
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ import torch
 
 from shmloader._accel.fast_paths import Reason
 from shmloader._accel.guards import Guard, find, is_own, package_in, watch
-from shmloader._accel.libraries import log
+from shmloader._accel.libraries import log, once_per_class
 from shmloader._adapters.pillow.examples import IMAGE_CLASS
 from shmloader._adapters.torch_tensors import interception
 from shmloader._adapters.torchvision.settings import (
@@ -64,7 +63,7 @@ class Description:
         self.resizes_bytes = of.module == V2 and bool(vars(step).get("antialias"))
 
 
-@functools.lru_cache(maxsize=1024)
+@once_per_class
 def _recognise(kind: type) -> StepClass | None:
     """Looks only in the modules that are loaded, as an instance can come from no other."""
     for module, readers in READERS.items():

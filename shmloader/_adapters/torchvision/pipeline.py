@@ -258,9 +258,9 @@ class _Unchecked(Pipeline):
         after = self._view and self._type.after(description)
         if not after or not self._view or not self._fits(action, self._view, after):
             return False
-        state = _generator_state(action, generator)
+        _, of_python = _generator_state(action, generator)
         detail = self._act_and_compare(step, action, after, generator)
-        _set_generator_state((None, state[1]), generator)  # timm's step uses the global one
+        _set_generator_state((None, of_python), generator)  # timm's step uses the global one
         return detail is not None
 
 

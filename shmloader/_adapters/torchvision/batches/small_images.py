@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
+from torchvision import tv_tensors
 
 from shmloader._accel.fast_paths import Reason
 from shmloader._accel.guards import Guard, watch
@@ -131,7 +132,7 @@ class Program:
         return Windows(*self._size).run(self.steps, TabledDraws(table)).table(len(table))
 
     def makes_single_tensors(self) -> bool:
-        return self.is_dense and not self.erasing and self.split is _splitter(torch.Tensor, False)
+        return self.is_dense and not self.erasing and self.split is _splitter(True, False)
 
     def single_tensor(self, images: NDArray[np.uint8], index: int) -> torch.Tensor:
         window = self._window_of(self.draws.draw_row())
@@ -147,21 +148,23 @@ class Program:
         with private_generator(0) as generator:
             batch.draw(len(images))
         found = Deferred(batch.shape, self.type.values.dtype, batch.fill).array()
-        self.split = _splitter(type(expected[0]), expected[0].stride(0) < expected[0].stride(1))
+        self.split = _splitter(
+            self.type.is_plain_tensor, expected[0].stride(0) < expected[0].stride(1)
+        )
         stacked = torch.stack(expected)
         same = found.shape == stacked.shape and found.tobytes() == stacked.numpy().tobytes()
         return same and torch.equal(generator.get_state(), state)
 
 
 @functools.cache  # joined datasets are taken for alike only if this is the same object
-def _splitter(kind: type[torch.Tensor], channels_last: bool) -> Any:
+def _splitter(is_plain: bool, channels_last: bool) -> Any:
     """What makes a `collate_fn`'s samples. Their layout decides what `rand_like` gives them."""
 
     def split(batch: NDArray[Any]) -> list[torch.Tensor]:
         rows = torch.from_numpy(batch)
         rows = rows.contiguous(memory_format=torch.channels_last) if channels_last else rows
         samples = [row.clone() for row in rows.unbind()]
-        return samples if kind is torch.Tensor else [each.as_subclass(kind) for each in samples]
+        return samples if is_plain else [each.as_subclass(tv_tensors.Image) for each in samples]
 
     return split
 
