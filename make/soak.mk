@@ -4,11 +4,12 @@
 SANITIZED := build/sanitized
 SANITIZERS := -g -fsanitize=address,undefined -fno-sanitize-recover=all
 SANITIZED_TESTS := tests/unit/test_core.py tests/unit/test_plain.py tests/unit/test_shared_list.py \
-	tests/parity/test_values.py tests/timeseries/test_windows.py
+	tests/parity/test_values.py tests/timeseries/test_windows.py tests/cache/test_store.py
 
 soak: sanitize test-images-sanitized
 	$(PYTHON) -m bench.soak kills
 	$(PYTHON) -m bench.soak streams
+	$(PYTHON) -m bench.soak cache
 	$(PYTHON) -m bench.soak flatness
 	$(PYTHON) -m bench.soak scale
 

@@ -1,9 +1,15 @@
 import argparse
 import sys
 
-from . import flatness, kills, scale, streams
+from . import cache, flatness, kills, scale, streams
 
-SOAKS = {"kills": kills.run, "streams": streams.run, "flatness": flatness.run, "scale": scale.run}
+SOAKS = {
+    "kills": kills.run,
+    "streams": streams.run,
+    "flatness": flatness.run,
+    "scale": scale.run,
+    "cache": cache.run,
+}
 
 parser = argparse.ArgumentParser(prog="python -m bench.soak")
 parser.add_argument("soak", choices=SOAKS)

@@ -116,6 +116,10 @@ uint64_t entries_bytes(const Entries *entries) {
     return bytes_in(entries->header->taken);
 }
 
+uint64_t entries_start(const Entries *entries) {
+    return level_bytes(entries->most_levels) + ALIGNMENT;
+}
+
 bool entries_have_room(const Entries *entries, uint64_t bytes) {
     const Header *header = entries->header;
     return after_adding(entries, header->taken, level_for(header->count), bytes) != 0;
@@ -156,7 +160,7 @@ bool entries_reserve(Entries *entries, const Head *head, Place *place) {
         if (!(after = after_adding(entries, taken, level, bytes)))
             return false;
     } while (!atomic_compare_exchange_weak(&entries->header->taken, &taken, after));
-    *place = (Place){level_bytes(entries->most_levels) + ALIGNMENT + entry_bytes_in(taken), level};
+    *place = (Place){entries_start(entries) + entry_bytes_in(taken), level};
     return true;
 }
 

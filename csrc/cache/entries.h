@@ -4,8 +4,8 @@
  * or freed. A writer reserves room with one atomic step, writes its entry there, and then publishes
  * it with one atomic store. So a writer that is killed loses its own room and harms nothing else.
  *
- * Entries are written and read by system calls, and a level is allocated before anyone looks at it.
- * So a lack of memory is an error number, and never SIGBUS. */
+ * Entries are written by system calls, and a level is allocated before anyone looks at it. So a
+ * lack of memory is an error number, and never SIGBUS. */
 #pragma once
 
 #include <stdatomic.h>
@@ -54,6 +54,9 @@ void entries_close(Entries *entries);
 uint64_t entries_bytes(const Entries *entries);
 uint64_t entry_bytes(uint64_t note_size, uint64_t size);
 bool entries_have_room(const Entries *entries, uint64_t bytes);
+
+/* Where the first entry lies. */
+uint64_t entries_start(const Entries *entries);
 
 /* The offset of the payload, or 0. */
 uint64_t entries_find(Entries *entries, Key key, Head *head);

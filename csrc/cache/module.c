@@ -3,12 +3,18 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "entries.h"
+
+/* Each process that maps entries needs page tables for them: 8 MiB for these. */
+#define MOST_MAPPED_BYTES (UINT64_C(4) << 30)
 
 typedef struct {
     PyObject ob_base;
     Entries entries;
+    char *mapped; /* the file from its start, once someone has asked for a buffer */
+    Py_ssize_t mapped_size;
 } Object;
 
 static PyObject *object_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
@@ -26,8 +32,26 @@ static PyObject *object_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
 static void object_dealloc(Object *self) {
     PyTypeObject *type = Py_TYPE((PyObject *)self);
     entries_close(&self->entries);
+    if (self->mapped)
+        munmap(self->mapped, self->mapped_size);
     PyObject_Free(self);
     Py_DECREF(type);
+}
+
+static int get_buffer(Object *self, Py_buffer *view, int flags) {
+    view->obj = NULL;
+    if (!self->mapped) {
+        uint64_t limit = self->entries.header->limit;
+        size_t size =
+            entries_start(&self->entries) + (limit < MOST_MAPPED_BYTES ? limit : MOST_MAPPED_BYTES);
+        void *base = mmap(NULL, size, PROT_READ, MAP_SHARED, self->entries.fd, 0);
+        if (base == MAP_FAILED) {
+            PyErr_SetFromErrno(PyExc_OSError);
+            return -1;
+        }
+        self->mapped = base, self->mapped_size = size;
+    }
+    return PyBuffer_FillInfo(view, (PyObject *)self, self->mapped, self->mapped_size, 1, flags);
 }
 
 static int as_key(PyObject *object, void *key) {
@@ -117,6 +141,7 @@ static PyType_Slot object_slots[] = {
     {Py_tp_new, object_new},
     {Py_tp_dealloc, object_dealloc},
     {Py_tp_methods, object_methods},
+    {Py_bf_getbuffer, get_buffer},
     {0, NULL},
 };
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shmloader._accel import costs
+from shmloader._accel import costs, fast_paths
 from shmloader._image import totals
 
 Box = tuple[int, int, int, int]  # top, left, height, width
@@ -31,10 +31,11 @@ class Format(NamedTuple):
 class EncodedImage:
     """A file whose header its format's decoder accepts."""
 
-    __slots__ = ("data", "format", "header", "height", "width")
+    __slots__ = ("_is_timed", "data", "format", "header", "height", "width")
 
     def __init__(self, data: bytes, format: Format, header: Any) -> None:
         self.data, self.format, self.header = data, format, header
+        self._is_timed = totals.loaders_cache() is not None
         self.height: int = header.height
         self.width: int = header.width
 
@@ -58,5 +59,6 @@ class EncodedImage:
         costs.save(area * for_pixel + len(self.data) * for_byte - spent + skipped)
         started = thread_time_ns()
         pixels = self.format.decode(self.data, channels, box, shrink, allocate, **options)
-        totals.count(totals.DECODING_NANOSECONDS, thread_time_ns() - started)
+        if self._is_timed:
+            fast_paths.tally(totals.DECODING_NANOSECONDS, thread_time_ns() - started)
         return pixels

@@ -16,13 +16,16 @@ DECODING_NANOSECONDS = "decoding"  # of the processor's time
 KEPT_BYTES = "kept bytes"  # that a cache would hold of each file that was loaded
 
 
-def are_read() -> bool:
-    """Whether this is a loader's fetch. Each has a `Cache`, if only one without a store."""
-    return current.fetch is not None and current.fetch.cache is not None and not current.checking
+def loaders_cache() -> Any:
+    """The `Cache` of the loader whose fetch this is, with a store or without. Else None.
+
+    A lazy image asks as it is made: it may be written into its batch after the fetch.
+    """
+    return None if current.fetch is None or current.checking else current.fetch.cache
 
 
 def count(name: str, amount: int = 1) -> None:
-    if are_read():
+    if loaders_cache():
         fast_paths.tally(name, amount)
 
 
@@ -31,7 +34,7 @@ def is_timed() -> bool:
 
     A self-check needs some call to be taken, and native="verify" would decode twice for nothing.
     """
-    return current.checking or (are_read() and not current.verifying)
+    return current.checking or (loaders_cache() is not None and not current.verifying)
 
 
 def by_library(decode: Callable[..., _T], *arguments: Any) -> _T:

@@ -286,7 +286,7 @@ class View:
         """For a view whose last step is a resize."""
         source, method, axes = self.source, self._method, (self._rows, self._columns)
         size = (source.width, source.height) if self._transposed else (source.height, source.width)
-        is_central, is_mirrored, lengths = True, self._transposed, []
+        is_central, is_mirrored, lengths = True, self._transposed, list[int]()
         for axis, side in zip(axes, size, strict=True):
             first, length = (axis.begin, axis.length) if method else (axis.start, axis.count)
             is_central &= abs(2 * first + length - side) <= 1

@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from torchvision import datasets, transforms
 
 import shmloader
 from tests.cache.common import encoded, opened
@@ -57,6 +58,24 @@ def test_it_outlives_new_workers_and_killed_ones(method):
             found += epochs(loader, 1)
         assert found == epochs(plain, 2)
         assert counts(loader) == (COUNT, COUNT) and loader.stats()["cache"]["limit"] == 1 << 20
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_images_that_are_written_straight_into_the_batch_are_counted(workers, tmp_path):
+    (tmp_path / "class").mkdir()
+    for seed in range(8):
+        (tmp_path / "class" / f"{seed}.jpg").write_bytes(encoded(seed=seed))
+    steps = [transforms.Resize(32), transforms.RandomCrop(24), transforms.ToTensor()]
+    folder = datasets.ImageFolder(tmp_path, transforms.Compose(steps))
+    options = {"num_workers": workers, "persistent_workers": bool(workers)}
+    with shmloader.DataLoader(folder, 4, cache="auto", **options) as loader:
+        found = []
+        for each in loader, torch.utils.data.DataLoader(folder, 4, **options):
+            torch.manual_seed(0)
+            found.append(torch.cat([images for _ in range(2) for images, _ in each]))
+        stats = loader.stats()
+    assert torch.equal(*found) and counts(loader) == (8, 8)
+    assert stats["decode_seconds"] > 0 and stats["decoded_bytes"] == 16 * 32 * 41 * 3
 
 
 def test_half_the_room_gives_half_the_hits():

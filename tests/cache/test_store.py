@@ -102,6 +102,21 @@ def test_a_write_that_the_system_refuses_loses_only_that_entry():
     assert os.waitpid(in_child(fill), 0)[1] == 0
 
 
+def test_entries_are_read_without_a_mapping_where_address_space_is_limited():
+    store = open_store(1 << 20, 1)
+    store.add(key(9), 9, payload(9))
+
+    def read(is_mapped):
+        view = store.view(store.find(key(9)).offset, payload(9).shape)
+        assert np.array_equal(view, payload(9)) and view.flags.writeable != is_mapped
+
+    limited = in_child(
+        lambda: resource.setrlimit(resource.RLIMIT_AS, (1 << 46,) * 2) or read(False)
+    )
+    assert os.waitpid(limited, 0)[1] == 0
+    read(True)
+
+
 def test_a_large_array_is_mapped_and_is_like_any_other():
     store, pixels = open_store(1 << 24, 1), np.arange(1 << 20, dtype="<u2").reshape(1024, -1)
     store.add(key(0), None, pixels)

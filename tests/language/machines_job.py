@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 import shmloader
 from examples import train_language_model as example
+from tests.cache.photos import COUNT, Photos
 
 RANKS_AT_FIRST = 3
 LAST_STEP_AT_FIRST = example.SAVE_EVERY + 2
@@ -33,9 +34,22 @@ def try_sharing():
         record("shared", what=what, machine=name, made_on=items[0], memory=memory)
 
 
+def try_image_cache():
+    """In turn, each rank loads the same images. Only a machine's first must decode them."""
+    name, hits = socket.gethostname(), None
+    loader = shmloader.Loader(Photos(), COUNT, cache="auto")
+    for rank in range(dist.get_world_size()):
+        if rank == dist.get_rank():
+            list(loader)
+            hits = loader.stats()["cache"]["hits"]
+        dist.barrier()
+    record("image cache", machine=name, hits=hits)
+
+
 def main():
     dist.init_process_group("gloo")
     try_sharing()
+    try_image_cache()
     for step, batch, loss in example.train(example.make_rows(), Path("checkpoints")):
         record("steps", step=step, rows=batch["input_ids"].tolist(), loss=loss)
         if (dist.get_world_size(), step) == (RANKS_AT_FIRST, LAST_STEP_AT_FIRST):

@@ -75,3 +75,8 @@ def test_ranks_share_memory_on_their_own_machine_alone(records, what):
     assert [each["machine"] for each in found] == [ADDRESSES[0], *ADDRESSES]
     assert all(each["made_on"] == each["machine"] for each in found)
     assert found[0]["memory"] == found[1]["memory"] != found[2]["memory"]
+
+
+def test_ranks_share_decoded_images_on_their_own_machine_alone(records):
+    found = [(each["machine"], each["hits"]) for (each,) in records("image cache", 3)]
+    assert found == [(ADDRESSES[0], 0), (ADDRESSES[0], job.COUNT), (ADDRESSES[1], 0)]

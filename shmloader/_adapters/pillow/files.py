@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageFile, PngImagePlugin
+from PIL import Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile, jpeg_factory
 from PIL.PngImagePlugin import PngImageFile
 
@@ -23,7 +23,7 @@ from shmloader._adapters.pillow.examples import IMAGE_CLASS, sample_image
 from shmloader._adapters.pillow.lazy import lazy, make_lazy
 from shmloader._adapters.pillow.library_files import compare_loads
 from shmloader._adapters.pillow.unloaded import READ_AT_OPEN, contents, contents_to_load, has_pixels
-from shmloader._image import totals
+from shmloader._image import jpeg, png, totals
 from shmloader._image.cache.cache import Cache, active, key_of
 from shmloader._image.cache.source import CachedSource, FileEntries
 from shmloader._image.encoded import EncodedImage
@@ -33,6 +33,7 @@ from shmloader._image.view import View
 
 LOAD = "PIL.ImageFile:ImageFile.load"
 _CLASSES = {"JPEG": "PIL.JpegImagePlugin:JpegImageFile", "PNG": "PIL.PngImagePlugin:PngImageFile"}
+_HEADERS: dict[str, Any] = {"JPEG": jpeg.Header, "PNG": png.Header}
 _UNUSUAL = {name: Reason(f"only Pillow decodes this {name}") for name in _CLASSES}
 # For each of Pillow's modes: the decoder's channels and dtype, and Pillow's name for that layout.
 _PNG_LAYOUTS = {
@@ -99,12 +100,12 @@ def load(self: Any) -> Any:
 
 def _load(image: Any, data: bytes, cache: Cache | None = None) -> Any:
     """What `load` returns, or None, before any effect, for a file that only Pillow should read."""
-    file = open_image(data)
+    file, entries = _open(data, cache)
     if file is None or (file.format.name, file.width, file.height) != (image.format, *image.size):
         return None
     if image.tile[0][1] != (0, 0, *image.size):
         return None
-    access = _LOADERS[type(image)](image, file, _entries(cache, data))
+    access = _LOADERS[type(image)](image, file, entries)
     if access is not None:
         if image._exclusive_fp and image._close_exclusive_fp_after_loading:
             image.fp.close()
@@ -112,9 +113,17 @@ def _load(image: Any, data: bytes, cache: Cache | None = None) -> Any:
     return access
 
 
-def _entries(cache: Cache | None, data: bytes) -> FileEntries | None:
-    """No switch changes what the native decoders give, and the file decides the mode."""
-    return cache and FileEntries(cache, key_of(data, "Pillow's own mode"))
+def _open(data: bytes, cache: Cache | None) -> tuple[EncodedImage | None, FileEntries | None]:
+    """`open_image`, and what the cache has. A file that it knows need not be checked again."""
+    if cache is None or (row := format_of(data)) is None:
+        return open_image(data), None
+    # No switch changes what the native decoders give, and the file decides the mode.
+    entries = FileEntries(cache, key_of(data, "Pillow's own mode"))
+    if entries.is_known:
+        return EncodedImage(data, row, _HEADERS[row.name](*entries.remark)), entries
+    if (file := open_image(data)) is not None:
+        entries.remark = tuple(file.header)
+    return file, entries
 
 
 def _load_jpeg(image: Any, file: EncodedImage, entries: FileEntries | None) -> Any:
@@ -136,7 +145,8 @@ def _load_png(image: Any, file: EncodedImage, entries: FileEntries | None) -> An
     else:
         channels, dtype, layout = _PNG_LAYOUTS[mode]
         decode = functools.partial(file.decode, channels, dtype=dtype)
-        if (pixels := entries.pixels(decode) if entries else decode()) is None:
+        pixels: Any = entries.pixels(decode) if entries else decode()
+        if pixels is None:
             return None
         if not entries:
             totals.count(totals.KEPT_BYTES, pixels.nbytes)
@@ -212,7 +222,7 @@ def jpeg_view(data: bytes, shrinks: tuple[int, ...] = (1,)) -> View | None:
         return None
     if not (_OPENING.holds() and _DECODING["JPEG"].usable()):
         return None
-    file, limit = open_image(data), Image.MAX_IMAGE_PIXELS
+    (file, entries), limit = _open(data, active()), Image.MAX_IMAGE_PIXELS
     if file is None or (limit is not None and file.height * file.width > limit):
         return None
     if _has_plain_header(data):
@@ -220,12 +230,12 @@ def jpeg_view(data: bytes, shrinks: tuple[int, ...] = (1,)) -> View | None:
     else:
         try:
             opened = Image.open(io.BytesIO(data))
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             return None  # the caller opens it again, for an error with the file's name
         info = opened.info.copy
     _DECODING["JPEG"].count()
     source = FileSource(file, file.header.channels, shrinks)
-    view = View(CachedSource(source, _entries(active(), data)), info)
+    view = View(CachedSource(source, entries), info)
     view.set_channels(3)
     if current.verifying and shrinks == (1,):
         ours = lazy(view.copy())

@@ -50,7 +50,8 @@ _LEAST_RESIZED_BYTES = 64 << 10  # with less room, a resized image is not expect
 
 
 def is_known(image: Any) -> bool:
-    return image.format in _FORMATS and is_pillows(type(image))
+    kind: type = type(image)
+    return image.format in _FORMATS and is_pillows(kind)
 
 
 def load(image: Any, stock: Function, cache: Cache | None, data: bytes | None = None) -> Any:

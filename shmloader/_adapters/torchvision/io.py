@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from torchvision.io import image as library
 
 from shmloader._accel.fast_paths import Reason
 from shmloader._accel.guards import find
+from shmloader._accel.hooks import Function
 from shmloader._accel.ops import ARGUMENTS, Adapter, Examples
 from shmloader._adapters.torch_tensors import as_array, interception
 from shmloader._image import jpeg, png
@@ -141,7 +142,7 @@ def _saved_by_pillow(name: str, *settings: Any) -> Examples:
     return arguments
 
 
-def _reader(name: str, examples: Examples) -> Any:
+def _reader(name: str, examples: Examples) -> Callable[[Function], Function]:
     return adapter.replaces(f"{_MODULE}:{name}", name, examples, counted=False)
 
 

@@ -18,6 +18,9 @@ class Entries:
     def add(self, key: builtins.bytes, note: builtins.bytes, payload: Any, /) -> bool:
         """False if the limit leaves no room, or the note is long. OSError if the system refuses."""
 
+    def __buffer__(self, flags: int, /) -> memoryview:
+        """The first gigabytes of the file, read-only. Only entries may be touched."""
+
     def has_room(self, size: int, /) -> bool: ...
     def bytes(self) -> int:
         """Of the entries and the index."""

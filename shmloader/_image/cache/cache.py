@@ -11,7 +11,7 @@ from typing import Any
 
 from xxhash import xxh3_128_digest
 
-from shmloader._accel import costs
+from shmloader._accel import costs, fast_paths
 from shmloader._accel.thread import current
 from shmloader._image import totals
 from shmloader._image.cache.opening import Size, open_store
@@ -76,20 +76,21 @@ class Cache:
     def count(self, *, hit: bool, stored: bool = False) -> None:
         """Once for each file that was looked up."""
         self._fruitless = 0 if hit or stored else self._fruitless + 1
-        totals.count(totals.HITS if hit else totals.MISSES)
+        if not current.checking:
+            fast_paths.tally(totals.HITS if hit else totals.MISSES, 1)
 
 
 def is_on() -> bool:
     """Whether the running fetch has a cache. Self-checks have none."""
-    fetch = current.fetch
-    return bool(fetch and fetch.cache and fetch.cache.store) and not current.checking
+    cache = totals.loaders_cache()
+    return cache is not None and cache.store is not None
 
 
 def active() -> Cache | None:
     """The running fetch's cache, if the next file is to be looked up in it."""
-    if current.fetch is None or not is_on():
+    cache: Cache | None = totals.loaders_cache()
+    if cache is None or cache.store is None:
         return None
-    cache: Cache = current.fetch.cache
     costs.save(costs.CACHED_FILE)
     return None if cache.is_resting() else cache
 

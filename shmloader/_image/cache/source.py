@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from shmloader._accel.thread import current
+from shmloader._accel import fast_paths
 from shmloader._image import totals
 from shmloader._image.cache.cache import Cache, subkey
 from shmloader._image.cache.repeats import Resizing, is_worth_keeping
@@ -44,9 +44,7 @@ class FileEntries:
         """The whole image as a buffer, for one that is not lazy. `decode` gives it, or None."""
         if self.whole is not None:
             self.count(hit=True)
-            pixels = self.store.read_into(
-                np.empty(self.whole.size, np.uint8), self.whole.offset
-            ).data
+            pixels = self.store.view(self.whole.offset, (self.whole.size,)).data
         elif (pixels := decode()) is None:
             return None
         else:
@@ -78,9 +76,9 @@ class StoredSource:
         self.height, self.width, self.channels = shape
 
     def region(self, rows: slice, columns: slice, shrink: int) -> Pixels:
-        out = np.empty((rows.stop - rows.start, self.width, self.channels), np.uint8)
         offset = self._offset + rows.start * self.width * self.channels
-        return self._store.read_into(out, offset)[:, columns]
+        shape = rows.stop - rows.start, self.width, self.channels
+        return self._store.view(offset, shape)[:, columns]
 
 
 class CachedSource:
@@ -92,7 +90,8 @@ class CachedSource:
         self._source, self._entries = source, entries
         self.height, self.width, self.channels = source.height, source.width, source.channels
         self.nbytes, self.shrinks = source.nbytes, source.shrinks
-        self._is_measured = False
+        self._cache: Cache | None = totals.loaders_cache()
+        self._is_measured = self._cache is None
         self._keeps_whole = True
         self._first_resizing: bytes | None = None
 
@@ -102,8 +101,7 @@ class CachedSource:
         if not is_worth_keeping(resizing):
             return None
         if entries is None:
-            cache = current.fetch and current.fetch.cache
-            if cache and not self._is_measured and cache.repeats.expects(resizing):
+            if self._cache and not self._is_measured and self._cache.repeats.expects(resizing):
                 self._measure(size)
             return None
         store, key = entries.store, subkey(entries.key, resizing.steps)
@@ -149,4 +147,4 @@ class CachedSource:
     def _measure(self, size: int) -> None:
         if not self._is_measured:
             self._is_measured = True
-            totals.count(totals.KEPT_BYTES, size)
+            fast_paths.tally(totals.KEPT_BYTES, size)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import marshal
+import math
 import os
+import resource
 import struct
 import time
 import weakref
@@ -96,6 +99,21 @@ class Store:
                 raise EOFError("an entry of shmloader's cache lies beyond its end")
             done += more
         return out
+
+    def view(self, offset: int, shape: tuple[int, ...]) -> NDArray[np.uint8]:
+        """Bytes of an entry, only to be read."""
+        if offset + math.prod(shape) <= len(self._mapped):
+            return np.ndarray(shape, np.uint8, self._mapped, offset)
+        return self.read_into(np.empty(shape, np.uint8), offset)
+
+    @functools.cached_property
+    def _mapped(self) -> memoryview:
+        if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY:
+            try:
+                return memoryview(self._entries)
+            except OSError as error:
+                log.info("The cache cannot be mapped, so its entries are copied: %s.", error)
+        return memoryview(b"")
 
     def array(self, entry: Entry, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
         """The payload, as an array that owns its memory."""
