@@ -20,7 +20,7 @@ from bench.rounds import medians, ratio, take_turns
 from shmloader._image.cache.cache import subkey
 from shmloader._image.cache.opening import open_store
 
-IMAGES, WIDTH, HEIGHT = 128, 500, 376
+IMAGES, WIDTH, HEIGHT = 96, 500, 376
 DECODED_BYTES = IMAGES * WIDTH * HEIGHT * 3
 MOST_COST = 0.05
 
@@ -65,30 +65,37 @@ def epoch_seconds(loader: Any) -> float:
     return time.process_time() - started
 
 
-def time_caches(dataset: Files, sizes: dict[str, Any], rounds: int) -> tuple[Any, Any]:
-    """Each size's processor times after the first epoch, and its share of hits in them."""
+def time_caches(dataset: Files, sizes: dict[str, Any], rounds: int) -> tuple[Any, Any, Any]:
+    """For each size: the processor's time in the second epoch, in later ones, and their hits."""
     loaders = {n: shmloader.Loader(dataset, 32, shuffle=True, cache=s) for n, s in sizes.items()}
-    for loader in loaders.values():
-        epoch_seconds(loader)
-    seconds = take_turns({n: partial(epoch_seconds, each) for n, each in loaders.items()}, rounds)
-    return seconds, {n: x.stats()["cache"]["hits"] / rounds / IMAGES for n, x in loaders.items()}
+    epochs = {name: partial(epoch_seconds, loader) for name, loader in loaders.items()}
+    second = {name: times[1] for name, times in take_turns(epochs, 2).items()}
+    seconds = take_turns(epochs, rounds)
+    hits = {n: x.stats()["cache"]["hits"] / (rounds + 1) / IMAGES for n, x in loaders.items()}
+    return second, seconds, hits
 
 
 def never_hits(rounds: int) -> bool:
+    """Filling costs once. It ends at the limit, or after two epochs without a hit."""
     holds = True
     for name, load in itertools.product(("JPEG", "PNG", "WEBP"), (by_pillow, by_opencv)):
-        sizes = {"none": None, "full": DECODED_BYTES // 8, "filling": "auto"}
-        seconds, hits = time_caches(Files(photo(name), load, always_new=True), sizes, rounds)
-        full, filling = (ratio(seconds[each], seconds["none"]) - 1 for each in ("full", "filling"))
-        label = f"{name} {load.__name__.replace('_', ' ')}"
-        print(f"never hits, {label:15} once full {full:+6.1%}, while filling {filling:+6.1%}")
-        holds &= full <= MOST_COST and not any(hits.values())
+        dataset = Files(photo(name), load, always_new=True)
+        sizes = {"none": None, "full": DECODED_BYTES // 8, "auto": "auto"}
+        filling, seconds, hits = time_caches(dataset, sizes, rounds)
+        full, auto = (ratio(seconds[each], seconds["none"]) - 1 for each in ("full", "auto"))
+        print(
+            f"never hits, {name:4} {load.__name__.replace('_', ' ')}: full {full:+6.1%}, "
+            f'"auto" {auto:+6.1%} (while it fills {filling["auto"] / filling["none"] - 1:+.0%})',
+            flush=True,
+        )
+        holds &= max(full, auto) <= MOST_COST and not any(hits.values())
     return holds
 
 
 def half_the_room(rounds: int) -> bool:
     sizes = {"no": None, "half the": DECODED_BYTES // 2, "all the": "auto"}
-    seconds, hits = time_caches(Files(photo("JPEG"), by_pillow, always_new=False), sizes, rounds)
+    dataset = Files(photo("JPEG"), by_pillow, always_new=False)
+    _, seconds, hits = time_caches(dataset, sizes, rounds)
     for name, each in medians(seconds).items():
         print(f"{name:8} room: {hits[name]:4.0%} hits, {each / IMAGES * 1e6:5.0f} us an image")
     return bool(abs(hits["half the"] - 0.5) < 0.02 and hits["all the"] == 1)
@@ -114,7 +121,7 @@ def large_index(count: int) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["never", "half", "index"], help="to run")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--entries", type=int, default=10_000_000)
     arguments = parser.parse_args()
     cv2.setNumThreads(1)

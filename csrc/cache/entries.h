@@ -21,6 +21,7 @@
 typedef struct {
     uint64_t limit;         /* of the levels and the entries together, in bytes */
     uint64_t floor;         /* not used here: the free memory that writers leave to others */
+    bool stopped;           /* not used here either: writers are asked to add no more */
     _Atomic uint64_t taken; /* the number of levels in the top byte, the entries' bytes below */
     _Atomic uint64_t count; /* of the places in the index that are spoken for */
 } Header;

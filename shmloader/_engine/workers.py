@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import weakref
+from collections.abc import Sized
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -61,7 +62,17 @@ class Workers:
             if job.options.cache is not None and job.options.native is False:
                 warn("cache= does nothing with native=False, which leaves decoding to the dataset.")
             self._cache.open(job.options.cache_size() if job.native else None, job.world_size)
+        if self._cache.store is not None:
+            self._cache.store.set_stopped(self._never_hits(job))
         return dataclasses.replace(settings, job=dataclasses.replace(job, cache=self._cache))
+
+    def _never_hits(self, job: Job) -> bool:
+        """Whether two passes over the dataset met no file twice, so that filling is in vain."""
+        counters, tallies = self._counters, self._counters.tallies()
+        if job.iterable or tallies.get(totals.HITS) or not tallies.get(totals.MISSES):
+            return False
+        samples = counters.batches * (job.batch_size or 1)
+        return isinstance(job.dataset, Sized) and samples >= 2 * len(job.dataset)
 
     def _fit_persistent_workers(self, settings: Settings) -> Settings:
         """As in torch, persistent workers keep their number whatever has been assigned since.

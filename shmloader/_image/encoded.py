@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from shmloader._accel import costs, fast_paths
 from shmloader._image import totals
 
+_LEAST_TIMED_PIXELS = 64 * 64  # reading the clock is a system call
+
 Box = tuple[int, int, int, int]  # top, left, height, width
 Allocate = Callable[[tuple[int, ...], Any], NDArray[Any]]  # like `np.empty(shape, dtype)`
 
@@ -57,8 +59,9 @@ class EncodedImage:
         skipped = (area - box[2] * box[3]) * costs.SKIPPED_PIXEL
         for_pixel, for_byte, spent = costs.DECODING[self.header.coding]
         costs.save(area * for_pixel + len(self.data) * for_byte - spent + skipped)
-        started = thread_time_ns()
+        is_timed = self._is_timed and area >= _LEAST_TIMED_PIXELS
+        started = thread_time_ns() if is_timed else 0
         pixels = self.format.decode(self.data, channels, box, shrink, allocate, **options)
-        if self._is_timed:
+        if is_timed:
             fast_paths.tally(totals.DECODING_NANOSECONDS, thread_time_ns() - started)
         return pixels

@@ -15,6 +15,7 @@ import torch
 from torchvision import datasets, transforms
 
 import shmloader
+from shmloader._image.cache import store
 from tests.cache.common import encoded, opened
 from tests.cache.photos import COUNT, Photos
 
@@ -64,7 +65,7 @@ def test_it_outlives_new_workers_and_killed_ones(method):
 def test_images_that_are_written_straight_into_the_batch_are_counted(workers, tmp_path):
     (tmp_path / "class").mkdir()
     for seed in range(8):
-        (tmp_path / "class" / f"{seed}.jpg").write_bytes(encoded(seed=seed))
+        (tmp_path / "class" / f"{seed}.jpg").write_bytes(encoded(seed=seed, width=90, height=70))
     steps = [transforms.Resize(32), transforms.RandomCrop(24), transforms.ToTensor()]
     folder = datasets.ImageFolder(tmp_path, transforms.Compose(steps))
     options = {"num_workers": workers, "persistent_workers": bool(workers)}
@@ -84,6 +85,18 @@ def test_half_the_room_gives_half_the_hits():
     epochs(loader)
     assert counts(loader) == (COUNT, 2 * COUNT)
     assert limit - IMAGE_BYTES < loader.stats()["cache"]["bytes"] <= limit
+
+
+def test_it_stops_filling_while_no_file_has_come_twice(monkeypatch):
+    monkeypatch.setattr(store, "_CHECK_EVERY_BYTES", 0)
+    monkeypatch.setattr(store, "_PAUSE_SECONDS", 0)
+    loader, used = shmloader.Loader(photos := Photos(), 4, cache="auto"), []
+    files = photos.files
+    for tail in 0, 1, 2, 0, 3:
+        photos.files = [data + bytes(2 + 2 * tail) for data in files]
+        epochs(loader, 1)
+        used.append(loader.stats()["cache"]["bytes"] // (COUNT * IMAGE_BYTES))
+    assert used == [1, 2, 2, 2, 3]
 
 
 def test_closing_frees_it_and_the_option_can_change():

@@ -101,7 +101,8 @@ def _load_cached(image: Any, data: bytes, cache: Cache) -> Any:
     is_still = type(image).seek is Image.Image.seek or vars(image).get("is_animated") is False
     is_lazy, pixels = is_still and image.mode in ("RGB", "L") and image.format != "GIF", None
     if entries.whole is None and not (is_lazy and entries.is_known):
-        least = min(_size(image), _LEAST_RESIZED_BYTES) if is_lazy else _size(image)
+        may_shrink = is_lazy and not cache.seems_full
+        least = min(_size(image), _LEAST_RESIZED_BYTES) if may_shrink else _size(image)
         if not entries.store.has_room(least) or (decoded := _decode(file)) is None:
             entries.count(hit=False)
             return None

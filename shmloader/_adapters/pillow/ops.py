@@ -8,12 +8,13 @@ a copy of the pixels costs take real ones too.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from PIL import Image, ImageFilter
 
 from shmloader._accel.fast_paths import Reason
+from shmloader._accel.hooks import Function
 from shmloader._accel.ops import ARGUMENTS, Adapter, Examples
 from shmloader._adapters.pillow import enhance, files, orientation
 from shmloader._adapters.pillow.arguments import are_numbers, is_colour, is_size, levels_of
@@ -28,11 +29,11 @@ _NEAREST, _BILINEAR, _BICUBIC = 0, 2, 3
 _MOST_COPIED_PER_PIXEL = 4
 
 
-def _method(name: str, examples: Examples, **options: Any) -> Any:
+def _method(name: str, examples: Examples, **options: Any) -> Callable[[Function], Function]:
     return adapter.replaces(f"{IMAGE_CLASS}.{name}", f"Image.{name}", examples, **options)
 
 
-def _function(name: str, examples: Examples, **options: Any) -> Any:
+def _function(name: str, examples: Examples, **options: Any) -> Callable[[Function], Function]:
     return adapter.replaces(f"PIL.ImageOps:{name}", f"ImageOps.{name}", examples, **options)
 
 

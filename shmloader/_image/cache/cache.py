@@ -35,6 +35,7 @@ class Cache:
     def __init__(self, store: Store | None = None) -> None:
         self.store = store
         self.repeats = Repeats()
+        self.seems_full = False  # this process's last miss was not stored
         self._size: Size | None = None
         self._fruitless = 0
 
@@ -76,6 +77,7 @@ class Cache:
     def count(self, *, hit: bool, stored: bool = False) -> None:
         """Once for each file that was looked up."""
         self._fruitless = 0 if hit or stored else self._fruitless + 1
+        self.seems_full = self.seems_full if hit else not stored
         if not current.checking:
             fast_paths.tally(totals.HITS if hit else totals.MISSES, 1)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple
 
-_DOUBTED_IMAGES = 32
+_IMAGES_AFTER_A_RANDOM_ONE = 32  # so many are then expected to be treated at random too
 _REMEMBERED_SIZES = 4096
 _MOST_GROWTH = 3  # an image that is enlarged more than this is cheaper to keep as it is
 
@@ -28,18 +28,18 @@ class Repeats:
 
     def __init__(self) -> None:
         self._treatments: dict[tuple[int, int], Hashable] = {}
-        self._doubted = 0
+        self._expected_random = 0
 
     def expects(self, resizing: Resizing) -> bool:
         size, treatment = resizing.upright_size, resizing.treatment
         if len(self._treatments) >= _REMEMBERED_SIZES:
             self._treatments.clear()
         if resizing.is_central and self._treatments.setdefault(size, treatment) == treatment:
-            self._doubted = max(self._doubted - 1, 0)
+            self._expected_random = max(self._expected_random - 1, 0)
         else:
-            self._doubted = _DOUBTED_IMAGES
+            self._expected_random = _IMAGES_AFTER_A_RANDOM_ONE
             self._treatments.pop(size, None)
-        return not self._doubted
+        return not self._expected_random
 
 
 def is_worth_keeping(resizing: Resizing) -> bool:

@@ -22,7 +22,7 @@ from shmloader._transport.memory.limits import available_memory
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
 
-_HEADER = struct.Struct("=QQ")  # the limit and the floor, as in csrc/cache/entries.h
+_HEADER = struct.Struct("=QQ?")  # the limit, the floor and `stopped`, as in csrc/cache/entries.h
 _CHECK_EVERY_BYTES = 16 << 20
 _PAUSE_SECONDS = 2.0
 # From this size on, mapping an array's pages costs less than copying them.
@@ -43,7 +43,7 @@ class Store:
         """Takes the descriptor over."""
         self.fd = fd
         weakref.finalize(self, os.close, fd).atexit = False
-        self.limit, self._floor = _HEADER.unpack(os.pread(fd, _HEADER.size, 0))
+        self.limit, self._floor, _ = self._header()
         self._entries = _native.Entries(fd)
         self._checked_up_to = 0
         self._paused_until = 0.0
@@ -52,7 +52,7 @@ class Store:
     def create(cls, fd: int, limit: int, floor: int) -> Store:
         """In an empty file. Nothing is added while less than `floor` of memory is available."""
         try:
-            header = _HEADER.pack(min(limit, 2**64 - 1), floor)
+            header = _HEADER.pack(min(limit, 2**64 - 1), floor, False)
             os.pwrite(fd, header.ljust(_native.HEADER_BYTES, b"\0"), 0)
         except BaseException:
             os.close(fd)
@@ -65,6 +65,10 @@ class Store:
     def used(self) -> int:
         return self._entries.bytes()
 
+    def set_stopped(self, stopped: bool) -> None:
+        """While it is stopped, no process adds more than a few megabytes."""
+        os.pwrite(self.fd, bytes([stopped]), _HEADER.size - 1)
+
     def find(self, key: bytes) -> Entry | None:
         found = self._entries.find(key)
         return found and Entry(found[0], found[1], marshal.loads(found[2]))
@@ -74,6 +78,9 @@ class Store:
         if not self._entries.has_room(size) or time.monotonic() < self._paused_until:
             return False
         if (after := self.used() + size) > self._checked_up_to:
+            if self._header()[2]:
+                self._pause("it has never been of use")
+                return False
             if available_memory() - size - _CHECK_EVERY_BYTES < self._floor:
                 self._pause("little memory is left")
                 return False
@@ -123,6 +130,9 @@ class Store:
             if mapped is not None:
                 return mapped
         return self.read_into(np.empty(shape, dtype), entry.offset)
+
+    def _header(self) -> tuple[Any, ...]:
+        return _HEADER.unpack(os.pread(self.fd, _HEADER.size, 0))
 
     def _pause(self, cause: object) -> None:
         log.info("The cache takes no more for now: %s.", cause)
