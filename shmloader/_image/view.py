@@ -184,12 +184,14 @@ class View:
 
     def crop(self, top: int, left: int, height: int, width: int) -> None:
         """What lies outside the image is black."""
-        inside = 0 <= top <= self.height - height and 0 <= left <= self.width - width
-        if inside and self._pointwise:
-            self._rows = self._rows.cropped(top, height)
-            self._columns = self._columns.cropped(left, width)
-            self.changed = True
-        else:
+        first_row, first_column = max(top, 0), max(left, 0)
+        rows = min(top + height, self.height) - first_row
+        columns = min(left + width, self.width) - first_column
+        if self._pointwise and rows > 0 and columns > 0:  # then only that part is read
+            self._rows = self._rows.cropped(first_row, rows)
+            self._columns = self._columns.cropped(first_column, columns)
+            top, left, self.changed = top - first_row, left - first_column, True
+        if not self._pointwise or (rows, columns) != (height, width):
             self.add("window", top, left, height, width, _native.CONSTANT, (0, 0, 0))
         self.height, self.width = height, width
 

@@ -25,7 +25,7 @@ from shmloader._image.view import FILTERS, View
 adapter = Adapter(IMAGE_CLASS)
 
 _NEAREST, _BILINEAR, _BICUBIC = 0, 2, 3
-# To transform a real image begins with a copy of all of it, however little of it is read.
+# A native affine map begins with a copy of the whole image, however little of it is read.
 _MOST_COPIED_PER_PIXEL = 4
 
 
@@ -148,8 +148,9 @@ def transform(
     known = isinstance(resample, int) and resample in (_NEAREST, _BILINEAR, _BICUBIC)
     if not (affine and known and is_size(size) and is_colour(fillcolor)):
         return ARGUMENTS
-    reads_most = self.width * self.height <= _MOST_COPIED_PER_PIXEL * int(size[0]) * int(size[1])
-    view = any_view(self) if resample != _NEAREST and reads_most else lazy_view(self)
+    if self.width * self.height > _MOST_COPIED_PER_PIXEL * int(size[0]) * int(size[1]):
+        return NotImplemented
+    view = lazy_view(self) if resample == _NEAREST else any_view(self)
     if not isinstance(view, View):
         return view or NotImplemented
     colour = levels_of(self.mode, fillcolor or 0)
