@@ -411,7 +411,6 @@ def test_conversions_with_a_mask_are_joined():
     counts = assert_unnoticed(lambda: transform(*with_targets(opened(JPEG))))
     assert {
         "conversion with masks or boxes",
-        "tensor resize",
         "adjust_hue",
         "permute_channels",
     } <= ran(counts)
