@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import importlib
 import logging
+from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -30,6 +31,7 @@ _WITHOUT_WORKERS = {
     "timeout": 0,
 }
 _EPOCH, _SHUFFLE = "accelerate_epoch", "accelerate_shuffle"
+_HAS_TORCHDATA = find_spec("torchdata") is not None
 
 
 def _needed(name: str, module: Any = data_loader) -> Any:
@@ -116,12 +118,15 @@ class _Resumable:
             state, added, dataset = self._latest
             self._latest = {**stored.write(state), **added}
             workers = self._stock_options.get("num_workers", 0)
-            if self.use_stateful_dataloader and isinstance(workers, int):
-                has_state = keeps_state(_compat.index_sampler(self.base_dataloader))
-                position = position_for_torchdata(
-                    state, int(workers), dataset, sampler_has_state=has_state
+            if self.use_stateful_dataloader and _HAS_TORCHDATA and isinstance(workers, int):
+                loader = self.base_dataloader
+                self._latest |= position_for_torchdata(
+                    state,
+                    int(workers),
+                    dataset,
+                    sampler_has_state=keeps_state(_compat.index_sampler(loader)),
+                    is_iterator=isinstance(loader.dataset, Iterator),
                 )
-                self._latest |= position
         return self._latest
 
     @dl_state_dict.setter
@@ -135,8 +140,9 @@ class _Resumable:
             self.dl_state_dict.update(self._added())
             return
         # Without workers, torchdata goes on only from the state of that very moment.
-        is_needed = self.use_stateful_dataloader and not self._stock_options.get("num_workers")
-        source = loader.dataset if is_needed and keeps_state(loader.dataset) else None
+        crosses = self.use_stateful_dataloader and _HAS_TORCHDATA
+        is_needed = crosses and not self._stock_options.get("num_workers")
+        source = loader.dataset if is_needed and hasattr(loader.dataset, "state_dict") else None
         state = loader._engine.capture(loader._epoch_settings())
         self._latest = _Captured(state, self._added(), pickled_state(source, logging.INFO))
 
@@ -147,7 +153,7 @@ class _Resumable:
 
     def load_state_dict(self, state_dict: dict[str, Any], strict: bool = True) -> None:
         self._take_back()
-        if is_torchdatas(state_dict) and find_spec("torchdata"):
+        if is_torchdatas(state_dict) and _HAS_TORCHDATA:
             stateful = importlib.import_module("torchdata.stateful_dataloader")
             ours = self._set_aside = self.base_dataloader
             self.base_dataloader = stateful.StatefulDataLoader(ours.dataset, **self._stock_options)

@@ -19,4 +19,7 @@ def correct_traits(source: Any, traits: Traits) -> Traits:
         traits = replace(traits, has_state=method is not torch.nn.Module.state_dict)
     if isinstance(source, torch.utils.data.IterableDataset):
         traits = replace(traits, is_stream=True)
+    # A DataPipe counts what it yields, but is reset and seeded for each pass.
+    if isinstance(source, torch.utils.data.IterDataPipe) and not traits.has_state:
+        traits = replace(traits, starts_afresh=True)
     return traits

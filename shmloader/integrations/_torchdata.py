@@ -16,7 +16,12 @@ def is_torchdatas(state: Mapping[str, Any]) -> bool:
 
 
 def position_for_torchdata(
-    state: LoaderState, workers: int, dataset: bytes | None, *, sampler_has_state: bool
+    state: LoaderState,
+    workers: int,
+    dataset: bytes | None,
+    *,
+    sampler_has_state: bool,
+    is_iterator: bool,
 ) -> dict[str, Any]:
     """The keys from which `StatefulDataLoader` finds the same place.
 
@@ -26,10 +31,12 @@ def position_for_torchdata(
     records = [worker.record for worker in epoch.workers]
     step, sampler = epoch.delivered, state.sampler if sampler_has_state else None
     if not workers:
-        if dataset is None and any(record.snapshots for record in records):
-            return {}  # only the iterator has the state, and without it torchdata would start over
-        fetcher = {"dataset_iter_state": None, "fetcher_ended": False} if iterable else None
-        own = {"_num_yielded": step, "fetcher_state": fetcher, "dataset_state": _loaded(dataset)}
+        snapshots = (each for record in records for each in record.snapshots)
+        if any(pickle.loads(each.state)[1] is not None for each in snapshots):
+            return {}  # its iterator's present state is not at hand, and torchdata would start over
+        before, after = (None, _loaded(dataset)) if is_iterator else (_loaded(dataset), None)
+        fetcher = {"dataset_iter_state": after, "fetcher_ended": False} if iterable else None
+        own = {"_num_yielded": step, "fetcher_state": fetcher, "dataset_state": before}
         return {**_sampler_keys(step, sampler), **own}
     # It loads the batches after `step` again, and drops them.
     if iterable:

@@ -1,6 +1,6 @@
 """Accelerate and the Hugging Face Trainer, after `enable()`."""
 
-import copy
+import itertools
 import pickle
 
 import pytest
@@ -113,32 +113,32 @@ def test_save_state_and_load_state_resume_exactly(source, tmp_path):
 @pytest.mark.filterwarnings("ignore:shmloader (replays|leaves)")
 @pytest.mark.parametrize("ours_writes", [False, True])
 @pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize("source", [range(20), awkward.Stateless(), awkward.Whole()])
-def test_a_checkpoint_crosses_to_and_from_torchdata(source, workers, ours_writes, tmp_path):
+@pytest.mark.parametrize("kind", [None, awkward.Stateless, awkward.Whole, awkward.SetsItselfUp])
+def test_a_checkpoint_crosses_to_and_from_torchdata(kind, workers, ours_writes, tmp_path):
     pytest.importorskip("torchdata")
 
     def make(ours):
         shmloader.enable() if ours else shmloader.disable()
-        dataset = copy.deepcopy(source)
-        if not isinstance(source, range):
-            dataset.__class__ = type("Stream", (type(source), torch.utils.data.IterableDataset), {})
+        stream = kind and type("Stream", (kind, torch.utils.data.IterableDataset), {})
+        options = {
+            "num_workers": workers,
+            "persistent_workers": kind is awkward.Whole and workers > 0,
+        }
+        loader = torch.utils.data.DataLoader(stream() if stream else range(400), 40, **options)
         config = accelerate.DataLoaderConfiguration(use_stateful_dataloader=True)
         accelerator = accelerate.Accelerator(cpu=True, dataloader_config=config)
-        loader = torch.utils.data.DataLoader(
-            dataset, 2 if source == range(20) else 40, False, None, None, workers
-        )
         return accelerator, accelerator.prepare(loader)
 
     accelerator, loader = make(ours_writes)
+    list(loader)
     batches = iter(loader)
-    for _ in range(3):
-        next(batches)
+    list(itertools.islice(batches, 3))
     accelerator.save_state(tmp_path)
     expected = list(batches)
     accelerator, loader = make(not ours_writes)
     accelerator.load_state(tmp_path)
     assert_same(list(loader), expected)
-    if not ours_writes:
+    if not ours_writes and not loader.persistent_workers:
         assert len(list(loader)) == loader.stats()["batches"] == 10
 
 

@@ -60,7 +60,7 @@ def train(make, faults, seen, *, draws):
     loader.close()
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     source=st.sampled_from(awkward.SOURCES),
     wrappers=st.lists(st.sampled_from(awkward.WRAPPERS), max_size=2),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -36,6 +37,8 @@ class Undo:
     def __call__(self) -> None:
         restore_all(self._generators, self._rng)
         for container, entries in self._containers:
+            if _are_alike(container, entries):
+                continue  # another thread may be reading it
             container.clear()
             (container.extend if type(container) in _SEQUENCES else container.update)(entries)
         for value, before in self._objects:
@@ -49,3 +52,11 @@ class Undo:
 
     def _attributes(self, value: Any) -> dict[str, Any]:
         return {step[1:]: each for step, each in self._walk.reader_of(value).attributes(value)}
+
+
+def _are_alike(one: Any, other: Any) -> bool:
+    """By identity, since comparing a user's values would run their code."""
+    views = (
+        [(one, other), (one.values(), other.values())] if isinstance(one, dict) else [(one, other)]
+    )
+    return len(one) == len(other) and all(all(map(operator.is_, *pair)) for pair in views)
