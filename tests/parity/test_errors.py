@@ -174,7 +174,7 @@ def torchs_error(samples, workers):
         ((1, np.ones(2)), (1, np.ones(5)), r"\['x'\]\[1\] is a float64 ndarray of shape \(5,\)"),
     ],
 )
-def test_collation_raises_as_torch_does_and_names_the_misfit(good, bad, explanation, workers):
+def test_collation_raises_as_torch_does_and_names_the_sample(good, bad, explanation, workers):
     dataset = [{"id": n, "x": bad if n == 2 else good} for n in range(4)]
     with pytest.raises(
         torchs_error(dataset, workers), match=r"In dataset\[2\], sample" + explanation

@@ -51,7 +51,7 @@ def test_default_collation(workers):
 
 
 @pytest.mark.parametrize("odd", [np.ones(4), None, "text"])
-def test_a_misfit_is_named(odd):
+def test_an_unlike_sample_is_named(odd):
     with pytest.raises((ValueError, TypeError), match=r"In dataset\[1\], sample\['x'\] is"):
         list(shmloader.Loader([{"x": np.ones(3)}, {"x": odd}], 2, num_workers=1))
 
