@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import operator
 import sys
 import types
@@ -91,26 +92,39 @@ def package_in(path: str) -> str:
 
 
 class _Names:
-    """What some names held when they were read. In flat lists, which compare fast."""
+    """What some names held when they were read. One call in C reads all of a namespace's again."""
 
     def __init__(self) -> None:
-        self._seen: set[tuple[int, Any]] = set()
-        self._lookups: tuple[list[Any], list[Any], list[Any]] = [], [], []  # function, space, name
-        self._results: list[Any] = []
+        self._held: dict[int, tuple[Any, dict[Any, Any]]] = {}  # by the id of the namespace's owner
+        self._absent: list[tuple[Any, Any]] = []
+        self._lookups: tuple[Any, ...] | None = None
 
     def add(self, owner: Any, space: Any, name: Any) -> None:
-        if (id(owner), name) not in self._seen:
-            self._seen.add((id(owner), name))
-            lookup = operator.getitem if name in space else operator.contains
-            for column, value in zip(self._lookups, (lookup, space, name), strict=True):
-                column.append(value)
-            self._results.append(unhooked(lookup(space, name)))
+        self._lookups = None
+        if name in space:
+            self._held.setdefault(id(owner), (space, {}))[1].setdefault(name, unhooked(space[name]))
+        else:
+            self._absent.append((space, name))
+
+    def include(self, other: _Names) -> None:
+        self._lookups = None
+        self._absent += other._absent
+        for owner, (space, held) in other._held.items():
+            self._held.setdefault(owner, (space, {}))[1].update(held)
 
     def have_changed(self) -> bool:
+        if self._lookups is None:
+            rows = self._held.values()
+            getters = [operator.itemgetter(*held) for _, held in rows]
+            results = [get(held) for get, (_, held) in zip(getters, rows, strict=True)]
+            self._lookups = getters, [space for space, _ in rows], results
+        getters, spaces, results = self._lookups
         try:
-            return list(map(operator.call, *self._lookups)) != self._results
+            if list(map(operator.call, getters, spaces)) != results:
+                return True
         except KeyError:
             return True
+        return bool(self._absent) and any(itertools.starmap(operator.contains, self._absent))
 
 
 class _Watch:
@@ -159,9 +173,10 @@ class Guard:
             watch.refresh()
         if self._generation != watch.generation:
             with hooks.lock:
+                generation = watch.generation
                 names = watch.of_guard = _Names()
                 self.functions, self._holds = self._walk()
-                self._names, self._generation = names, watch.generation
+                self._names, self._generation = names, generation
         return self._holds
 
     def _walk(self) -> tuple[list[Any], bool]:
@@ -212,6 +227,20 @@ class Guard:
                     bases = self._followed_bases(value)
                     owners += bases
                     yield from filter(None, [watch.read(base, "__init__") for base in bases])
+
+
+class Guards(Guard):
+    """Several as one, which outside a fetch is faster than to ask each."""
+
+    def __init__(self, guards: Iterable[Guard]) -> None:
+        super().__init__()
+        self._guards = list(guards)
+
+    def _walk(self) -> tuple[list[Any], bool]:
+        names, verdicts = watch.of_guard, [guard.holds() for guard in self._guards]
+        for guard in self._guards:
+            names.include(guard._names)
+        return [], all(verdicts)
 
 
 def _read_attribute(owner: Any, name: str) -> Any:

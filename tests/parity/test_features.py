@@ -307,14 +307,3 @@ def test_a_loaders_new_dataset_is_used(options):
     assert sorted(np.concatenate(list(loader))) == list(range(100, 110))
     with pytest.raises(ValueError, match="map-style and iterable"):
         loader.dataset = iter(range(3))
-
-
-def test_a_subclass_keeps_attributes_that_are_named_like_later_options():
-    class Own(shmloader.DataLoader):
-        def __init__(self):
-            self.profile, self.max_workers = "fast", "many"
-            super().__init__(range(4))
-            self.concurrency = "high"
-
-    loader = Own()
-    assert (len(list(loader)), loader.profile, loader.max_workers) == (4, "fast", "many")

@@ -55,10 +55,11 @@ class StepClass(NamedTuple):
 class Description:
     """What a step does. Steps of one class with equal settings get the same object."""
 
-    __slots__ = ("action", "of", "resizes_bytes")
+    __slots__ = ("action", "is_sequence", "of", "resizes_bytes")
 
     def __init__(self, step: Any, of: StepClass) -> None:
         self.of, self.action = of, READERS[of.module][of.name](step, of.module != V2)
+        self.is_sequence: bool = type(self.action) is Container and self.action.probability is None
         # v1 resizes a uint8 tensor as floats, and either version may leave out antialiasing there.
         self.resizes_bytes = of.module == V2 and bool(vars(step).get("antialias"))
 
@@ -170,14 +171,15 @@ def children(step: Any) -> Iterable[Any]:
     return steps
 
 
-def describe(*transforms: Any) -> Iterator[tuple[Any, Description | None]]:
+def describe(*transforms: Any) -> list[tuple[Any, Description | None]]:
     """Each step in order. A `Compose` is followed by its own steps."""
+    found = []
     for step in transforms:
-        yield step, (description := describe_step(step))
+        found.append((step, description := describe_step(step)))
         if is_sequence(description):
-            yield from describe(*children(step))
+            found += describe(*children(step))
+    return found
 
 
 def is_sequence(description: Description | None) -> bool:
-    action = description and description.action
-    return type(action) is Container and action.probability is None
+    return description is not None and description.is_sequence

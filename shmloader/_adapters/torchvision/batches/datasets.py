@@ -11,7 +11,9 @@ import torchvision
 from torchvision import datasets
 from torchvision.datasets import folder
 
+from shmloader import _core
 from shmloader._accel.guards import Guard
+from shmloader._adapters.torch_tensors import as_array
 from shmloader._adapters.torchvision.batches.reasons import (
     OWN_LOADER,
     TARGET_TRANSFORM,
@@ -79,7 +81,7 @@ def _rows(dataset: Any, images: Any, labels: Deferred, indices: Indices) -> Rows
 
 
 def _grey_tensor(data: Any) -> Any:
-    return _array(data.numpy() if is_plain(data) else None, 3)
+    return _array(as_array(data) if is_plain(data) else None, 3)
 
 
 def _array(data: Any, dimensions: int) -> Any:
@@ -101,13 +103,13 @@ def _as_stored(labels: Any, indices: Indices) -> Deferred:
         return tensor_column(labels, in_range(indices, len(labels)))
     if type(labels) is not list:
         raise Declined(UNUSUAL_DATA)
-    picked = [labels[index] for index in in_range(indices, len(labels)).tolist()]
-    kinds = set(map(type, picked))
-    if kinds == {np.int64}:
-        return Deferred.of(np.array(picked))
-    if kinds != {int} or (column := np.array(picked)).dtype != np.int64:
+    indices = in_range(indices, len(labels))
+    if _core.pick_ints(labels, column := np.empty_like(indices), indices):
+        return Deferred.of(column, np.ndarray.tolist)
+    picked = [labels[index] for index in indices.tolist()]
+    if set(map(type, picked)) != {np.int64}:
         raise Declined(UNUSUAL_DATA)
-    return Deferred.of(column, np.ndarray.tolist)
+    return Deferred.of(np.array(picked))
 
 
 for _kind in (datasets.DatasetFolder, datasets.ImageNet):

@@ -12,7 +12,7 @@ from PIL import Image
 from torchvision import tv_tensors
 
 from shmloader._accel.fast_paths import Reason
-from shmloader._accel.guards import Guard, watch
+from shmloader._accel.guards import Guard, Guards, watch
 from shmloader._accel.ops import PATCHED, self_check
 from shmloader._accel.thread import stock_libraries
 from shmloader._adapters.torch_tensors import INTERCEPTED, as_array
@@ -76,7 +76,7 @@ def program_for(steps: list[Any], descriptions: list[Any], images: Any) -> Progr
     """For steps that are described so."""
     if None in descriptions:
         return OTHER_STEP
-    if not (_FROM_ARRAY.holds() and all(each.of.guard.holds() for each in descriptions)):
+    if not _guard_of(*descriptions).holds():
         return PATCHED
     key = watch.generation, images.shape[1:], *descriptions
     if (program := _programs.get(key)) is None:
@@ -84,6 +84,11 @@ def program_for(steps: list[Any], descriptions: list[Any], images: Any) -> Progr
             _programs.clear()
         program = _programs[key] = _compile(steps, descriptions, images.shape[1:])
     return program
+
+
+@functools.lru_cache(maxsize=_MOST_PROGRAMS)
+def _guard_of(*descriptions: Description) -> Guard:
+    return Guards([_FROM_ARRAY, *[each.of.guard for each in descriptions]])
 
 
 class Program:
