@@ -194,7 +194,7 @@ def test_a_sampler_that_is_its_own_iterator_is_read_once():
     assert flat(itertools.islice(batches, 10)) == [1, 2, 3, 4, 5]
 
 
-def test_a_sampler_that_counts_an_index_too_late_is_warned_of():
+def test_a_sampler_that_counts_an_index_too_late_is_refused():
     class Late(Curriculum):
         def __iter__(self):
             while self.limit < 40:
@@ -206,5 +206,5 @@ def test_a_sampler_that_counts_an_index_too_late_is_warned_of():
 
     loader = make()
     list(itertools.islice(loader, 3))
-    with pytest.warns(RuntimeWarning, match="another order"):
+    with pytest.raises(ValueError, match="count an index before it yields it"):
         iter(resumed(loader, make))

@@ -63,7 +63,7 @@ def replay_sampler(
     elif strayed and epoch.sampler:
         refuse(
             "the sampler goes on in another order than before. Its state_dict() must hold any "
-            "generator of its own.",
+            "generator of its own, and it must count an index before it yields it.",
             strict=strict,
         )
     if latest and changed:
