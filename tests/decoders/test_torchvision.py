@@ -1,9 +1,11 @@
 """torchvision's readers give its own tensors, warnings and errors."""
 
 import warnings
+from functools import partial
 
 import pytest
 import torch
+import torchvision
 from torchvision.io import ImageReadMode, decode_image, decode_jpeg, decode_png, read_image
 
 from shmloader import DataLoader
@@ -118,6 +120,14 @@ def test_arguments_of_every_sort(tmp_path):
         lambda: decode_jpeg(encoded, device="nowhere"),
     ]:
         assert not is_taken("decode_jpeg", call)
+
+
+@pytest.mark.parametrize("reader", ["decode_jpeg", "decode_png", "decode_webp", "decode_gif"])
+def test_a_reader_of_one_format_refuses_the_others(reader):
+    examples = {"decode_jpeg": files.saved(files.picture()), "decode_png": png.example()}
+    for own_reader, data in examples.items():
+        if reader != own_reader:
+            assert not is_taken(reader, partial(getattr(torchvision.io, reader), tensor(data)))
 
 
 @files.needs_turbo

@@ -104,7 +104,8 @@ def _tensor(data: bytes) -> torch.Tensor:
     return torch.frombuffer(bytearray(data), dtype=torch.uint8)
 
 
-def _bytes_of(tensor: Any, signature: bytes = b"") -> bytes | Reason:
+def _bytes_of(tensor: Any, signature: bytes) -> bytes | Reason:
+    """A reader of one format must raise for another, though the door would decode that."""
     if type(tensor) is not torch.Tensor or tensor.dtype is not torch.uint8 or not tensor.is_cpu:
         return ARGUMENTS
     if tensor.layout is not torch.strided or tensor.stride() != (1,) or tensor.is_neg():
@@ -156,7 +157,7 @@ _FUNCTIONS = {
 
 @_reader("decode_image", _examples(b""))
 def decode_image(input: Any, mode: Any, apply_exif_orientation: Any) -> Any:
-    source = File(str(input)) if isinstance(input, str | os.PathLike) else _bytes_of(input)
+    source = File(str(input)) if isinstance(input, str | os.PathLike) else _bytes_of(input, b"")
     settings = mode, apply_exif_orientation
     return _load("decode_image", source, *settings, input, *settings)
 
@@ -173,8 +174,8 @@ def decode_jpeg(input: Any, mode: Any, device: Any, apply_exif_orientation: Any)
         return ARGUMENTS
     inputs, upright = input if type(input) is list else [input], apply_exif_orientation
     files, images = [_bytes_of(each, jpeg.SIGNATURE) for each in inputs], []
-    for refusal in (data for data in files if isinstance(data, Reason)):
-        return refusal
+    if refusals := [data for data in files if isinstance(data, Reason)]:
+        return refusals[0]
     for each, data in zip(inputs, files, strict=True):
         images.append(_load("decode_jpeg", data, mode, upright, each, mode, device, upright))
         if type(images[-1]) is Reason or type(input) is not list:
@@ -184,9 +185,9 @@ def decode_jpeg(input: Any, mode: Any, device: Any, apply_exif_orientation: Any)
 
 @_reader("decode_webp", _saved_by_pillow("WEBP", "RGB"))
 def decode_webp(input: Any, mode: Any) -> Any:
-    return _load("decode_webp", _bytes_of(input), mode, False, input, mode)
+    return _load("decode_webp", _bytes_of(input, b"RIFF"), mode, False, input, mode)
 
 
 @_reader("decode_gif", _saved_by_pillow("GIF"))
 def decode_gif(input: Any) -> Any:
-    return _load("decode_gif", _bytes_of(input), _Mode.UNCHANGED, False, input)
+    return _load("decode_gif", _bytes_of(input, b"GIF"), _Mode.UNCHANGED, False, input)
