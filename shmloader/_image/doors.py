@@ -53,12 +53,14 @@ def read_file(path: str | bytes, *, any_format: bool = False) -> bytes | Reason:
     try:
         if not stat.S_ISREG((status := os.stat(path)).st_mode):
             return UNREADABLE  # even to open a pipe would disturb its writer
+        if status.st_size > _MOST_READ_BYTES:
+            return UNUSUAL
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
             if not any_format and format_of(os.pread(descriptor, len(png.SIGNATURE), 0)) is None:
                 return OTHER_FORMAT
-            data = os.read(descriptor, min(status.st_size, _MOST_READ_BYTES) + 1)
-            return data if len(data) == status.st_size <= _MOST_READ_BYTES else UNUSUAL
+            data = os.read(descriptor, status.st_size + 1)
+            return data if len(data) == status.st_size else UNUSUAL
         finally:
             os.close(descriptor)
     except (OSError, ValueError):  # the library then reports it in its own way
