@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.autograd import forward_ad
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2.functional import _color
@@ -143,6 +144,18 @@ def test_gradients_flow_through_normalising():
         return torch.autograd.grad(v2.functional.normalize(image, MEAN, STD).sum(), image)
 
     assert not assert_alike(gradient)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+def test_tangents_flow_through_normalising():
+    image = picture(100, 110) / 255
+
+    def tangent():
+        with forward_ad.dual_level():
+            result = v2.functional.normalize(forward_ad.make_dual(image, image), MEAN, STD)
+            return forward_ad.unpack_dual(result).tangent
+
+    assert not assert_alike(tangent)
 
 
 def test_sums_and_products_on_several_threads_are_matched():

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd.forward_ad import unpack_dual
 
 from shmloader._accel.ops import ARGUMENTS
 from shmloader._adapters.torchvision.tensors.examples import images
 from shmloader._adapters.torchvision.tensors.render import (
     FEW_PIXELS,
     FUNCTIONAL,
+    KIND,
     SHAPE,
     adapter,
     image_pairs,
@@ -36,6 +38,8 @@ def normalize(image: Any, mean: Any, std: Any, inplace: Any) -> Any:
         return NotImplemented
     if (refused := refusal(image, (torch.float32,), least_pixels=FEW_PIXELS)) is not None:
         return refused
+    if unpack_dual(image).tangent is not None:
+        return KIND
     channels, height, width = image.shape[-3:]
     planar = image.stride()[-3:] == (height * width, width, 1)
     if planar and height * width < _MANY_PIXELS:
