@@ -80,3 +80,15 @@ def test_a_change_of_format_is_seen(table):
 def test_irregular_rows_are_left_to_the_library(last, cause):
     dataset = datasets.Dataset.from_dict({"ids": [[1, 2]] * 63 + [last]})
     assert compare(dataset, 64, collate_fn=unchanged) == declined(cause, 1)
+
+
+@formats
+def test_text_that_ends_in_a_nul(form):
+    dataset = datasets.Dataset.from_dict({"text": ["a", "b\0", "\0c", "d"] * 16})
+    assert compare(dataset.with_format(form), 64) == ran(1)
+
+
+def test_a_nan_among_single_floats_is_left_to_the_numpy_format():
+    dataset = datasets.Dataset.from_dict({"x": [0.1] * 100 + [np.nan] + [0.1] * 27})
+    expected = {"ran": 1, "declined": {"a column has missing values": 1}}
+    assert compare(dataset.with_format("numpy"), 64) == expected

@@ -14,16 +14,25 @@ from shmloader import _core
 from shmloader._accel import costs
 from shmloader._batched import runtime
 from shmloader._batched.block import Block, contiguous_strides
-from shmloader._batched.column import Column, cast, derived, described, of_array, use_method
+from shmloader._batched.column import (
+    Column,
+    array_of,
+    cast,
+    derived,
+    described,
+    of_array,
+    use_method,
+)
 from shmloader._batched.containers import Each, lists_of
 from shmloader._batched.indexing import integers
 from shmloader._batched.numbers import Numbers
-from shmloader._batched.program import guard, load, named, refuse, saves, step
+from shmloader._batched.program import guard, load, named, refuse, require, saves, step
 from shmloader._batched.runtime import UNLIKE, Unprovable
 from shmloader._batched.values import LIFTERS, Value, outer, varies
 from shmloader._fetch.readers import Indices
 
 _INT32, _INT64, _BYTE = np.dtype("i4"), np.dtype("i8"), np.dtype("u1")
+_MISSING_VALUES = "a column has missing values"
 _FORMATS = None, "numpy", "torch"
 _chunks: dict[int, dict[str, _Chunks]] = {}  # by the id of a table, which never changes
 
@@ -34,7 +43,7 @@ class _Level:
     def __init__(self, arrays: list[Any]) -> None:
         kind = arrays[0].type
         if any(array.null_count for array in arrays):
-            raise Unprovable("a column has missing values")
+            raise Unprovable(_MISSING_VALUES)
         self.is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
         self.is_boolean = pa.types.is_boolean(kind)
         self.fixed_size = kind.list_size if pa.types.is_fixed_size_list(kind) else None
@@ -185,12 +194,14 @@ class _Dataset(Value):
     def _field(self, name: str, example: Any, rows: str) -> Value:
         chunks = f"{named(_column)}({self._table}, {name!r})"
         levels = _column(self.example._data.table, name).levels
+        format_type = self.example._format_type
         if levels[-1].is_text:
             if len(levels) > 1 or type(example) not in (str, np.str_):
                 refuse("a column holds lists of text")
             texts = f"{chunks}.texts({rows})"
-            if type(example) is np.str_:
-                texts = f"list(np.array({texts}))"
+            if format_type:  # these go through an array, which drops NULs from the end
+                texts = f"np.array({texts})"
+                texts = f"list({texts})" if type(example) is np.str_ else f"{texts}.tolist()"
             return Each(step(texts), example)
         array = np.asarray(example) if type(example) is list else described(example)
         shape, stored = array.shape, levels[-1].dtype
@@ -204,6 +215,9 @@ class _Dataset(Value):
             strides = contiguous_strides(shape, stored.itemsize)
             block = Block(self._table, "0", stored, shape, strides, 0, ((addresses, 1),))
             column = Column(None, block, stored)
+        if format_type == "numpy" and not shape and stored == np.float64:
+            # In datasets 4 and older, one NaN changes the dtype that the column is given.
+            require(f"not np.isnan({array_of(column)}).any()", _MISSING_VALUES)
         if type(example) is list:
             return lists_of(column, example)
         # The rows of a formatted batch are views of it, and numpy's may be of the table.
