@@ -79,6 +79,8 @@ class _Selection(Value):
         if dtype is not None and not isinstance(dtype, np.dtype):
             refuse(f"it reads a column of dtype {dtype}")
         more = (dtype,) if dtype is not None and dtype.kind in "biufc" else ()
+        if more and np.ndim(self.columns) and np.ndim(example) and self._has_numeric_categories():
+            refuse("it reads a row of numbers of which one is a category")
         result = replace(self, example=example, dtypes=self.dtypes + more, **changes)
         if not result.has_rows and np.ndim(result.columns) == 0:
             return result._scalar()
@@ -86,6 +88,15 @@ class _Selection(Value):
         if type(example) is np.ndarray and more and not is_whole_matrix:
             return Numbers(result.column())
         return result
+
+    def _has_numeric_categories(self) -> bool:
+        """pandas then makes rows of integers, and raises for one whose category is missing."""
+        blocks = self.table._mgr.blocks
+        dtypes = [blocks[self._block_of(column)[0]].dtype for column in self.columns]
+        return any(
+            type(each) is pd.CategoricalDtype and each.categories.dtype.kind in "biu"
+            for each in dtypes
+        )
 
     def attribute(self, name: str) -> Any:
         kind = type(self.example)
@@ -119,9 +130,8 @@ class _Selection(Value):
             return self._select("", key)
         use_method(type(self.example), "__getitem__", "pandas")
         if self.has_rows and type(key) is slice:
-            if self.table.index.dtype.kind not in "iM":
-                refuse("it takes a slice that could be one of labels")
-            if not all(type(bound) is int or bound is None for bound in _bounds(key)):
+            are_plain = all(type(bound) is int or bound is None for bound in _bounds(key))
+            if self.table.index.dtype.kind not in "iM" or not are_plain:
                 refuse("it takes a slice that could be one of labels")
             return self._select("iloc", key)
         if self.has_rows:

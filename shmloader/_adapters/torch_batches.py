@@ -21,7 +21,7 @@ from shmloader._batched.program import guard, named, refuse
 from shmloader._batched.values import LIFTERS, define
 from shmloader._fetch.readers import UNUSUAL_ARRAY
 from shmloader._transport.deferred import Split
-from shmloader.torch._compat import is_recording_calls
+from shmloader.torch._compat import is_recording_calls, makes_in_main_memory
 from shmloader.torch._readers import NUMPY_DTYPES, is_plain, separate_tensors
 
 _BY_DTYPE = ["Float", "Double", "Half", "Long", "Int", "Short", "Char", "Byte", "Bool"]
@@ -63,10 +63,10 @@ def _in_main_memory(rule: Rule, *, makes: bool = False) -> Rule:
 
     def checked(function: Any, arguments: steps.Arguments, options: steps.Options) -> Any:
         _prepare()
-        if makes:  # `set_default_tensor_type` changes where, and uses no mode to do so
-            if not _makes_in_main_memory():
+        if makes:
+            if not makes_in_main_memory():
                 refuse(_ELSEWHERE)
-            guard(f"{named(_makes_in_main_memory)}()")
+            guard(f"{named(makes_in_main_memory)}()")
         rest, more = steps.settings(arguments[1:], options)
         places = [more.get("device"), *(() if rule is steps.creates else rest)]
         if not all(map(_is_no_other_device, places)) or not _is_no_other_device(more.get("dtype")):
@@ -74,10 +74,6 @@ def _in_main_memory(rule: Rule, *, makes: bool = False) -> Rule:
         return rule(function, arguments, options)
 
     return checked
-
-
-def _makes_in_main_memory() -> bool:
-    return torch.Tensor().is_cpu
 
 
 def _is_no_other_device(setting: Any) -> bool:
@@ -130,12 +126,12 @@ def _for_all(names: str, rule: Callable[..., Any]) -> dict[str, Rule]:
 
 
 _MOVES = "reshape permute transpose swapaxes movedim t unsqueeze squeeze flatten unflatten"
-_MOVES += " flip roll narrow tile repeat_interleave"
+_MOVES += " flip roll narrow tile"
 _METHODS = {
     **_for_all("float double half long int short char byte bool", steps.converts),
     **_for_all("clone detach contiguous cpu numpy item", steps.converts),
     **_for_all("to type", _in_main_memory(steps.converts)),
-    **_for_all(f"{_MOVES} view expand repeat unfold", steps.moves),
+    **_for_all(f"{_MOVES} view expand repeat repeat_interleave unfold", steps.moves),
     **_for_all("size dim numel", steps.asks),
     "tolist": steps.lists,
 }

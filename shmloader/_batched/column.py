@@ -213,7 +213,8 @@ def derived(column: Column, example: Any, source: Any, *, is_view: bool = False)
     if (array.shape, array.dtype) != (column.shape, column.dtype):
         refuse("the library gives another shape or dtype than was foreseen")
     tracing.program.has_booleans |= type(example) is bool
-    kind = KINDS.get(type(source))
-    if kind and kind.from_array and np.may_share_memory(array, kind.as_array(source)):
-        return column._replace(example=example, is_view=column.is_view or is_view)
+    if hasattr(source, "__array__"):  # a table has it too
+        kind = KINDS.get(type(source))
+        if np.may_share_memory(array, kind.as_array(source) if kind else source):
+            return column._replace(example=example, is_view=column.is_view or is_view)
     return column._replace(example=example, memory=object(), is_view=False)

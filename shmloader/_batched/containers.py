@@ -118,8 +118,8 @@ class Held(Container):
     def contains(self, item: Any) -> bool:
         if not self._is_mapping:
             return _plain_key(item) in self.constant()
-        found = _plain_key(item) in self.example
-        guard(f"({named(item)} in {self.name}) is {found}")
+        found = (key := _plain_key(item)) in self.example
+        guard(f"({named(key)} in {self.name}) is {found}")
         return found
 
     def index(self, key: Any) -> Any:

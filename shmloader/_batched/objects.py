@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 import types
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from shmloader._accel import costs
 from shmloader._accel.guards import is_own
 from shmloader._batched import bytecode
 from shmloader._batched.containers import Held, Record, fields_of
+from shmloader._batched.numbers import MOST_ITEMS
 from shmloader._batched.program import (
     MISSING,
     TracedGlobals,
@@ -236,7 +238,8 @@ class Instance(Opaque):
         return self.index(key)
 
     def items(self) -> list[Any]:
-        return list(self._special("__iter__"))
+        items = list(itertools.islice(self._special("__iter__"), MOST_ITEMS + 1))  # it may not end
+        return super().items() if len(items) > MOST_ITEMS else items
 
     def length(self) -> int:
         return len(range(self._special("__len__")))

@@ -88,14 +88,14 @@ def within(index: Indices, length: int | Indices) -> Indices:
 
 
 def window(start: Indices, stop: Indices, length: int | Indices, size: int) -> Indices:
-    """`start`, if Python would clip no slice and each has this size."""
+    """Each sample's start, if Python would clip no slice and each has this size."""
     if type(length) is int:
         fit = _gather.slices_fit(start, stop, size, length)
     else:
         fit = _gather.slices_fit(start, stop, size, 1 << 62) and bool((stop <= length).all())
     if not fit:
         raise Unprovable(CLIPPED)
-    return start
+    return start.repeat(len(stop)) if len(start) < len(stop) else start
 
 
 def calculate(sign: str, left: Indices, right: Indices) -> Indices:

@@ -119,7 +119,8 @@ class WholeReading:
             detail = compare.difference(list(real), samples, ignore=[compare.GROWS])
         else:
             detail = compare.against(lambda: job.collate_fn(real), batch)
-        if detail is None and snapshot_all(generators) != after:
+        # Where each sample is seeded, nothing depends on the state that the last one leaves.
+        if detail is None and not fetcher.before_sample and snapshot_all(generators) != after:
             detail = "other random numbers were drawn"
         if detail:
             raise compare.mismatch(WHOLE_BATCHES, fetcher.name_fetched(NO_SAMPLE), detail)

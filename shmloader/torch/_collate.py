@@ -58,7 +58,8 @@ class TorchCollator(Collator):
         return True
 
     def takes_columns(self) -> bool:
-        return self.is_standard() and not self._adds_to_columns
+        # `default_collate` puts arrays and numbers on the default device.
+        return self.is_standard() and not self._adds_to_columns and _compat.makes_in_main_memory()
 
     def pending(
         self, dtype: Any, shape: tuple[int, ...], size: int, write: Any, source: Any

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.overrides import has_torch_function_unary
 
 
 def _private(path: str) -> Any:
@@ -64,6 +65,16 @@ def is_recording_calls() -> bool:
     state = torch._C
     transformed = state._are_functorch_transforms_active()
     return bool(transformed or state._get_tracing_state() or state._len_torch_dispatch_stack())
+
+
+_default_device = _private("torch._C:_get_default_device")
+_dispatch_modes = _private("torch._C:_len_torch_dispatch_stack")
+
+
+def makes_in_main_memory() -> bool:
+    """Whether new tensors are real ones there. A mode or the default tensor type can change it."""
+    has_modes = _dispatch_modes() or has_torch_function_unary(None)
+    return not has_modes and _default_device() == "cpu"
 
 
 def generator_address(generator: torch.Generator) -> Any:

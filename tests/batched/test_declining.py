@@ -9,6 +9,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
@@ -123,6 +124,37 @@ def test_a_mode_sees_every_sample(mode):
         batches = list(loader), list(torch.utils.data.DataLoader(dataset, 32))
     assert_same(*batches)
     assert counts(loader) == declined(INTERCEPTED, 2)
+
+
+def test_arrays_and_numbers_are_collated_onto_the_default_device():
+    dataset = Rows()
+    dataset.__class__ = type("Views", (Rows,), {"__getitem__": lambda self, i: (self.x[i], i)})
+    loaders = (
+        iter(shmloader.DataLoader(dataset, 32)),
+        iter(torch.utils.data.DataLoader(dataset, 32)),
+    )
+    with torch.device("meta"):
+        assert [leaf.device.type for each in loaders for leaf in next(each)] == ["meta"] * 4
+
+
+def test_nothing_is_written_to_a_fake_tensor():
+    batches = iter(shmloader.DataLoader(Indexed(), 32))
+    with FakeTensorMode():
+        assert next(batches)[0].shape == (32,)
+
+
+def test_an_iterable_without_end_is_declined():
+    class Ones:
+        def __iter__(self):
+            while True:
+                yield 1
+
+    class Scaled(Rows):
+        def __getitem__(self, i):
+            return self.x[i] * next(iter(ones))
+
+    ones = Ones()
+    assert compare(Scaled(), 32) == declined("it iterates over an object of type Ones", 2)
 
 
 def test_the_default_dtype_is_followed():
@@ -251,6 +283,15 @@ def test_verify_compares_every_batch(monkeypatch, collate_fn, workers):
     next(batches)
     with pytest.raises(RuntimeError, match=r"whole batches differs .* indices \[64, 65"):
         next(batches)
+
+
+@pytest.mark.parametrize("collate_fn", [None, unchanged])
+def test_verify_takes_the_seeding_of_samples_for_no_draw(collate_fn):
+    loader = shmloader.DataLoader(
+        Rows(), 64, native="verify", seeding="sample", collate_fn=collate_fn
+    )
+    list(loader)
+    assert counts(loader) == ran(1)
 
 
 @pytest.mark.parametrize("draws", [1, 2])

@@ -151,3 +151,33 @@ def test_the_gather_checks_what_it_is_given():
     for indices in [np.arange(3)], [np.arange(2, dtype="i4")], []:
         with pytest.raises(ValueError, match=r"index|int64|layout"):
             _gather.gather(rows, None, layout, 1, out, *indices)
+
+
+@pytest.mark.parametrize(
+    "load",
+    [lambda file, i: file["x"][i, : i // 128 + 2], lambda file, i: file["x"][: i // 128 + 2]],
+)
+def test_a_slice_of_a_file_with_only_its_end_from_the_sample(path, load):
+    with h5py.File(path) as file:
+        assert compare(Own(file, load), 64) == ran(2)
+
+
+@pytest.mark.parametrize("key", [lambda i: i, lambda i: slice(i, i + 1)])
+def test_a_collate_fn_that_edits_a_view_of_a_table_edits_the_table(key):
+    frame = pd.DataFrame(np.zeros((128, 1)))
+    dataset = Own(frame, lambda frame, i: torch.from_numpy(np.asarray(frame.iloc[key(i)])))
+    list(shmloader.DataLoader(dataset, 64, collate_fn=lambda rows: [row.add_(1) for row in rows]))
+    assert frame[0].tolist() == [1] * 128
+
+
+def test_a_row_with_a_missing_category_raises_as_it_does_in_pandas():
+    frame = pd.DataFrame({"a": np.arange(128), "code": pd.Categorical([1, None, 2, 1] * 32)})
+    with pytest.raises(ValueError, match=r"while loading dataset\[1\]"):
+        list(shmloader.DataLoader(Own(frame, lambda frame, i: frame.iloc[i]["a"]), 64))
+    assert compare(Own(frame, lambda frame, i: frame.at[i, "a"]), 64) == ran(2)
+
+
+def test_counts_are_not_taken_for_elements_to_repeat():
+    counts = torch.tensor([[0, 1, 2], [1, 1, 1], [0, 1, 2], [0, 1, 2]]).repeat(32, 1)
+    dataset = Own(counts, lambda counts, i: torch.repeat_interleave(counts[i]))
+    assert compare(dataset, 64)["ran"] == 0
