@@ -4,7 +4,8 @@
 SANITIZED := build/sanitized
 SANITIZERS := -g -fsanitize=address,undefined -fno-sanitize-recover=all
 SANITIZED_TESTS := tests/unit/test_core.py tests/unit/test_plain.py tests/unit/test_shared_list.py \
-	tests/parity/test_values.py tests/timeseries/test_windows.py tests/cache/test_store.py
+	tests/parity/test_values.py tests/timeseries/test_windows.py tests/cache/test_store.py \
+	tests/resume/test_digest.py
 
 soak: sanitize test-images-sanitized
 	$(PYTHON) -m bench.soak kills

@@ -29,6 +29,7 @@ KINDS = {
     "surrogate": lambda n: "\udc80" + str(n),
     "bytes": lambda n: bytearray([n] * 3),
     "set": lambda n: {"a", "b", str(n)},
+    "set of sets": lambda n: {frozenset({"a", n})},
     "mapping": lambda n: collections.UserDict(key=[n]),
     "named tuple": lambda n: Pair(0, n),
     "object": lambda n: Record(np.full(3, n)),
@@ -78,6 +79,19 @@ def test_a_batch_that_holds_itself_or_cannot_be_pickled_has_one_too():
     batch = [(n for n in ())]
     batch += [batch, batch]
     assert digest(batch) != digest([])
+
+
+def test_so_has_a_graph_whose_nodes_hold_sets_of_each_other():
+    class Node:
+        pass
+
+    def graph(size):
+        nodes = {Node() for _ in range(size)}
+        for node in nodes:
+            node.neighbours = nodes - {node}
+        return nodes
+
+    assert digest(graph(6)) == digest(graph(6)) != digest(graph(7))
 
 
 def test_stored_states_rely_on_these_values():

@@ -36,8 +36,8 @@ def chain(so_far: int, digest: int) -> int:
 class Digester:
     """Reads plain containers, numbers, text and arrays in C, and has all else simplified."""
 
-    def __init__(self, places: int = SPREAD) -> None:
-        self._places = places
+    def __init__(self, places: int = SPREAD, *, within_set: bool = False) -> None:
+        self._places, self._within_set = places, within_set
         self._rules: tuple[Any, ...] = np.ndarray, None, Pending, _ITEM_SIZES, self._simplify
 
     def __call__(self, batch: Any, writes: list[Any] = _NO_WRITES, slot: Any = None) -> int:
@@ -60,7 +60,7 @@ class Digester:
         if isinstance(value, list | tuple):
             return list(value)
         if isinstance(value, Set):
-            return sum(map(self, value)) % _MODULUS  # its order differs between processes
+            return self._of_set(value, places)
         if isinstance(value, str):
             return value.encode(errors="surrogatepass")
         if isinstance(value, int):
@@ -68,6 +68,16 @@ class Digester:
         if isinstance(value, bytearray | memoryview):
             return bytes(value)
         return _pickled_values(value)
+
+    def _of_set(self, members: Set[Any], places: int) -> int:
+        """Its order differs between processes, so it is read whole or not at all.
+
+        Sets among its members may lead back to it, as a graph's neighbours do.
+        """
+        is_plain = (type(each) in (int, float, str, bytes) for each in members)
+        if len(members) > 64 * places or (self._within_set and not all(is_plain)):
+            return len(members)
+        return sum(map(Digester(places, within_set=True), members)) % _MODULUS
 
 
 def _tensor_values(tensor: Any, torch: ModuleType) -> Any:
