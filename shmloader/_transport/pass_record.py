@@ -22,7 +22,7 @@ class Snapshot(NamedTuple):
     digest: int
     rng: RngState | None
     state: bytes
-    buffers: Measures = ()  # the lengths of the lists that its iterator held
+    insides: Measures = ()  # of what its iterator held: buffers, counts and generators
 
 
 class Restored(NamedTuple):

@@ -14,11 +14,10 @@ from shmloader._introspect.members import Member, class_member, entries
 from shmloader._introspect.walk import Node, Walk
 
 _MOST_MEMBERS = 500
-_MOST_ENTRIES = 16  # a longer container is data
+MOST_ENTRIES = 16  # a longer container is data
 _HOLD_USERS_OBJECTS = partial, MethodType, SimpleNamespace
-_PACKAGE = str(
-    Path(__file__).parents[2]
-)  # its wrappers stand between the loader and a user's stream
+# Its wrappers stand between the loader and a user's stream.
+_PACKAGE = str(Path(__file__).parents[2])
 
 
 def is_standard(kind: type) -> bool:
@@ -58,8 +57,8 @@ class _Outline(OwnObjects):
         return super().visit(node) or type(node.value) is FunctionType
 
     def next_entries(self, node: Node) -> tuple[list[Member], bool]:
-        first = entries(node.value, 0, _MOST_ENTRIES + 1)
-        return first if len(first) <= _MOST_ENTRIES else [], False
+        first = entries(node.value, 0, MOST_ENTRIES + 1)
+        return first if len(first) <= MOST_ENTRIES else [], False
 
 
 def outline(roots: dict[str, Any]) -> OwnObjects:
@@ -67,12 +66,20 @@ def outline(roots: dict[str, Any]) -> OwnObjects:
     return _Outline(roots)
 
 
-class _Buffers(_Outline):
+class Buffers(_Outline):
     """Goes into running generators, and only into objects that are streams themselves."""
 
     def __init__(self, roots: dict[str, Any]) -> None:
         self.iterated: set[int] = set()  # a list that is being iterated is a source, not a buffer
         super().__init__(roots)
+
+    def lengths(self) -> dict[str, float]:
+        """Of each list and deque that a stream holds beside those that it is reading."""
+        return {
+            node.path: len(node.value)
+            for node in self.nodes
+            if type(node.value) in (list, deque) and id(node.value) not in self.iterated
+        }
 
     def visit(self, node: Node) -> bool:
         self.nodes.append(node)
@@ -92,9 +99,7 @@ class _Buffers(_Outline):
         found: list[Member] = []
         if kind is not GeneratorType:
             self.iterated.update(map(id, inner))
-            inner += [
-                item for each in inner if type(each) is tuple for item in each[:_MOST_ENTRIES]
-            ]
+            inner += [item for each in inner if type(each) is tuple for item in each[:MOST_ENTRIES]]
         elif value.gi_frame and _is_users(value.gi_code):
             found = [(f".<local {name}>", each) for name, each in value.gi_frame.f_locals.items()]
         # Those that a `for` loop is reading have no name.
@@ -105,13 +110,3 @@ class _Buffers(_Outline):
 def _is_users(code: Any) -> bool:
     """A library may hold more or less after it has loaded a state, and still be right."""
     return code.co_filename.startswith(_PACKAGE) or "-packages" not in code.co_filename
-
-
-def buffer_lengths(roots: dict[str, Any]) -> dict[str, float]:
-    """The length of each list and deque that a stream holds beside those that it is reading."""
-    walk = _Buffers(roots)
-    return {
-        node.path: len(node.value)
-        for node in walk.nodes
-        if type(node.value) in (list, deque) and id(node.value) not in walk.iterated
-    }

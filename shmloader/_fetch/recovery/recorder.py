@@ -10,9 +10,10 @@ from typing import Any
 
 from shmloader._fetch.dataset_state import same_state, traits_of
 from shmloader._fetch.job import Job
-from shmloader._fetch.recovery.contents import buffer_lengths, outline
+from shmloader._fetch.recovery.contents import Buffers, outline
 from shmloader._fetch.recovery.dataset_pass import DatasetPass
 from shmloader._fetch.recovery.digest import NO_BATCH, Digester, chain
+from shmloader._fetch.recovery.insides import insides
 from shmloader._transport.pass_record import Advance, PassRecord
 
 # A recovery compares at least this much. Less could match by chance, as a mixer's choices may.
@@ -32,7 +33,7 @@ def checked_tasks(job: Job) -> int:
 def measures(job: Job) -> dict[str, float]:
     """What one pass may leave to the next without any state saying so."""
     roots = job.roots()
-    lengths = {f"len({path})": length for path, length in buffer_lengths(roots).items()}
+    lengths = {f"len({path})": length for path, length in Buffers(roots).lengths().items()}
     return outline(roots).numbers | lengths
 
 
@@ -131,8 +132,8 @@ class Recorder(Digests):
         taken = None
         if state and state != self._last_state:  # one that stands still is no position
             self._last_state = state
-            lengths = buffer_lengths({**self._job.roots(), "iterator": self._source.iterator})
-            taken = state, tuple(each for each in lengths.items() if each[1])
+            held = insides(self._job, self._source.iterator, self._counted)
+            taken = state, tuple(each for each in held.items() if each[1])
         now = perf_counter()
         self._earliest = done + self._spacing
         if not self._job.options.snapshot_every:

@@ -9,9 +9,9 @@ from shmloader._fetch.fetch import Exhausted
 from shmloader._fetch.iterable import IterableFetcher
 from shmloader._fetch.job import Job
 from shmloader._fetch.produce import Producer
-from shmloader._fetch.recovery.contents import buffer_lengths
 from shmloader._fetch.recovery.dataset_pass import DatasetPass
 from shmloader._fetch.recovery.digest import chain
+from shmloader._fetch.recovery.insides import first_loss, insides
 from shmloader._fetch.recovery.recorder import Digests
 from shmloader._random.rng import Generator, RngState, restore_all
 from shmloader._transport.pass_record import PassRecord, Restored, Snapshot
@@ -68,7 +68,7 @@ class Replayer:
                 has_moved = state and not same_state(state, snapshot.state)
                 restored = Restored(snapshot.at, chain(0, loaded), state if has_moved else None)
             if known and done == record.snapshots[-1].at:
-                self._compare_buffers(source, snapshot, record.snapshots[-1])
+                self._compare_insides(source, snapshot, record)
         if record.digest is None:
             record = record._replace(digest=digest, marks=(), snapshots=(snapshot,))
         return fetcher, record._replace(restored=restored if source.has_loaded_dataset else None)
@@ -96,15 +96,11 @@ class Replayer:
         if known.get(done, digest) != digest:
             raise Differs(f"it gave other samples by its batch {done}{self._error}")
 
-    def _compare_buffers(self, source: DatasetPass, loaded: Snapshot, later: Snapshot) -> None:
-        """Samples may wait in a buffer for longer than any number of batches that is compared."""
-        lengths = buffer_lengths({**self._job.roots(), "iterator": source.iterator})
-        # A list that lacks an entry for every sample so far is a log of them.
+    def _compare_insides(self, source: DatasetPass, loaded: Snapshot, record: PassRecord) -> None:
+        now = insides(self._job, source.iterator, dict(record.counters))
         samples = loaded.at * (self._job.batch_size or 1)
-        for path, length in later.buffers:
-            now = lengths.get(path, 0 if path.endswith("]") else length)
-            if 0 < length - now < samples:
-                raise Differs(f"{path} held {now} items in place of {length}")
+        if loss := first_loss(record.snapshots[-1].insides, now, samples, record.passes):
+            raise Differs(loss)
 
 
 def _known_digests(record: PassRecord) -> dict[int, int]:

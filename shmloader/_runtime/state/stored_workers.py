@@ -50,7 +50,7 @@ def _write_record(record: PassRecord) -> tuple[Any, ...]:
         record.marks,
         record.start_rng,
         unpickled(record.start_state),
-        tuple((*each[:3], unpickled(each.state), each.buffers) for each in record.snapshots),
+        tuple((*each[:3], unpickled(each.state), each.insides) for each in record.snapshots),
         unpickled(record.end_state),
         record.trainer_draws,
         record.counters,
@@ -82,10 +82,10 @@ def _read_record(stored: Any) -> PassRecord:
     return record
 
 
-def _read_snapshot(at: Any, digest: Any, rng: Any, state: Any, buffers: Any) -> Snapshot:
+def _read_snapshot(at: Any, digest: Any, rng: Any, state: Any, insides: Any) -> Snapshot:
     numbers = checked(at, int, "a task"), checked(digest, int, "a digest")
     own = checked(pickled(state), bytes, "a dataset's state")
-    return Snapshot(*numbers, read_rng(rng), own, _read_measures(buffers))
+    return Snapshot(*numbers, read_rng(rng), own, _read_measures(insides))
 
 
 def _read_measures(stored: Any) -> Measures:
