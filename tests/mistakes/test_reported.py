@@ -1,6 +1,7 @@
 """Mistakes that are warned of by DataLoader and are errors in Loader, and their look-alikes."""
 
 import copy
+import itertools
 
 import numpy as np
 import pytest
@@ -30,6 +31,14 @@ def test_a_weight_for_each_class():
     assert_reported(load, "has 2 weights and the dataset has 40 samples")
     for weights in torch.tensor([0.1, 0.9])[torch.arange(40) % 2], [1] * 32:
         assert not told(load(shmloader.DataLoader, weights))
+
+
+def test_weights_for_a_good_part_of_the_samples_may_be_meant():
+    def load(draws):
+        return shmloader.Loader(range(40), 8, sampler=WeightedRandomSampler([1] * 20, draws))
+
+    assert not told(load(20))
+    assert len(told(load(40))) == 1
 
 
 class Items(IterableDataset):
@@ -76,6 +85,21 @@ def test_epochs_that_are_rightly_empty():
     assert not told(shmloader.DataLoader(Items(range(3)), 2, drop_last=True, num_workers=2))
 
 
+def test_an_inbox_may_be_empty_whatever_other_iterators_it_uses(tmp_path):
+    class Inbox:
+        def __init__(self, log):
+            self.new, self.log = [1, 2], log
+            self.ids, self.names = itertools.count(), (name for name in "abc")
+
+        def __iter__(self):
+            while self.new:
+                print(next(self.ids), next(self.names), file=self.log)
+                yield self.new.pop()
+
+    with open(tmp_path / "log", "w") as log:
+        assert not told(shmloader.Loader(Inbox(log)), 2)
+
+
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize(
     ("wrap", "path"),
@@ -117,7 +141,6 @@ EDITS = {
     "a tensor": (lambda: torch.from_numpy(ones()).bfloat16(), scale),
     "a window": (lambda: np.arange(1.0, 25), lambda rows, i: scale(rows, slice(i, i + 2))),
     "a field": (records, lambda rows, i: scale(rows[i], "boxes")),
-    "a label": (records, lambda rows, i: rows[i].update(label=rows[i]["label"] + 1)),
     "tokens": (records, lambda rows, i: rows[i]["tokens"].append(0)),
 }
 HARMLESS = {
@@ -142,6 +165,18 @@ def test_a_dataset_that_edits_its_samples(name):
 def test_whole_numbers_that_move_may_be_cursors_and_are_only_warned_of():
     dataset = Stored(np.arange(1, 25), lambda rows, index: np.add.at(rows, index, 1))
     assert len(told(shmloader.Loader(dataset, 4), 2)) == 1
+
+
+def test_so_is_a_field_that_is_replaced():
+    dataset = Stored(records(), lambda rows, i: rows[i].update(boxes=rows[i]["boxes"] / 2))
+    (text,) = told(shmloader.Loader(dataset, 4), 2)
+    assert "dataset.rows[0]['boxes'] changes" in text
+
+
+def test_a_new_field_is_no_edit_after_a_look_at_one_sample():
+    dataset = Stored(records(), HARMLESS["a new field"][1])
+    dataset[0]
+    assert not told(shmloader.Loader(dataset, 4), 3)
 
 
 def test_it_is_seen_in_persistent_workers_and_under_a_subset():

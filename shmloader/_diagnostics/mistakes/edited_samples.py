@@ -7,6 +7,7 @@ A cache changes once, a counter starts at zero, and a scratch buffer changes for
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,14 @@ _MOST_STORES = 8
 _MOST_FIELDS, _MOST_DEPTH, _MOST_ELEMENTS = 16, 3, 4096
 _ATOMS = frozenset({int, float, str, bytes, bool})
 
-# By the steps into a row, a number that changes with the value there, but not with its order.
-_Contents = dict[str, int]
+
+@dataclass(frozen=True)
+class _Leaf:
+    number: int  # changes with the value, but not with its order
+    identity: int = field(compare=False)
+
+
+_Contents = dict[str, _Leaf]  # by the steps into a row
 
 
 class EditCheck(Hook):
@@ -77,7 +84,13 @@ class EditCheck(Hook):
                 self._finish()
                 # A whole number may be a label, but also a cursor that is meant to move.
                 is_whole = number is not None and issubclass(number, int | np.integer | np.void)
-                return [_verdict(f"{path}[{row}]{min(again)}", is_certain=not is_whole)]
+                # A value that is replaced may be made afresh each time, and not from the old one.
+                kept = {s for s in again & now.keys() if now[s].identity == earlier[s].identity}
+                steps = min(kept or again)
+                return [_verdict(f"{path}[{row}]{steps}", is_certain=bool(kept) and not is_whole)]
+            # A field that rows lack until they are loaded is a result, left by an earlier look.
+            if other := others.get(path):
+                changed &= other.keys()
             # A record of each sample starts out as equal numbers.
             is_filler = number is not None and others.get(path, earlier) == earlier
             if changed and path not in scratch and not is_filler:
@@ -149,7 +162,7 @@ def _as_sequence(value: Any, job: Job) -> Any:
     return () if array is None or not array.ndim else array
 
 
-def _leaves(value: Any, steps: str, job: Job, *, is_private: bool) -> Iterator[tuple[str, int]]:
+def _leaves(value: Any, steps: str, job: Job, *, is_private: bool) -> Iterator[tuple[str, _Leaf]]:
     """Those that are not blank."""
     kind = type(value)
     array = value if is_private else private_array(value, job.framework.as_array)
@@ -166,4 +179,4 @@ def _leaves(value: Any, steps: str, job: Job, *, is_private: bool) -> Iterator[t
         for step, entry in entries(value, 0, _MOST_FIELDS):
             yield from _leaves(entry, steps + step, job, is_private=False)
     if number:
-        yield steps, number
+        yield steps, _Leaf(number, 0 if is_private else id(value))

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import io
+import itertools
+import operator
 from collections.abc import Iterator
+from types import GeneratorType
 from typing import Any, NamedTuple
 
 from shmloader._diagnostics.mistakes.asking import length_of, unbatched
@@ -82,14 +86,23 @@ class EmptyJudge:
             )
         values = readable_values({"dataset": job.dataset}) if self._had_batches else []
         for attribute, steps, value in values:
-            if (
-                class_member(type(value), "__next__")
-                and package_of(type(value)) in _ITERATOR_PACKAGES
-            ):
+            if _may_be_used_up(value, is_as_loading_left_it=not job.num_workers):
                 return f"{attribute}{steps} {_USED_UP}. Make it anew in each call of __iter__."
         if job.world_size == 1 and (length := length_of(job.dataset)):
             return f"the dataset has a length of {length}, but its __iter__ yields nothing."
         return None
+
+
+def _may_be_used_up(value: Any, *, is_as_loading_left_it: bool) -> bool:
+    """False for an iterator that is endless, has more to give, or is a file to write to."""
+    kind = type(value)
+    if not class_member(kind, "__next__") or package_of(kind) not in _ITERATOR_PACKAGES:
+        return False
+    if isinstance(value, io.IOBase):
+        return not value.closed and value.readable()
+    has_more = value.gi_frame if kind is GeneratorType else operator.length_hint(value)
+    is_endless = kind in (itertools.count, itertools.cycle, itertools.repeat)
+    return not is_endless and not (has_more and is_as_loading_left_it)
 
 
 def _why_no_index(settings: Settings) -> str | None:
