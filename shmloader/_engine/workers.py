@@ -134,6 +134,8 @@ class Workers:
         job = settings.job
         if self._are_stale:
             self.persistent, self._are_stale = None, False
+            # A changed dataset need not give the old workers' last batches again.
+            progress.workers = tuple(each._replace(witness=None) for each in progress.workers)
         if self.persistent and settings.persistent:
             if job.auto:
                 self.persistent.pool.resize(size)

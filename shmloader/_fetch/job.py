@@ -54,7 +54,7 @@ class Job:
 
     def outline(self) -> Outline:
         """Of what loading reads in this process's copies of them."""
-        return outline(self.roots(), self.framework.as_array)
+        return outline(self.roots(), self.framework.as_array, thorough=not self.matches_torch)
 
     def held_generators(self) -> list[Generator]:
         """Those that this process's copies of the dataset and the `collate_fn` hold."""

@@ -18,6 +18,7 @@ from shmloader._introspect.readable import PLAIN, readable_values
 
 # How many elements are looked at, spread over an attribute, and over an entry of a container.
 _OF_ATTRIBUTE, _OF_ENTRY = 4096, 256
+_MOST_READ_WHOLE = 1 << 21  # takes some milliseconds, and holds ImageNet's labels
 _BY_IDENTITY = (type, ModuleType, enum.Enum, logging.Logger)
 _ATOMS = frozenset({int, float, str, bool})
 
@@ -26,14 +27,18 @@ AsArray = Callable[[Any], Any]  # a framework's `as_array`
 Outline = dict[tuple[str, str], object]
 
 
-def outline(roots: Mapping[str, Any], as_array: AsArray) -> Outline:
-    """Comparable only with another of the same process. No user code runs."""
+def outline(roots: Mapping[str, Any], as_array: AsArray, *, thorough: bool = False) -> Outline:
+    """Comparable only with another of the same process. No user code runs.
+
+    A `thorough` one sees any edit to an array or a list, unless that is very large.
+    """
     found: Outline = {}
     for attribute, steps, value in readable_values(roots):
         most = _OF_ENTRY if steps else _OF_ATTRIBUTE
-        found[attribute, steps] = _token(value, most, as_array)
+        found[attribute, steps] = _token(value, most, as_array, thorough and not steps)
         if type(value) is list and not steps:
-            spread = tuple(value[:: _stride(len(value), most)])
+            is_whole = thorough and len(value) <= _MOST_READ_WHOLE
+            spread = tuple(value if is_whole else value[:: _stride(len(value), most)])
             found[attribute, "[...]"] = spread if _ATOMS.issuperset(map(type, spread)) else None
     return found
 
@@ -63,7 +68,7 @@ def private_array(value: Any, as_array: AsArray) -> np.ndarray[Any, Any] | None:
     return value if is_private and not value.dtype.hasobject else None
 
 
-def _token(value: Any, most: int, as_array: AsArray) -> object:
+def _token(value: Any, most: int, as_array: AsArray, thorough: bool) -> object:
     kind = type(value)
     if value is None or kind is int:
         return value
@@ -78,9 +83,11 @@ def _token(value: Any, most: int, as_array: AsArray) -> object:
     if base := next((base for base in (*CONTAINERS, set) if issubclass(kind, base)), None):
         return base.__len__(value)
     if (array := private_array(value, as_array)) is not None:
-        stride = _stride(array.size, most)
-        address = array.ctypes.data if stride > 1 else None  # a new one may differ anywhere
-        return array.shape, address, zlib.crc32(array.flat[::stride].tobytes())
+        if array.size <= (_MOST_READ_WHOLE if thorough else most):
+            return array.shape, zlib.crc32(array.tobytes())
+        spread = array.flat[:: _stride(array.size, most)]
+        # A new array may differ anywhere, so its address counts.
+        return array.shape, array.ctypes.data, zlib.crc32(spread.tobytes())
     if issubclass(kind, np.ndarray):
         return value.shape
     return id(value) if hasattr(kind, "__dlpack__") else kind

@@ -118,6 +118,14 @@ def test_a_numpy_loader_replaces_its_workers_instead(name):
     assert (first != second, second) == (name in LOST, third)
 
 
+@pytest.mark.parametrize("make", [np.zeros, lambda size: [0] * size])
+def test_also_for_one_label_among_many(make):
+    labels = make(100_000)
+    dataset = Computed(1, lambda _: labels[54_321])
+    with shmloader.Loader(dataset, None, num_workers=1, persistent_workers=True) as loader:
+        assert [list(loader) for labels[54_321] in range(2)] == [[0], [1]]
+
+
 @pytest.mark.parametrize("generator", [None, random.Random()], ids=["the same", "another"])
 def test_replaced_workers_go_on_drawing(generator):
     def second_epoch(change):
