@@ -36,6 +36,7 @@ class Handle(NamedTuple):
 
 
 _STANDARD_OUTPUTS = 1, 2
+_LONGEST_DRAWING_SECONDS = 2
 _Classes = Mapping[str, tuple[str, ...]]
 # By module. One that nobody has imported has no instances, and is slow to import.
 _LOCKS: _Classes = {
@@ -44,10 +45,11 @@ _LOCKS: _Classes = {
 }
 _QUEUES: _Classes = {"multiprocessing.queues": ("Queue", "SimpleQueue")}
 _PROXIES: _Classes = {"multiprocessing.managers": ("BaseProxy",)}
-# No sample depends on a log, or on the sockets by which an event loop wakes itself. A proxy of
-# plain data connects anew in each process, and its manager finishes each call or none of it.
+# No sample depends on a log, a progress bar, or the sockets by which an event loop wakes itself. A
+# proxy of plain data connects anew in each process, and its manager finishes each call or none.
 _HARMLESS = {
     "logging": ("Handler",),
+    "tqdm.std": ("TqdmDefaultWriteLock",),
     "asyncio": ("AbstractEventLoop",),
     "multiprocessing.managers": (
         *("BaseManager", "DictProxy", "ListProxy", "ValueProxy", "NamespaceProxy", "ArrayProxy"),
@@ -62,7 +64,18 @@ def shared_handles(roots: Mapping[str, object]) -> list[str]:
     each worker has its own position, and logging's handlers.
     """
     held = held_handles(roots)
-    return [f"{each.path} ({each.kind.value})" for each in held if each.kind is not Kind.FILE]
+    found = [f"{each.path} ({each.kind.value})" for each in held if each.kind is not Kind.FILE]
+    return found if _can_draw_progress_bars() else [*found, "tqdm.get_lock() (a lock)"]
+
+
+def _can_draw_progress_bars() -> bool:
+    """All of tqdm's bars share one lock across processes, each for a moment at a time."""
+    holder = getattr(sys.modules.get("tqdm.std"), "TqdmDefaultWriteLock", None)
+    if (lock := getattr(holder, "mp_lock", None)) is None:
+        return True
+    if is_free := bool(lock.acquire(timeout=_LONGEST_DRAWING_SECONDS)):
+        lock.release()
+    return is_free
 
 
 def held_handles(roots: Mapping[str, object]) -> list[Handle]:

@@ -59,6 +59,19 @@ def test_of_a_managers_objects_only_plain_data_is_harmless():
         ]
 
 
+def test_a_progress_bar_is_harmless_unless_a_dead_process_has_its_lock(monkeypatch):
+    tqdm = pytest.importorskip("tqdm")
+    with tqdm.tqdm(file=io.StringIO()) as bar:
+        assert found(bar) == []
+    context = mp.get_context("fork")
+    lock = context.RLock()
+    monkeypatch.setattr(tqdm.std.TqdmDefaultWriteLock, "mp_lock", lock)
+    child = context.Process(target=lock.acquire)
+    child.start()
+    child.join()
+    assert found(None) == ["tqdm.get_lock() (a lock)"]
+
+
 def test_what_ordinary_datasets_hold_is_harmless():
     class Asks(io.RawIOBase):
         def readable(self):
