@@ -41,8 +41,23 @@ class Fit:
         calls, self._before_reload = self._before_reload, []
         if self.trainer.reload_dataloaders_every_n_epochs:
             self.stored = []
+            is_due = self.omits_an_opening()
+            if is_due and self.trainer.current_epoch == self._made_for:
+                self._reload_once_more()
             for call in calls:
-                call(self.omits_an_opening() and self.trainer.current_epoch != self._made_for)
+                call(is_due)
+
+    def _reload_once_more(self) -> None:
+        """After a run's end, Lightning gives the last loaders' states to their successors.
+
+        Those may have generators of their own, so they only stand in for the last ones.
+        """
+        if not hasattr(self.trainer.fit_loop, "_last_train_dl_reload_epoch"):
+            raise ImportError(
+                "shmloader relies on trainer.fit_loop._last_train_dl_reload_epoch, which this "
+                f"Lightning does not have. {_ADVICE}"
+            )
+        self.trainer.fit_loop._last_train_dl_reload_epoch = -math.inf
 
     def move_on(self) -> None:
         """A batch begins or an epoch ends, so Lightning does as it would have without a resume."""
@@ -136,7 +151,7 @@ def _add_other_ranks_states(trainer: Any, checkpoint: dict[str, Any]) -> None:
 
 
 class _Hooks:
-    """The methods of the callback. It has no state, and changes nothing in the Trainer."""
+    """The methods of the callback. It has no state."""
 
     package: str
 

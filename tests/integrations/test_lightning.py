@@ -143,7 +143,7 @@ def test_resume_with_a_new_loader_for_each_epoch(kind, save, step, tmp_path):
 
     whole = run(1, save)
     assert_same(run(2, checkpoint=tmp_path / f"{step}.ckpt"), whole[step:])
-    if save is EACH_EPOCH and kind != "own generator":
+    if save is EACH_EPOCH:
         run(1, epochs=2)
         assert_same(run(2, checkpoint=tmp_path / "last.ckpt"), whole[8:])
 
