@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import importlib
 from collections.abc import Callable
 from typing import Any
@@ -137,6 +138,28 @@ def intercept_iterators(
     # Never deleted: CPython cannot give a class back the __new__ that it inherited from object.
     _BaseIterator.__new__ = staticmethod(new)
     _WorkerIterator._reset = reset if note_reset else _stock_reset
+
+
+class PlainProperties:
+    """A base that turns a loader's private properties into attributes, which can be assigned."""
+
+    _index_sampler: Any = None
+    _auto_collation: Any = None
+
+
+class KeptIterator(abc.ABC):
+    """A base for the iterator that a stock loader with persistent workers keeps."""
+
+    @abc.abstractmethod
+    def open_next_epoch(self, loader: Any) -> None: ...
+
+    def _reset(self, loader: Any, first_iter: bool = False) -> None:
+        self.open_next_epoch(loader)
+
+
+def new_iterator(loader: Any, kind: Any) -> Any:
+    """What `kind`, a class of loaders, makes for an epoch of `loader`."""
+    return kind._get_iterator(loader)
 
 
 def private_attributes(loader: Any) -> dict[str, Any]:

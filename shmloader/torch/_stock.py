@@ -37,12 +37,10 @@ _CONTEXTS = tuple(
 _LENT_METHODS = ("stats", "explain")
 
 
-class _Carrier(DataLoader[Any]):
+class _Carrier(_compat.PlainProperties, DataLoader[Any]):
     """Holds the engine of one stock loader, and copies that loader's attributes at each epoch."""
 
     # In place of torch's properties, which a subclass of the stock loader may have overridden.
-    _index_sampler: Any = None
-    _auto_collation: Any = None
     multiprocessing_context: Any = None
 
     max_restarts: int
@@ -60,7 +58,7 @@ class _Carrier(DataLoader[Any]):
     def follow(self, loader: Any) -> None:
         copied = {name: getattr(loader, name) for name in _ATTRIBUTES if hasattr(loader, name)}
         vars(self).update(copied, **_compat.private_attributes(loader))
-        if not self._auto_collation:
+        if not _compat.is_batched(loader):
             vars(self).update(batch_size=None)
         if _compat.is_iterable(loader):
             # Its samples have no place to be seeded by, and more workers might each repeat it.
@@ -86,8 +84,8 @@ class _Attachment:
         return type(None), ()
 
 
-class _StockIterator(LoaderIterator):
-    """As with torch's, persistent workers last as long as it does, and `_reset` opens an epoch."""
+class _StockIterator(LoaderIterator, _compat.KeptIterator):
+    """As with torch's, persistent workers last as long as it does."""
 
     _carrier: _Carrier | None = None
 
@@ -95,13 +93,13 @@ class _StockIterator(LoaderIterator):
         carrier._engine.release_workers()
         self._carrier = carrier
         carrier.latest = self._itself = weakref.ref(self)
-        vars(self).update(vars(carrier._get_iterator()))
+        vars(self).update(vars(_compat.new_iterator(carrier, DataLoader)))
 
-    def _reset(self, loader: Any, first_iter: bool = False) -> None:
+    def open_next_epoch(self, loader: Any) -> None:
         assert self._carrier is not None
         self._carrier.follow(loader)
         self._batches = None
-        vars(self).update(vars(self._carrier._get_iterator()))
+        vars(self).update(vars(_compat.new_iterator(self._carrier, DataLoader)))
 
     def __del__(self) -> None:
         if self._carrier is not None and self._carrier.latest is self._itself:
@@ -148,7 +146,7 @@ class StockLoaders:
             _warn_once(loader, reason)
             return None
         if isinstance(loader, DataLoader):
-            return DataLoader._get_iterator(loader)
+            return _compat.new_iterator(loader, DataLoader)
         if loader.persistent_workers:
             key, known = id(loader), self._persistent
             known[key] = weakref.ref(loader, lambda _: known.pop(key, None))
