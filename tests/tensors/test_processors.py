@@ -47,6 +47,11 @@ def test_a_processor_gives_its_own_pixel_values(name, options, steps, native):
     assert assert_alike(process, getattr(transformers, name)(), options, native=native) >= steps
 
 
+def test_an_image_of_one_pixel_keeps_the_librarys_strides():
+    processor = transformers.ViTImageProcessor()
+    assert_alike(lambda: processor(Image.new("RGB", (1, 1), (9, 8, 7)))["pixel_values"])
+
+
 @pytest.mark.parametrize("name", ["ViTImageProcessor", "ViTImageProcessorPil"])
 def test_images_of_unequal_size_fail_as_in_the_library(name):
     processor = getattr(transformers, name)(do_resize=False)

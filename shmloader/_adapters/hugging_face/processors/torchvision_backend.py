@@ -62,6 +62,8 @@ def process_image(
     """Decodes straight into planes. The library copies the pixels four times on its way there."""
     if not isinstance(image, Image.Image):
         return NotImplemented
+    if image.size == (1, 1):  # the library leaves its channels last, and so does a later resize
+        return NotImplemented
     if input_data_format is not None or device not in (None, "cpu"):
         return ARGUMENTS
     if not isinstance(view := any_view(image), View):
