@@ -133,10 +133,9 @@ class Door(Generic[_Request]):
             if not current.checking:
                 declined(step, result)
             result = totals.by_library(call)
-            if key and store and type(source) is File and store.has_room(_size(result)):
-                is_unchanged = read_file(source.path, any_format=True) == data
-            elif type(source) is File:
-                is_unchanged = False
+            if key and store and type(source) is File:  # the library has read it anew
+                has_room = store.has_room(_size(result))
+                is_unchanged = has_room and read_file(source.path, any_format=True) == data
         totals.count(totals.KEPT_BYTES, _size(result))
         if cache and store and key:
             packed = self.pack(result) if is_unchanged and store.has_room(_size(result)) else None

@@ -22,7 +22,7 @@ from shmloader._transport.memory.limits import name_the_limit
 # After so many misses in a row that found no room either, only one file in some is looked up.
 _FRUITLESS_MISSES = 256
 _LOOKED_UP_ONE_IN = 16
-# Their loads are replaced from the start of a fetch, and Pillow would import them in its middle.
+# Pillow would import these in the middle of a fetch, too late for their `load` to be replaced.
 _PLUGINS = "WebP", "Avif", "Tiff"
 
 

@@ -62,7 +62,7 @@ def _luma_agrees(image: torch.Tensor) -> bool:
     return against(lambda: find(_GREY[0])(image), _grey(image)) is None
 
 
-# A mean would hide that a few pixels have another luma.
+# Contrast's own self-check sees only the mean luma, which would hide a few wrong pixels.
 _LUMA = Op("tensor luma", lambda: all(map(_luma_agrees, images()[:2])))
 
 
