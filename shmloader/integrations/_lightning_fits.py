@@ -40,10 +40,12 @@ class Fit:
         self.has_started = True
         calls, self._before_reload = self._before_reload, []
         if self.trainer.reload_dataloaders_every_n_epochs:
-            self.stored = []
+            is_between_epochs, self.stored = bool(self.stored) or not self.batches_of_epoch(), []
             is_due = self.omits_an_opening()
             if is_due and self.trainer.current_epoch == self._made_for:
-                self._reload_once_more()
+                is_due = is_between_epochs
+                if is_due:
+                    self._reload_once_more()
             for call in calls:
                 call(is_due)
 

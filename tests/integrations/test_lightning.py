@@ -122,7 +122,9 @@ def test_resume_with_validation(after_validation, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:shmloader replays")
-@pytest.mark.parametrize(("save", "step"), [(EACH_EPOCH, 4), (EACH_STEP, 4), (EACH_STEP, 6)])
+@pytest.mark.parametrize(
+    ("save", "step"), [(EACH_EPOCH, 4), (EACH_STEP, 4), (EACH_STEP, 6), (EACH_STEP, 8)]
+)
 @pytest.mark.parametrize("kind", ["shuffled", "own generator", "iterable"])
 def test_resume_with_a_new_loader_for_each_epoch(kind, save, step, tmp_path):
     class Reloading(Recorder):
