@@ -11,7 +11,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError
 
-CORE_FOLDERS = "csrc", "csrc/memory", "csrc/transport", "csrc/random", "csrc/worker"
+CORE_FOLDERS = "csrc", "csrc/memory", "csrc/transport", "csrc/random", "csrc/worker", "csrc/accel"
 IMAGE_MODULE = "shmloader._image._native"
 PNG_MODULE = "shmloader._image._png"
 

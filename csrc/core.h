@@ -94,6 +94,9 @@ PyObject *checksum_ints(PyObject *module, PyObject *args);
 PyObject *send_frame(PyObject *module, PyObject *args);
 PyObject *receive_frames(PyObject *module, PyObject *args);
 
+/* accel/names.c */
+PyObject *first_changed(PyObject *module, PyObject *args);
+
 /* worker/indices.c */
 PyObject *pick_ints(PyObject *module, PyObject *args);
 PyObject *group_by_member(PyObject *module, PyObject *args);

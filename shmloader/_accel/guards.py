@@ -7,8 +7,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import itertools
-import operator
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +15,7 @@ from typing import Any
 from shmloader._accel import hooks, libraries
 from shmloader._accel.hooks import own_code, unhooked
 from shmloader._accel.thread import current
+from shmloader._accel.watch import Names, watch
 
 _CACHED = type(functools.cache(len))
 _WRITTEN_IN_C = (
@@ -91,67 +90,6 @@ def package_in(path: str) -> str:
     return path.partition(":")[0].partition(".")[0]
 
 
-class _Names:
-    """What some names held when they were read. One call in C reads all of a namespace's again."""
-
-    def __init__(self) -> None:
-        self._held: dict[int, tuple[Any, dict[Any, Any]]] = {}  # by the id of the namespace's owner
-        self._absent: list[tuple[Any, Any]] = []
-        self._lookups: tuple[Any, ...] | None = None
-
-    def add(self, owner: Any, space: Any, name: Any) -> None:
-        self._lookups = None
-        if name in space:
-            self._held.setdefault(id(owner), (space, {}))[1].setdefault(name, unhooked(space[name]))
-        else:
-            self._absent.append((space, name))
-
-    def include(self, other: _Names) -> None:
-        self._lookups = None
-        self._absent += other._absent
-        for owner, (space, held) in other._held.items():
-            self._held.setdefault(owner, (space, {}))[1].update(held)
-
-    def have_changed(self) -> bool:
-        if self._lookups is None:
-            rows = self._held.values()
-            getters = [operator.itemgetter(*held) for _, held in rows]
-            results = [get(held) for get, (_, held) in zip(getters, rows, strict=True)]
-            self._lookups = getters, [space for space, _ in rows], results
-        getters, spaces, results = self._lookups
-        try:
-            if list(map(operator.call, getters, spaces)) != results:
-                return True
-        except KeyError:
-            return True
-        return bool(self._absent) and any(itertools.starmap(operator.contains, self._absent))
-
-
-class _Watch:
-    """The names that all guards have read. `generation` counts the times that one has changed."""
-
-    def __init__(self) -> None:
-        self.generation = 0
-        self._all = _Names()
-        self.of_guard = _Names()  # of the one that is reading, under the lock
-
-    def read(self, owner: Any, name: Any) -> Any:
-        """An attribute of a module or class, or an item of a dict. It is watched from now on."""
-        space = owner if type(owner) is dict else vars(owner)
-        self._all.add(owner, space, name)
-        self.of_guard.add(owner, space, name)
-        return unhooked(space.get(name))
-
-    def refresh(self) -> None:
-        with hooks.lock:
-            if self._all.have_changed():
-                self._all = _Names()
-                self.generation += 1
-
-
-watch = _Watch()
-
-
 class Guard:
     """Some functions of a library, and all that they may call in the same packages.
 
@@ -164,17 +102,17 @@ class Guard:
     def __init__(self, *paths: str, leads_to: Callable[[Any], Iterable[Any]] | None = None) -> None:
         self._paths, self._leads_to = paths, leads_to
         self._packages = set(map(package_in, paths))
-        self._names, self._generation, self._holds = _Names(), -1, False
+        self._names, self._generation, self._holds = Names(), -1, False
         self.functions: list[Any] = []  # all that were reached
 
     def holds(self) -> bool:
-        """Names are read again once for each fetch whose ops are on, and otherwise at each call."""
+        """While the ops are on, it goes by the last `watch.refresh`."""
         if not current.on and self._names.have_changed():
             watch.refresh()
         if self._generation != watch.generation:
             with hooks.lock:
                 generation = watch.generation
-                names = watch.of_guard = _Names()
+                names = watch.of_guard = Names()
                 self.functions, self._holds = self._walk()
                 self._names, self._generation = names, generation
         return self._holds
@@ -201,13 +139,19 @@ class Guard:
                     if not _is_from_a_library(called):
                         libraries.log.info("%r is not the library's own", called)
                         return reached, False
-        return reached, True
+        return reached, all(map(watch.has_own_body, filter(self._is_followed, reached)))
+
+    def _is_followed(self, function: Any) -> bool:
+        return type(function) is types.FunctionType and _package_of(function) in self._packages
 
     def _followed_bases(self, kind: type) -> list[type]:
-        return [base for base in kind.__mro__ if _package_of(base) in self._packages]
+        bases = [base for base in kind.__mro__ if _package_of(base) in self._packages]
+        for base in bases:
+            watch.count_names(base)
+        return bases
 
     def _called_by(self, function: Any, classes: list[type]) -> Iterator[Any]:
-        if type(function) is not types.FunctionType or _package_of(function) not in self._packages:
+        if not self._is_followed(function):
             return
         if self._leads_to:
             yield from self._leads_to(function)

@@ -41,7 +41,8 @@ class Hook:
     """
 
     def __init__(self, function: Any, stock: Function) -> None:
-        self.function, self.users = function, 0
+        self.function = function
+        self.users: set[object] = set()  # not a count, which a KeyboardInterrupt could leave wrong
         self.stock = self.run = self.call = stock
 
     def replace(self, run: Function) -> None:
@@ -64,18 +65,19 @@ def hook_for(function: Any, path: str) -> Hook:
         return _hooks[id(function)]
 
 
-def acquire(hooks: Iterable[Hook]) -> None:
+def acquire(hooks: Iterable[Hook], user: object) -> None:
     with lock:
         for hook in hooks:
             if not hook.users:
                 hook.install()
-            hook.users += 1
+            hook.users.add(user)
 
 
-def release(hooks: Iterable[Hook]) -> None:
+def release(hooks: Iterable[Hook], user: object) -> None:
+    """It does no harm to release one twice, or one that was never acquired."""
     with lock:
         for hook in hooks:
-            hook.users -= 1
+            hook.users.discard(user)
             if not hook.users:
                 hook.remove()
 
@@ -87,8 +89,8 @@ def unhooked(value: Any) -> Any:
 
 def own_code(function: FunctionType) -> CodeType:
     """The code that the function has while no hook is installed."""
-    hook = _hooks.get(id(function))
-    return (hook.stock if hook else function).__code__
+    hook, code = _hooks.get(id(function)), function.__code__
+    return hook.stock.__code__ if type(hook) is _CodeHook and code is hook.forwarding else code
 
 
 class _CodeHook(Hook):
@@ -99,15 +101,15 @@ class _CodeHook(Hook):
         )
         stock.__kwdefaults__ = function.__kwdefaults__
         super().__init__(function, stock)
-        self._forwarding = _forwarding_code(code, id(function))
+        self.forwarding = _forwarding_code(code, id(function))
         function.__globals__[_TABLE_NAME] = _hooks
 
     def install(self) -> None:
         if self.function.__code__ is self._own:
-            self.function.__code__ = self._forwarding
+            self.function.__code__ = self.forwarding
 
     def remove(self) -> None:
-        if self.function.__code__ is self._forwarding:
+        if self.function.__code__ is self.forwarding:
             self.function.__code__ = self._own
 
 
@@ -188,6 +190,12 @@ class _StandIn:
 
     def __init__(self, hook: _NameHook) -> None:
         self.hook = hook
+        self.__doc__, self.__module__ = hook.function.__doc__, hook.function.__module__
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For `isinstance`, and so for `inspect.signature`."""
+        return type(self.hook.function)
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Any:
         return self.hook.call(*arguments, **options)

@@ -8,7 +8,7 @@ import logging
 import sys
 from collections.abc import Callable
 from types import ModuleType
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from shmloader._accel.thread import stock_libraries
 
@@ -25,8 +25,8 @@ class Library(NamedTuple):
     # `entry_points`, given as "module:name". If there are none, any other library's will do.
     ops: str | None = None
     entry_points: tuple[str, ...] = ()
-    # A function that tells when a compiler is only tracing an entry point, and must not wake it.
-    is_compiling: str | None = None
+    # The module that has the functions of `_NoCompiler`, for a library that compiles Python code.
+    compiler: str | None = None
     # Modules that register something for the library's types. They are loaded by `load_for_type`.
     types: tuple[str, ...] = ()
     # The module that tells `shmloader._batched` what the library's types and functions do.
@@ -61,6 +61,30 @@ def load(library: Library, module: str) -> ModuleType | None:
         message = "%s did not load. It was tested with versions %s to %s of %s."
         log.info(message, module, *library.tested, library.module, exc_info=True)
         return None
+
+
+class _NoCompiler:
+    """A compiler that traced the ops would rewrite their calls of numpy, and warn of the rest."""
+
+    @staticmethod
+    def is_running() -> bool:
+        """Whether the caller is being compiled, or what it calls would be."""
+        return False
+
+    @staticmethod
+    def exempt(function: _T) -> _T:
+        """The function, such that nothing in it is compiled."""
+        return function
+
+
+compiler: Any = _NoCompiler
+
+
+def find_compiler() -> None:
+    global compiler
+    for library in table() if compiler is _NoCompiler else ():
+        if library.compiler and is_imported(library.module):
+            compiler = load(library, library.compiler) or compiler
 
 
 def once_per_class(function: Callable[[type], _T]) -> Callable[[type], _T]:

@@ -8,13 +8,14 @@ from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
 
-from shmloader._accel import costs
+from shmloader._accel import costs, libraries
 from shmloader._accel.compare import Comparison, by_result, is_handed_back, report
 from shmloader._accel.fast_paths import Reason, declined, ran
-from shmloader._accel.guards import Guard, find, is_own, package_in, watch
+from shmloader._accel.guards import Guard, find, is_own, package_in
 from shmloader._accel.hooks import Function, Hook, hook_for
 from shmloader._accel.libraries import log
 from shmloader._accel.thread import current, stock_libraries
+from shmloader._accel.watch import watch
 
 Examples = Callable[[], Iterable[Sequence[Any]]]  # makes the arguments of some calls
 _F = TypeVar("_F", bound=Function)
@@ -173,7 +174,7 @@ def _dispatcher(
     fast, counted = entry.fast, entry.counted
 
     def dispatch(*arguments: Any, **options: Any) -> Any:
-        if not current.on:
+        if not current.on or libraries.compiler.is_running():
             return stock(*arguments, **options)
         result = unless() if unless else None
         if result is None and op.usable():

@@ -17,10 +17,11 @@ from typing import Any, TypeVar
 
 from shmloader._accel import costs, hooks, libraries
 from shmloader._accel.fast_paths import Native, Reason, declined
-from shmloader._accel.guards import find, is_own, package_in, watch
+from shmloader._accel.guards import find, is_own, package_in
 from shmloader._accel.hooks import Function, Hook
 from shmloader._accel.libraries import Library
 from shmloader._accel.thread import Fetch, current
+from shmloader._accel.watch import watch
 
 _T = TypeVar("_T")
 NOT_LOADED = Reason("shmloader's adapter does not fit the installed version")
@@ -52,6 +53,7 @@ class Visit(Fetch):
         self._called = called if native is True else None
         self._held: list[Hook] = []
         self._watched: dict[str, Hook] = {}
+        self._watcher = object()  # a second user, since an entry point may be held for an op too
         self._awake: set[str] = set()  # the adapters
 
     def __enter__(self) -> Visit:
@@ -60,10 +62,11 @@ class Visit(Fetch):
         if not self.native:
             return self
         try:
+            libraries.find_compiler()
             current.wake = self.wake
             if self._called is not None:
                 self._watched = _entry_hooks(self._called)
-                hooks.acquire(self._watched.values())
+                hooks.acquire(self._watched.values(), self._watcher)
             if self._called is None or self._called:
                 self.wake(None)
         except BaseException:
@@ -74,7 +77,8 @@ class Visit(Fetch):
     def __exit__(self, *_: object) -> None:
         current.on, current.verifying, current.wake = False, False, None
         try:
-            hooks.release([*self._held, *self._watched.values()])
+            hooks.release(self._held, self)
+            hooks.release(self._watched.values(), self._watcher)
             for reference in self.unfinished:
                 if (alive := reference()) is not None:
                     alive.finish()
@@ -87,7 +91,7 @@ class Visit(Fetch):
         """Turn the ops on, with those of the libraries that have this entry point."""
         if entry_point in self._watched and self._called is not None:
             self._called.add(entry_point)
-            hooks.release([self._watched.pop(entry_point)])
+            hooks.release([self._watched.pop(entry_point)], self._watcher)
         elif current.on:
             return
         if not current.on:
@@ -107,8 +111,8 @@ class Visit(Fetch):
         assert library.ops is not None
         self._awake.add(library.ops)
         if module := libraries.load(library, library.ops):
-            hooks.acquire(wanted := module.adapter.hooks())
-            self._held += wanted
+            self._held += (wanted := module.adapter.hooks())
+            hooks.acquire(wanted, self)
         else:
             declined(library.module, NOT_LOADED)
 
@@ -116,7 +120,8 @@ class Visit(Fetch):
 class Scope:
     """Runs the fetches of one loader, on one thread at a time, as `native` allows.
 
-    While `idle` is above zero, `run` only counts it down and calls the function.
+    While `idle` is above zero, `run` only counts it down and calls the function, unless that would
+    leave it to the ops of another loader's fetch.
     """
 
     def __init__(
@@ -126,10 +131,11 @@ class Scope:
         self._native, self._name_sample, self._cache = native, name_sample, cache
         self._called: set[str] = set()  # entry points, since the last fetch that saved nothing
         self._fruitless = 0  # watched fetches in a row that saved nothing
+        watch.refresh(bodies=True)
 
     def run(self, fetch: Callable[..., _T], *arguments: Any) -> _T:
         """Return `fetch(*arguments)`. No lazy image outlives the call."""
-        if self.idle:
+        if self.idle and current.fetch is None:
             self.idle -= 1
             return fetch(*arguments)
         native = self._native
@@ -166,13 +172,13 @@ def _entry_hooks(called: set[str]) -> dict[str, Hook]:
         for path in library.entry_points if library.module in sys.modules else ():
             if path not in _hooks and is_own(function := find(path), package_in(path)):
                 hook = _hooks[path] = hooks.hook_for(function, path)
-                hook.call = _waking(hook, path, library.is_compiling and find(library.is_compiling))
+                hook.call = _waking(hook, path)
     return {path: hook for path, hook in list(_hooks.items()) if path not in called}
 
 
-def _waking(hook: Hook, path: str, is_compiling: Any) -> Function:
+def _waking(hook: Hook, path: str) -> Function:
     def call(*arguments: Any, **options: Any) -> Any:
-        if not (is_compiling and is_compiling()) and current.wake is not None:
+        if current.wake is not None and not libraries.compiler.is_running():
             current.wake(path)
         return hook.run(*arguments, **options)  # which an adapter may have replaced by now
 

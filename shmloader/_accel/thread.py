@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -38,6 +39,8 @@ class _Current(threading.local):
 
 
 current = _Current()
+# A process that a dataset forks never comes to the end of the fetch, where lazy work is finished.
+os.register_at_fork(after_in_child=lambda: vars(current).clear())
 
 
 @contextlib.contextmanager

@@ -5,7 +5,6 @@ from shmloader._accel.libraries import Library
 _TORCHVISION = "0.21", "0.29"
 # Every Pillow image, whether opened, converted or derived, passes through it.
 _NEW_IMAGE = "PIL.Image:Image.__init__"
-_IS_COMPILING = "torch.compiler:is_compiling"
 
 LIBRARIES = (
     Library(
@@ -26,27 +25,25 @@ LIBRARIES = (
         ("2.6", "2.14"),
         types=("shmloader._adapters.torch_tensors", "shmloader.torch._readers"),
         batched="shmloader._adapters.torch_batches",
+        compiler="shmloader._adapters.torch_compiler",
     ),
     Library(
         "torchvision.transforms",
         _TORCHVISION,
         ops="shmloader._adapters.torchvision.ops_v1",
         entry_points=(_NEW_IMAGE, "torchvision.transforms:Compose.__call__"),
-        is_compiling=_IS_COMPILING,
     ),
     Library(
         "torchvision.transforms.v2",
         _TORCHVISION,
         ops="shmloader._adapters.torchvision.ops_v2",
         entry_points=(_NEW_IMAGE, "torchvision.transforms.v2:Compose.forward"),
-        is_compiling=_IS_COMPILING,
     ),
     Library(
         "torchvision.transforms.v2",
         _TORCHVISION,
         ops="shmloader._adapters.torchvision.tensors.ops",
         entry_points=("torchvision.transforms.v2.functional._utils:_get_kernel",),
-        is_compiling=_IS_COMPILING,
     ),
     Library(
         "torchvision.io.image",

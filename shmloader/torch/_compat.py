@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.overrides import has_torch_function_unary
 
 
@@ -62,9 +63,12 @@ def has_global_module_hooks() -> bool:
 
 
 def is_recording_calls() -> bool:
-    """Whether tensors are stand-ins, or their operations watched: by a trace, vmap or a mode."""
+    """Whether tensors are stand-ins, or their operations watched: by a trace, vmap or a mode.
+
+    Forward differentiation counts too: its tensors look plain, and carry a second one.
+    """
     state = torch._C
-    transformed = state._are_functorch_transforms_active()
+    transformed = state._are_functorch_transforms_active() or forward_ad._current_level >= 0
     return bool(transformed or state._get_tracing_state() or state._len_torch_dispatch_stack())
 
 
@@ -76,6 +80,12 @@ def makes_in_main_memory() -> bool:
     """Whether new tensors are real ones there. A mode or the default tensor type can change it."""
     has_modes = _dispatch_modes() or has_torch_function_unary(None)
     return not has_modes and _default_device() == "cpu"
+
+
+def compiles_next_call() -> bool:
+    """Whether this thread is inside a compiled function, in a part that runs as plain Python."""
+    callback = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", None)  # since 2.7
+    return callback is not None and callable(callback())
 
 
 def generator_address(generator: torch.Generator) -> Any:

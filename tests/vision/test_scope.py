@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import inspect
 import io
+import itertools
 import math
 import os
 import pickle
@@ -11,6 +13,7 @@ import random
 import subprocess
 import sys
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
 from unittest import mock
@@ -131,6 +134,58 @@ def test_a_process_forked_while_another_thread_fetches_can_fetch():
     assert os.waitpid(child, 0)[1] == 0
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_process_that_a_dataset_forks_has_the_libraries_own_code():
+    def fetch():
+        thumbnail()
+        if (child := os.fork()) == 0:
+            fast_paths.take()
+            os._exit(bool(thumbnail() and fast_paths.take()))
+        return os.waitpid(child, 0)[1]
+
+    assert Scope(True).run(fetch) == 0
+
+
+def test_an_idle_scope_inside_another_keeps_its_own_setting():
+    inner = Scope(False)
+    inner.idle = 9
+    counts = assert_unnoticed(lambda: (Image.new("L", (1, 1)), inner.run(thumbnail)))
+    assert not counts
+
+
+def test_an_interrupt_while_the_hooks_go_in_leaves_the_ops_working():
+    Scope(True).run(thumbnail)
+    before = state_of_the_libraries()
+    for number in 0, 5:
+        with (
+            mock.patch.object(hooks._CodeHook, "install", interrupting(number)),
+            pytest.raises(KeyboardInterrupt),
+        ):
+            Scope("close" if number else True).run(thumbnail)
+        assert state_of_the_libraries() == before
+    assert "Image.resize" in ran(assert_unnoticed(thumbnail))
+
+
+def interrupting(number):
+    def install(hook):
+        stock(hook)
+        if next(calls) == number:
+            raise KeyboardInterrupt
+
+    stock, calls = hooks._CodeHook.install, itertools.count()
+    return install
+
+
+def test_torch_compile_does_not_trace_the_ops(unchecked):
+    compiled = torch.compile(lambda image: v1.ToTensor()(image.resize((9, 9))), backend="eager")
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        found = Scope(True).run(lambda: compiled(thumbnail()))
+    assert summary(found) == summary(v1.ToTensor()(thumbnail().resize((9, 9))))
+    assert not [each for each in warned if "shmloader" in str(each.message)]
+    assert "Image.resize" in ran(assert_unnoticed(thumbnail))
+
+
 def test_a_function_that_the_user_has_replaced_is_called(monkeypatch):
     Scope(True).run(thumbnail)
     monkeypatch.setattr(Image.Image, "resize", lambda image, size: "mine")
@@ -190,6 +245,10 @@ def test_an_operation_that_differs_from_the_library_turns_itself_off(unchecked, 
     assert ran(counts) >= {"Normalize", "CenterCrop"}
     differs = {step for step, reason in counts if reason == ops.DIFFERS}
     assert differs == {"Image.resize", "Resize"}
+
+
+def test_a_crop_that_pads_by_nothing_drops_info_as_torchvision_does():
+    assert_unnoticed(lambda: v1.Compose([v1.RandomCrop(9, padding=0)])(thumbnail()))
 
 
 def test_a_step_that_draws_differently_turns_itself_off(unchecked, monkeypatch):
@@ -262,13 +321,14 @@ def test_a_function_in_c_is_replaced_under_every_name_and_still_pickles(monkeypa
     monkeypatch.setitem(sys.modules, script.__name__, script)
     hook = hooks.hook_for(math.cbrt, "math:cbrt")
     hook.call = lambda number: "ours"
-    hooks.acquire([hook])
+    hooks.acquire([hook], "test")
     try:
         taken = math.cbrt
         assert (taken(8), script.root(8), taken) == ("ours", "ours", held)
+        assert (inspect.signature(taken), taken.__doc__) == (inspect.signature(held), held.__doc__)
         pickled = pickle.dumps([held, taken])
     finally:
-        hooks.release([hook])
+        hooks.release([hook], "test")
     assert all(each is held for each in (math.cbrt, script.root, *pickle.loads(pickled)))
 
 

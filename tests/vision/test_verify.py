@@ -2,15 +2,20 @@
 
 import io
 
+import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageEnhance, ImageOps
 from torchvision import datasets, tv_tensors
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import shmloader
+from shmloader._adapters.torchvision.policies import Policy
+from shmloader._adapters.torchvision.settings import Container
 from shmloader._image import _native
+from shmloader._image.encoded import EncodedImage
+from shmloader._image.view import View
 from tests.support import Computed, assert_same
 from tests.vision.pictures import encode, needs_turbo, noise, oriented
 
@@ -82,6 +87,78 @@ def test_the_users_code_runs_once_and_the_batches_are_torchs():
     transform = v1.Compose([*steps, STEPS, v1.RandomErasing(1)])
     assert_same(epoch(torch.utils.data.DataLoader), epoch(shmloader.DataLoader, native="verify"))
     assert len(calls) == 4
+
+
+def cifar(transform):
+    dataset = datasets.CIFAR10.__new__(datasets.CIFAR10)
+    datasets.VisionDataset.__init__(dataset, ".", transform=transform)
+    dataset.data = np.stack([np.asarray(noise(32, 32, seed)) for seed in range(4)])
+    dataset.targets = [0, 1, 2, 3]
+    return dataset
+
+
+def each(use, data=FILES[0]):
+    return Computed(4, lambda _: np.array(use(Image.open(io.BytesIO(data)).convert("RGB"))))
+
+
+def upright(image):
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def spoil_result(stock, *arguments, **options):
+    pixels = stock(*arguments, **options)
+    pixels[...] = ~pixels
+    return pixels
+
+
+def spoil_batch(stock, *arguments):
+    stock(*arguments)
+    arguments[5].flat[0] += 1
+
+
+def png():
+    Image.open(io.BytesIO(FILES[0])).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+WRONG_DECODING = EncodedImage, "decode", spoil_result
+WRONG_BATCH = _native, "render_batch", spoil_batch
+WRONG_POLICY = Policy, "apply", lambda stock, policy, view, *_: view.flip(True)
+# For each step: a dataset, and a function of ours with what is to run around it.
+PLANTED = {
+    "Image.load|JPEG": (each(lambda image: image), *WRONG_DECODING),
+    "Image.load|PNG": (each(lambda image: image, png()), *WRONG_DECODING),
+    "ImageOps.exif_transpose": (
+        each(upright, oriented(noise(50, 60), 6)),
+        *(View, "orient", lambda stock, view, *_: stock(view, True, False, False)),
+    ),
+    "ImageEnhance": (
+        each(lambda image: ImageEnhance.Contrast(image).enhance(0.5)),
+        *(View, "add", lambda stock, view, *_: stock(view, "brightness", 0.5)),
+    ),
+    **{
+        kind.__name__: (each(v2.Compose([kind()])), *WRONG_POLICY)
+        for kind in (v2.RandAugment, v2.AutoAugment, v2.TrivialAugmentWide)
+    },
+    "RandomApply": (
+        each(v1.Compose([v1.RandomApply([v1.Pad(0)])])),
+        *(Container, "applies", lambda stock, *arguments: not stock(*arguments)),
+    ),
+    "CIFAR sample": (cifar(v1.Compose([v1.ToTensor(), torch.neg])), *WRONG_BATCH),
+    "whole batches": (cifar(v1.ToTensor()), *WRONG_BATCH),
+}
+
+
+@pytest.mark.parametrize("step", PLANTED)
+def test_it_catches_a_fault_that_arises_after_the_self_checks(step, monkeypatch):
+    dataset, owner, name, around = PLANTED[step]
+    torch.manual_seed(0)
+    list(loader := shmloader.DataLoader(dataset, 4, native="verify"))
+    stock = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given, **options: around(stock, *given, **options))
+    with pytest.raises(RuntimeError, match=rf"({step}) differs .* (dataset|indices )\["):
+        list(loader)
 
 
 def test_the_environment_turns_it_on(monkeypatch):

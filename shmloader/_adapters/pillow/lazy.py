@@ -18,6 +18,7 @@ from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
+from shmloader._accel import libraries
 from shmloader._accel.compare import properties
 from shmloader._accel.fast_paths import Reason
 from shmloader._accel.guards import is_own
@@ -27,12 +28,17 @@ from shmloader._image.sources import CopySource
 from shmloader._image.view import View
 
 MODE = Reason("the image is neither RGB nor grey")
-SUBCLASS = Reason("the image's class is not one of Pillow's")
+SUBCLASS = Reason("the image's class is not one of Pillow's, or is patched")
 
 _PIXELS = "_im" if "_im" in vars(Image.Image()) else "im"  # renamed in Pillow 11
 _NOTED = "_shmloader_noted"
 _MODES = {1: "L", 3: "RGB"}
 _BLANK = Image.Image()
+# The methods that ops skip. Guards watch them in `Image.Image`, and not in each format's class.
+_SKIPPED = frozenset({
+    "_new", "convert", "copy", "crop", "filter", "histogram", "point", "resize", "rotate", "split",
+    "tobytes", "transform", "transpose", "__array_interface__",
+})  # fmt: skip
 
 
 class _Noted:
@@ -57,6 +63,9 @@ class _Noted:
             current.fetch.unfinished.append(weakref.ref(self))
 
     def core(self) -> Any:
+        return libraries.compiler.exempt(self._core)()
+
+    def _core(self) -> Any:
         if (view := self.view) is not None:
             self._cores.append(view.fork().image().im)
             self.view = None
@@ -160,10 +169,20 @@ def any_view(image: Any) -> View | Reason:
     return View(CopySource(image), partial(copy_info, image.info))
 
 
-@once_per_class
 def is_pillows(kind: type) -> bool:
-    """Whether it is one of Pillow's own image classes, and makes new images as they all do."""
-    return issubclass(kind, Image.Image) and is_own(kind, "PIL") and kind._new is Image.Image._new
+    """Whether it is one of Pillow's own image classes, and inherits the methods that ops skip."""
+    if kind is Image.Image:
+        return True
+    namespaces = _namespaces_below_image(kind)
+    return bool(namespaces) and all(map(_SKIPPED.isdisjoint, namespaces))
+
+
+@once_per_class
+def _namespaces_below_image(kind: type) -> list[Any]:
+    """Empty unless it is Pillow's own subclass of `Image.Image`."""
+    if not (issubclass(kind, Image.Image) and is_own(kind, "PIL")):
+        return []
+    return [vars(base) for base in kind.__mro__[: kind.__mro__.index(Image.Image)]]
 
 
 def noted_view(image: Image.Image) -> View | None:

@@ -16,8 +16,9 @@ import numpy as np
 import torch
 
 from shmloader._accel.fast_paths import Reason
-from shmloader._accel.guards import Guard, find, is_own, package_in, watch
+from shmloader._accel.guards import Guard, find, is_own, package_in
 from shmloader._accel.libraries import log, once_per_class
+from shmloader._accel.watch import watch
 from shmloader._adapters.pillow.examples import IMAGE_CLASS
 from shmloader._adapters.torch_tensors import interception
 from shmloader._adapters.torchvision.settings import (
@@ -38,7 +39,7 @@ _PLAIN = (int, float, str, type(None), torch.dtype, np.generic, enum.Enum, type)
 _MOST_REMEMBERED = 1024
 
 
-def unusual_torch() -> Any:
+def unusual_torch() -> Reason | None:
     """Why no step may be native just now, or None. The default dtype decides how steps draw."""
     return interception() or (None if torch.get_default_dtype() is torch.float32 else DEFAULT_DTYPE)
 

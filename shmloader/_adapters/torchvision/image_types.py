@@ -17,8 +17,8 @@ from PIL import Image
 from torchvision import tv_tensors
 
 from shmloader._accel import costs
-from shmloader._accel.guards import watch
 from shmloader._accel.thread import stock_libraries
+from shmloader._accel.watch import watch
 from shmloader._adapters.torch_tensors import NUMPY_TYPES, as_array
 from shmloader._adapters.torchvision import colours, erasing, policies
 from shmloader._adapters.torchvision.describe import Description

@@ -20,6 +20,7 @@ from shmloader._accel.compare import by_result
 from shmloader._accel.fast_paths import Reason
 from shmloader._accel.ops import ARGUMENTS, INEXACT, PATCHED, Adapter
 from shmloader._accel.thread import current
+from shmloader._accel.watch import watch
 from shmloader._adapters.pillow.arguments import are_numbers
 from shmloader._adapters.pillow.examples import GREY, IMAGE_CLASS, on_images, sample_image
 from shmloader._adapters.pillow.lazy import any_view, is_pillows, lazy, lazy_view
@@ -51,6 +52,7 @@ def compare_compose(stock: Any, fast: Any, *arguments: Any) -> Any:
     counted=False,
 )
 def compose(self: Any, img: Any) -> Any:
+    watch.refresh()  # the caller may have patched a function since the fetch began
     return Pipeline(img).run(self.transforms).real()
 
 

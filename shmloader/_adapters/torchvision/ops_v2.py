@@ -10,6 +10,7 @@ from torchvision.transforms import v2
 
 from shmloader._accel.compare import by_result
 from shmloader._accel.ops import ARGUMENTS, Adapter
+from shmloader._accel.watch import watch
 from shmloader._adapters.pillow.arguments import are_numbers
 from shmloader._adapters.pillow.examples import IMAGE_CLASS, on_images, sample_image
 from shmloader._adapters.pillow.lazy import lazy, lazy_view
@@ -32,6 +33,7 @@ adapter = Adapter(IMAGE_CLASS, unless=unusual_torch)
 def compose(self: Any, *inputs: Any) -> Any:
     if not inputs or not self.transforms:
         return NotImplemented
+    watch.refresh()  # the caller may have patched a function since the fetch began
     if len(inputs) == 1 and isinstance(inputs[0], Image.Image | torch.Tensor):
         return Pipeline(inputs[0]).run(self.transforms).real()
     return run_with_targets(self.transforms, inputs)

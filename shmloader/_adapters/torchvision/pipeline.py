@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import random
 from collections.abc import Iterable, Sequence
@@ -73,7 +74,10 @@ class Pipeline:
             elif type(action := description.action) is Container:
                 if not op_for(description.of, False).usable():
                     self._hold(step(self.real()))
-                elif action.applies(DRAWS):
+                    continue
+                if current.verifying:
+                    report(description.of.name, _applies_otherwise(step, action))
+                if action.applies(DRAWS):
                     self.run(children(step))
             elif (after := self._prepare(description)) is None:
                 self._hold(step(self.real()))
@@ -220,6 +224,21 @@ class Pipeline:
         return detail or (None if same_draws else OTHER_DRAWS)
 
 
+def _applies_otherwise(
+    step: Any, action: Container, generator: torch.Generator = torch.default_generator
+) -> str | None:
+    """How a container's choice differs. The steps in it do not run, and nothing stays drawn."""
+    if action.probability is None:
+        return None
+    state, twin = generator.get_state(), copy.copy(step)
+    vars(twin)["transforms"] = [lambda _: True]
+    ours, our_state = action.applies(DRAWS), generator.get_state()
+    generator.set_state(state)
+    theirs, their_state = twin(False), generator.get_state()
+    generator.set_state(state)
+    return difference(theirs, ours) or (None if our_state.equal(their_state) else OTHER_DRAWS)
+
+
 def _generator_state(action: Any, generator: torch.Generator) -> tuple[Any, Any]:
     """Only of those that the step draws from, since another thread may be using the rest."""
     of_torch = None if type(action) in _NEVER_DRAW else generator.get_state()
@@ -248,11 +267,7 @@ class _Unchecked(Pipeline):
         assert description is not None
         action = description.action
         if type(action) is Container:
-            state, given = generator.get_state(), self._real
-            applies, our_state = action.applies(DRAWS), generator.get_state()
-            generator.set_state(state)
-            step.transforms = [torch.is_tensor]  # its result shows that it ran
-            return applies != (step(given) is False) or not our_state.equal(generator.get_state())
+            return _applies_otherwise(step, action, generator) is not None
         if self._view is None:
             self._begin(action)
         after = self._view and self._type.after(description)

@@ -33,11 +33,11 @@ class Policy:
     def __init__(self, step: Any, v1: bool, resample: int, fill: tuple[int, ...]) -> None:
         self._step, self._v1, self._resample, self.fill = step, v1, resample, fill
         self.space = functools.lru_cache(maxsize=64)(self._read_space)
-        self._table = None if v1 else dict(step._AUGMENTATION_SPACE)
+        self._table = None if v1 else list(step._AUGMENTATION_SPACE.items())
 
     def is_current(self) -> bool:
         """v2 keeps its operations in the class, where users edit them."""
-        return self._v1 or bool(self._table == self._step._AUGMENTATION_SPACE)
+        return self._v1 or self._table == list(self._step._AUGMENTATION_SPACE.items())
 
     def __call__(self, view: View, draws: TorchDraws, like_torch: bool) -> None:
         for name, magnitude in self.choose(self.space(*view.size), draws):
@@ -64,8 +64,7 @@ class Policy:
             rows = self._v1_space(bins, (height, width))
         else:
             rows = {
-                name: (make(bins, height, width), signed)
-                for name, (make, signed) in self._table.items()
+                name: (make(bins, height, width), signed) for name, (make, signed) in self._table
             }
         return {
             name: (values.tolist() if values is not None and values.ndim else None, signed)

@@ -131,6 +131,7 @@ def _pad(step: Any, v1: bool) -> steps.Pad:
 
 def _random_crop(step: Any, v1: bool) -> Any:
     pad, size = _pad(step, v1), _integers(step.size, (2,), 1)
+    require(not v1 or step.padding is None or any(pad.padding))  # padding by 0 drops `info`
     left, second, third, bottom = pad.padding
     padding = pad.padding if v1 else (left, third, second, bottom)  # v2 has right before top
     return steps.RandomCrop(size, padding, bool(step.pad_if_needed), pad.mode, pad.fill, v1)

@@ -12,10 +12,11 @@ from PIL import Image
 from torchvision import tv_tensors
 
 from shmloader._accel.fast_paths import Reason
-from shmloader._accel.guards import Guard, Guards, watch
+from shmloader._accel.guards import Guard, Guards
 from shmloader._accel.ops import PATCHED, self_check
 from shmloader._accel.thread import stock_libraries
-from shmloader._adapters.torch_tensors import INTERCEPTED, as_array
+from shmloader._accel.watch import watch
+from shmloader._adapters.torch_tensors import as_array
 from shmloader._adapters.torchvision.batches.reasons import (
     NO_TENSOR,
     OTHER_STEP,
@@ -60,7 +61,7 @@ def read_rows(
     if transform is None:
         raise Declined(NO_TENSOR)
     if (reason := unusual_torch()) is not None:
-        raise Declined(reason if isinstance(reason, Reason) else INTERCEPTED)
+        raise Declined(reason)
     program = program_for([transform], [each for _, each in describe(transform)], images)
     if isinstance(program, Reason):
         raise Declined(program)

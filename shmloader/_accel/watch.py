@@ -1,0 +1,93 @@
+"""Notices when a name or a function that a guard has read is changed."""
+
+from __future__ import annotations
+
+import os
+from types import FunctionType
+from typing import Any
+
+from shmloader import _core
+from shmloader._accel import hooks
+from shmloader._accel.hooks import own_code, unhooked
+
+
+class Names:
+    """What some names held when they were read, and how many names some namespaces had."""
+
+    def __init__(self) -> None:
+        # By the id of the namespace's owner.
+        self._held: dict[tuple[int, Any], tuple[Any, Any, Any]] = {}
+        self._counted: dict[int, tuple[Any, int]] = {}
+        self._flat: tuple[Any, ...] | None = None
+
+    def add(self, owner: Any, space: Any, name: Any) -> None:
+        self._flat = None
+        if name in space:
+            self._held.setdefault((id(owner), name), (space, name, unhooked(space[name])))
+        else:
+            self._counted.setdefault(id(owner), (space, len(space)))
+
+    def include(self, other: Names) -> None:
+        self._flat = None
+        self._held.update(other._held)
+        self._counted.update(other._counted)
+
+    def have_changed(self) -> bool:
+        if self._flat is None:
+            rows = tuple(each for row in self._held.values() for each in row)
+            counted = self._counted.values()
+            self._flat = rows, [space for space, _ in counted], [count for _, count in counted]
+        rows, spaces, counts = self._flat
+        at = -3
+        while (at := _core.first_changed(rows, at + 3)) >= 0:
+            space, name, value = rows[at : at + 3]
+            if name not in space or unhooked(space[name]) is not value:
+                return True
+        return list(map(len, spaces)) != counts  # type: ignore[no-any-return]
+
+
+class _Watch:
+    """All that the guards have read. `generation` counts the times that some of it has changed."""
+
+    def __init__(self) -> None:
+        self.generation = 0
+        self._all = Names()
+        self._bodies: dict[FunctionType, tuple[Any, ...]] = {}
+        self._first: dict[FunctionType, tuple[Any, ...]] = {}  # each body, as it was first read
+        self.of_guard = Names()  # of the one that is reading, under the lock
+
+    def read(self, owner: Any, name: Any) -> Any:
+        """An attribute of a module or class, or an item of a dict. It is watched from now on."""
+        space = owner if type(owner) is dict else vars(owner)
+        self._all.add(owner, space, name)
+        self.of_guard.add(owner, space, name)
+        return unhooked(space.get(name))
+
+    def count_names(self, kind: type) -> None:
+        """Watch a class for new attributes, which may hide those that it inherits."""
+        self.read(kind, None)
+
+    def has_own_body(self, function: FunctionType) -> bool:
+        """Whether its code and defaults are unedited. They are watched from now on."""
+        body = self._bodies[function] = _body(function)
+        files = body[0].co_filename, function.__globals__.get("__file__")
+        written, home = (os.path.basename(str(file)).partition(".")[0] for file in files)
+        # The methods of a dataclass have no file.
+        return written in (home, "<string>") and self._first.setdefault(function, body) == body
+
+    def refresh(self, *, bodies: bool = False) -> None:
+        """Read the names again. To read the bodies too takes several times as long."""
+        with hooks.lock:
+            if self._all.have_changed() or (bodies and self._has_other_bodies()):
+                self._all, self._bodies = Names(), {}
+                self.generation += 1
+
+    def _has_other_bodies(self) -> bool:
+        return any(_body(function) != body for function, body in self._bodies.items())
+
+
+def _body(function: FunctionType) -> tuple[Any, ...]:
+    return own_code(function), function.__defaults__, function.__kwdefaults__
+
+
+watch = _Watch()
