@@ -252,8 +252,9 @@ class View:
 
     def render(self, out: NDArray[Any], layout: int, values: Values = BYTES) -> None:
         """Write the pixels to a C-contiguous array of that layout and of `values.dtype`."""
-        source = self.source
-        rest = self._after_kept_resize(source) if type(source) is CachedSource else None
+        source, rest = self.source, None
+        if type(source) is CachedSource and source.wants_resizing():
+            rest = self._after_kept_resize(source)
         (rest or self)._render(out, layout, values)
 
     def _after_kept_resize(self, source: CachedSource) -> View | None:

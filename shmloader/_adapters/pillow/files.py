@@ -246,7 +246,9 @@ def jpeg_view(data: bytes, shrinks: tuple[int, ...] = (1,)) -> View | None:
 # The segments that Pillow reads without fail if libjpeg does: frames, tables, restarts, comments.
 _PLAIN_SEGMENTS = frozenset({0xC0, 0xC1, 0xC2, 0xC4, 0xDB, 0xDD, 0xFE})
 # And these, of 16 bytes or more: the marker, and how the segment begins.
-_PLAIN_NOTES = frozenset({b"\xe0JFIF", b"\xe1http", b"\xe2ICC_", b"\xeeAdob", b"\xecDuck"})
+_PLAIN_NOTES = frozenset({
+    b"\xe0JFIF", b"\xe1http", b"\xe1XMP\0", b"\xe2ICC_", b"\xecDuck", b"\xedPhot", b"\xeeAdob",
+})  # fmt: skip
 
 
 def _has_plain_header(data: bytes) -> bool:
@@ -259,4 +261,6 @@ def _has_plain_header(data: bytes) -> bool:
         ):
             return False
         at += 2 + length
+        if marker == 0xED and data[at - 6 : at - 2] == b"8BIM":  # a Photoshop note is cut off
+            return False
     return data[at] == 0xFF

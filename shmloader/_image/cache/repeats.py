@@ -30,6 +30,12 @@ class Repeats:
         self._treatments: dict[tuple[int, int], Hashable] = {}
         self._expected_random = 0
 
+    def passes_over(self) -> bool:
+        """Whether to take an image for a random one unseen, because a recent one was."""
+        is_recent = self._expected_random > _IMAGES_AFTER_A_RANDOM_ONE // 2
+        self._expected_random -= is_recent
+        return is_recent
+
     def expects(self, resizing: Resizing) -> bool:
         size, treatment = resizing.upright_size, resizing.treatment
         if len(self._treatments) >= _REMEMBERED_SIZES:

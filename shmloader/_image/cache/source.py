@@ -95,6 +95,12 @@ class CachedSource:
         self._keeps_whole = True
         self._first_resizing: bytes | None = None
 
+    def wants_resizing(self) -> bool:
+        """Whether `resized` is worth the work of describing the steps to it."""
+        if self._entries is not None:
+            return True
+        return not (self._cache is None or self._is_measured or self._cache.repeats.passes_over())
+
     def resized(self, resizing: Resizing, render: Callable[[], Pixels]) -> Source | None:
         """The result of those steps, if it is kept or is now to be. `render` makes it."""
         entries, size = self._entries, math.prod(resizing.shape)
