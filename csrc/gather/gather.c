@@ -5,6 +5,8 @@
 
 #include <fenv.h>
 #include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #define MAX_TERMS 8
 #define MAX_THREADS 8
@@ -250,5 +252,12 @@ PyObject *memory_at(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_ssize_t size;
     if (!PyArg_ParseTuple(args, "Kn", &address, &size))
         return NULL;
+#ifdef MADV_HUGEPAGE
+    /* As numpy does and torch does not. Faults on a new batch can cost a tenth of its decoding. */
+    if (size >= 4 << 20) {
+        uintptr_t skipped = -(uintptr_t)address % (uintptr_t)sysconf(_SC_PAGESIZE);
+        madvise((char *)(uintptr_t)address + skipped, (size_t)size - skipped, MADV_HUGEPAGE);
+    }
+#endif
     return PyMemoryView_FromMemory((char *)(uintptr_t)address, size, PyBUF_WRITE);
 }

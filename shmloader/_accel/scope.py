@@ -131,7 +131,7 @@ class Scope:
         self._native, self._name_sample, self._cache = native, name_sample, cache
         self._called: set[str] = set()  # entry points, since the last fetch that saved nothing
         self._fruitless = 0  # watched fetches in a row that saved nothing
-        watch.refresh(bodies=True)
+        watch.refresh_fully()
 
     def run(self, fetch: Callable[..., _T], *arguments: Any) -> _T:
         """Return `fetch(*arguments)`. No lazy image outlives the call."""

@@ -10,6 +10,9 @@ from shmloader import _core
 from shmloader._accel import hooks
 from shmloader._accel.hooks import own_code, unhooked
 
+# So many transforms are checked for patches after a change, and as an epoch begins.
+_CHECKED_CALLS = 32
+
 
 class Names:
     """What some names held when they were read, and how many names some namespaces had."""
@@ -51,6 +54,7 @@ class _Watch:
 
     def __init__(self) -> None:
         self.generation = 0
+        self._checks_left = _CHECKED_CALLS
         self._all = Names()
         self._bodies: dict[FunctionType, tuple[Any, ...]] = {}
         self._first: dict[FunctionType, tuple[Any, ...]] = {}  # each body, as it was first read
@@ -75,15 +79,29 @@ class _Watch:
         # The methods of a dataclass have no file.
         return written in (home, "<string>") and self._first.setdefault(function, body) == body
 
-    def refresh(self, *, bodies: bool = False) -> None:
-        """Read the names again. To read the bodies too takes several times as long."""
+    def refresh(self) -> None:
+        """Read the names again."""
         with hooks.lock:
-            if self._all.have_changed() or (bodies and self._has_other_bodies()):
-                self._all, self._bodies = Names(), {}
-                self.generation += 1
+            if self._all.have_changed():
+                self._forget()
 
-    def _has_other_bodies(self) -> bool:
-        return any(_body(function) != body for function, body in self._bodies.items())
+    def refresh_fully(self) -> None:
+        """Read the bodies too, which is too slow for each fetch."""
+        with hooks.lock:
+            self._checks_left = _CHECKED_CALLS
+            edited = any(_body(function) != body for function, body in self._bodies.items())
+            if edited or self._all.have_changed():
+                self._forget()
+
+    def refresh_within_fetch(self) -> None:
+        """For a dataset that patches a function as it runs. One that does not soon stops paying."""
+        if self._checks_left > 0:
+            self._checks_left -= 1
+            self.refresh()
+
+    def _forget(self) -> None:
+        self._all, self._bodies, self._checks_left = Names(), {}, _CHECKED_CALLS
+        self.generation += 1
 
 
 def _body(function: FunctionType) -> tuple[Any, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,8 @@ from shmloader._image.view import View
 from shmloader.vision._decode import Decode
 from shmloader.vision._deferred import Transform, apply, torchvision_adapter
 from shmloader.vision._reader import Reader, is_byte_image, is_encoded
+
+_scope = functools.cache(Scope)  # to make one takes a tenth as long as an image
 
 
 class Fused:
@@ -54,7 +57,7 @@ class Fused:
             current.wake(None)
             return contextlib.nullcontext()
         native = resolve_native(True) if current.fetch is None else current.fetch.native
-        return Scope(native or self._reader.scaled_decode).enter()
+        return _scope(native or self._reader.scaled_decode).enter()
 
     def _load(self, image: Any) -> Any:
         if current.on and not isinstance(image, Image.Image):

@@ -71,7 +71,7 @@ def test_a_patch_for_part_of_a_fetch(version):
             second = flipped(version)
         return first, second, flipped(version)
 
-    assert assert_unnoticed(fetch)["RandomHorizontalFlip", ""] == 2
+    assert assert_unnoticed(lambda: [fetch() for _ in range(12)])["RandomHorizontalFlip", ""] == 24
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")

@@ -52,7 +52,7 @@ def compare_compose(stock: Any, fast: Any, *arguments: Any) -> Any:
     counted=False,
 )
 def compose(self: Any, img: Any) -> Any:
-    watch.refresh()  # the caller may have patched a function since the fetch began
+    watch.refresh_within_fetch()
     return Pipeline(img).run(self.transforms).real()
 
 

@@ -33,7 +33,7 @@ adapter = Adapter(IMAGE_CLASS, unless=unusual_torch)
 def compose(self: Any, *inputs: Any) -> Any:
     if not inputs or not self.transforms:
         return NotImplemented
-    watch.refresh()  # the caller may have patched a function since the fetch began
+    watch.refresh_within_fetch()
     if len(inputs) == 1 and isinstance(inputs[0], Image.Image | torch.Tensor):
         return Pipeline(inputs[0]).run(self.transforms).real()
     return run_with_targets(self.transforms, inputs)
