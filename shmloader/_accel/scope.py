@@ -178,7 +178,8 @@ def _entry_hooks(called: set[str]) -> dict[str, Hook]:
 
 def _waking(hook: Hook, path: str) -> Function:
     def call(*arguments: Any, **options: Any) -> Any:
-        if current.wake is not None and not libraries.compiler.is_running():
+        # In this order, because the compiler of torch 2.6 fails on reading `wake`.
+        if not libraries.compiler.is_running() and current.wake is not None:
             current.wake(path)
         return hook.run(*arguments, **options)  # which an adapter may have replaced by now
 

@@ -33,8 +33,6 @@ NUMPY_TYPES = {
 
 def interception() -> Reason | None:
     """For `Adapter(unless=...)`. None unless something watches every module or call of torch."""
-    if torch.compiler.is_compiling():
-        return INTERCEPTED
     watched = has_global_module_hooks() or is_recording_calls() or has_torch_function_unary(None)
     return INTERCEPTED if watched else None
 

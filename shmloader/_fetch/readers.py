@@ -209,7 +209,8 @@ def typed_integers(values: Any, otherwise: Reason) -> tuple[Indices, type | None
 
 def in_range(indices: Indices, length: int) -> Indices:
     """The same rows of a sequence, with negative indices counted from its end."""
-    if np.maximum.reduce(indices.view(np.uint64)) < length:
+    unsigned = indices.view(np.uint64)
+    if unsigned.item(unsigned.argmax()) < length:  # `max` takes longer to start than this to run
         return indices
     if indices.min() < -length or indices.max() >= length:
         raise Declined(OUT_OF_RANGE)

@@ -31,6 +31,7 @@ def apply(transform: Transform, image: Any, *, defer: bool = False) -> Any:
     """
     is_view = type(image) is View
     may_join = current.on and transform is not None and (is_view or isinstance(image, Image.Image))
+    may_join = may_join and not libraries.compiler.is_running()
     if may_join and (adapter := torchvision_adapter()) and adapter.unusual_torch() is None:
         return adapter.apply(transform, image, defer)
     image = lazy(image) if is_view else image

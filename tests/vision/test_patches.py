@@ -74,6 +74,13 @@ def test_a_patch_for_part_of_a_fetch(version):
     assert assert_unnoticed(lambda: [fetch() for _ in range(12)])["RandomHorizontalFlip", ""] == 24
 
 
+def test_a_transform_of_tensors_compiles_as_one_graph():
+    steps = v2.Compose([v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.5], [0.25])])
+    compiled = torch.compile(steps, backend="eager", fullgraph=True)
+    image = torch.arange(16, dtype=torch.uint8).view(1, 4, 4)
+    assert Scope(True).run(compiled, image).equal(steps(image))
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_forward_differentiation_keeps_its_tangent():
     from torch.autograd import forward_ad
