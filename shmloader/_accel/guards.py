@@ -69,6 +69,9 @@ def _libraries() -> frozenset[str]:
 
 
 def _is_from_a_library(function: Any) -> bool:
+    # A worker wraps `os.read` in this way, without changing what it gives.
+    if type(function) is functools.partial and is_own(function.func, "shmloader"):
+        return all(map(_is_from_a_library, function.args))
     package = _package_of(function)
     return package == "" or package in _libraries() or package in sys.stdlib_module_names
 

@@ -1,6 +1,8 @@
 """A patch of a library takes effect, however and whenever it is made."""
 
+import functools
 import io
+import os
 from unittest import mock
 
 import pytest
@@ -10,6 +12,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import functional, v2
 
 from shmloader._accel.scope import Scope
+from shmloader._fetch import inherited_files
 from tests.vision.comparing import assert_unnoticed, ran
 from tests.vision.pictures import encode, noise
 
@@ -72,6 +75,11 @@ def test_a_patch_for_part_of_a_fetch(version):
         return first, second, flipped(version)
 
     assert assert_unnoticed(lambda: [fetch() for _ in range(12)])["RandomHorizontalFlip", ""] == 24
+
+
+def test_a_workers_own_wrapper_of_os_read_is_no_patch(monkeypatch):
+    monkeypatch.setattr(os, "read", functools.partial(inherited_files._read, os.read))
+    assert "JPEG decoding" in ran(assert_unnoticed(flipped))
 
 
 def test_a_transform_of_tensors_compiles_as_one_graph():
