@@ -34,7 +34,7 @@ class Channel:
         end.setblocking(blocking)
         self.socket = end
         self.outbox: deque[bytes | memoryview] = deque()
-        self._fd, self._blocking = end.fileno(), blocking
+        self._blocking = blocking
         self._inbox = bytearray()
         self._fds: list[int] = []  # -1 where the kernel dropped one, for want of a free number
         self._partial: Frame | None = None  # a message whose body is still arriving
@@ -44,7 +44,8 @@ class Channel:
         """Queue a message and send what fits. A descriptor needs a blocking end."""
         data = pickle.dumps(message, 5)
         if fd is None and not body and not self.outbox:
-            sent = _core.send_frame(self._fd, data)
+            # Asked each time: a garbage collection may close the socket first, and free its number.
+            sent = _core.send_frame(self.socket.fileno(), data)
             if sent is None:
                 return
         else:
@@ -78,7 +79,7 @@ class Channel:
         if self._partial:
             return self._receive_body()
         inbox = self._inbox
-        frames = _core.receive_frames(self._fd, inbox, self._fds, pickle.loads)
+        frames = _core.receive_frames(self.socket.fileno(), inbox, self._fds, pickle.loads)
         if inbox:
             self._split_inbox(frames)
         return frames
@@ -97,7 +98,6 @@ class Channel:
         return fd
 
     def close(self) -> None:
-        self._fd = -1
         self.socket.close()
         self.outbox.clear()
         while self._fds:
