@@ -104,10 +104,14 @@ class TaskRunner:
         index = (
             fetcher.index_at(indices, marker[MARK_SLOWEST]) if slowest > _SLOW_NANOSECONDS else None
         )
-        times = started, dataset, collate, copy, cpu, waited, slowest * 1e-9
-        work = (*sizes, *times, index, fast_paths.take())
         notes = self._notes(fetcher, indices)
-        advance = fetcher.recorder and fetcher.recorder.advance(fetcher.ended)
+        advance, state = None, 0.0
+        if fetcher.recorder:
+            state = -perf_counter()
+            advance = fetcher.recorder.advance(fetcher.ended)
+            state += perf_counter()
+        times = started, dataset, collate, copy, cpu, waited, state, slowest * 1e-9
+        work = (*sizes, *times, index, fast_paths.take())
         if job.iterable:
             fetcher.samples = []
         if rng or advance or notes or fetcher.skipped:

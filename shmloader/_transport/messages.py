@@ -58,6 +58,7 @@ class Work(NamedTuple):
     copy: float
     cpu: float
     waiting_for_cpu: float  # measured only for num_workers="auto"
+    state: float  # taking an iterable dataset's state
     slowest: float
     slowest_index: Any
     fast_paths: Counts | None

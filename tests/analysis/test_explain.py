@@ -134,6 +134,7 @@ def test_spans_nest_when_like_epochs_run_at_once(log, workers, same_loader):
     first, second = (shmloader.Loader(photos, 2, num_workers=workers) for _ in range(2))
     with ThreadPoolExecutor(2) as threads:
         list(threads.map(list, [iter(first), iter(first if same_loader else second)]))
+    run_log.finish()
     tracks = spans(log).values()
     assert sum(event["name"] == "batch" for events in tracks for event in events) == 16
     for events in tracks:

@@ -85,7 +85,8 @@ class TraceWriter:
         if not self._writing.acquire(blocking=False):
             return
         try:
-            events, self._events = self._events, []
+            events = self._events[:]
+            del self._events[: len(events)]  # another thread may be adding to them
             if events and not self.stopped:
                 self._append(b",\n" + json.dumps(events, separators=(",", ":"))[1:-1].encode())
         except OSError as error:
@@ -114,6 +115,7 @@ class Timeline:
         self._writer = writer
         self._name = name
         self._track_ends: dict[str, dict[int, float]] = {}  # by title: when each track is free
+        self._choosing = threading.Lock()  # loaders may run on several threads
         self._batches = 0
 
     def add(self, batch: Batch) -> bool:
@@ -144,10 +146,11 @@ class Timeline:
 
     def _free_track(self, title: str, start: float, end: float) -> int:
         """Spans on a track must nest, so loaders or iterators that run at once get more tracks."""
-        ends = self._track_ends.setdefault(title, {})
-        track = next((each for each, free in ends.items() if free <= start), None)
-        if track is None:
-            count = f" ({len(ends) + 1})" if ends else ""
-            track = self._writer.new_track(f"{self._name}: {title}{count}")
-        ends[track] = end
+        with self._choosing:
+            ends = self._track_ends.setdefault(title, {})
+            track = next((each for each, free in ends.items() if free <= start), None)
+            if track is None:
+                count = f" ({len(ends) + 1})" if ends else ""
+                track = self._writer.new_track(f"{self._name}: {title}{count}")
+            ends[track] = end
         return track

@@ -64,7 +64,7 @@ class Usage:
 
     @classmethod
     def of(cls, stats: Mapping[str, Any]) -> Usage:
-        return cls(**{each.name: stats[each.name] for each in fields(cls) if each.name in stats})
+        return cls(**{each.name: stats[each.name] for each in fields(cls)})
 
     def __add__(self, other: Usage) -> Usage:
         return self._combine(other, operator.add)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import threading
+from collections import defaultdict
 from operator import itemgetter
 from typing import Any
 
@@ -15,6 +16,7 @@ from shmloader._transport.messages import Work
 MAX_LISTED_SKIPS = 10_000
 _SLOWEST_LISTED = 5
 _SUMMED_TOGETHER = 128
+_busy_parts = itemgetter(*map(Work._fields.index, ("dataset", "collate", "copy", "state")))
 
 
 class Counters:
@@ -29,12 +31,15 @@ class Counters:
         self._skipped: list[dict[str, Any]] = []
         self._skipped_count = 0
         self._noted: list[tuple[Any, ...]] = []
+        self._busy_by_worker: dict[int, float] = defaultdict(float)
         self._summing = threading.RLock()
-        self._total = Work(0, 0, 0, 0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, None, None)
+        self._total = Work(0, 0, 0, 0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, None, None)
         self._slowest: dict[Any, float] = {}
         self._fast_paths: fast_paths.Counts = {}
 
-    def add_work(self, work: tuple[Any, ...]) -> None:
+    def add_work(self, work: tuple[Any, ...], worker: int | None = None) -> None:
+        if worker is not None:
+            self._busy_by_worker[worker] += sum(_busy_parts(work))
         self._noted.append(work)
         if len(self._noted) >= _SUMMED_TOGETHER:
             self.total()
@@ -70,7 +75,9 @@ class Counters:
             "dataset_seconds": work.dataset,
             "collate_seconds": work.collate,
             "copy_seconds": work.copy,
-            "worker_busy_seconds": work.dataset + work.collate + work.copy,
+            "state_seconds": work.state,
+            "worker_busy_seconds": sum(_busy_parts(work)),
+            "busiest_worker_seconds": max(self._busy_by_worker.copy().values(), default=0.0),
             "worker_cpu_seconds": work.cpu,
             "slowest_samples": [{"index": i, "seconds": s} for i, s in self._slowest.items()],
             "fast_paths": fast_paths.report(self._fast_paths),

@@ -401,7 +401,7 @@ class WorkerPool:
     def _file(self, result: Result) -> None:
         task = result.task
         self.replies += 1
-        self._counters.add_work(result.work)
+        self._counters.add_work(result.work, result.worker)
         if task.epoch in self._ending:
             if result.slot:
                 self.workers[result.worker].ring.release(result.slot)
