@@ -92,7 +92,7 @@ def test_the_built_in_workloads_run(hide):
         fixed = {key for key in rows_of(workload) if key[0] not in VARIANTS}
         assert fixed == everywhere | only_here.get(name, set())
         assert [row["error"] for row in workload["rows"] if row["error"]] == []
-        assert (("native=False", 2) in rows_of(workload)) == (name == "images")
+        assert (("native=False", 2) in rows_of(workload)) == (name in ("small", "images"))
         random_without_torch = name == "images" and hide
         assert workload["check"]["outcome"] == ("unchecked" if random_without_torch else "same")
 

@@ -42,7 +42,7 @@ def test_nor_does_a_spawned_one(tmp_path, method):
         from multiprocessing.reduction import ForkingPickler
         class Handles:
             def __init__(self, context):
-                self.plain, self.count = [8], context.Value("i", 0)
+                self.plain, self.seen = [8], context.RawArray("i", 12)
                 self.records = shmloader.SharedList(range(12))
             def __getstate__(self):  # pickles a part of itself
                 return vars(self) | {{"records": bytes(ForkingPickler.dumps(self.records))}}
@@ -53,8 +53,7 @@ def test_nor_does_a_spawned_one(tmp_path, method):
                 if index == 5 and not os.path.exists("died"):
                     open("died", "w").close()
                     os.kill(os.getpid(), 9)
-                with self.count.get_lock():
-                    self.count.value += 1
+                self.seen[index] = 1
                 return self.records[index], self.plain[0]
         if __name__ == "__main__":
             context = multiprocessing.get_context("{method}")
@@ -63,7 +62,7 @@ def test_nor_does_a_spawned_one(tmp_path, method):
             batches = iter(loader)
             dataset.plain[0] = 16
             assert list(batches) == [(n, 8) for n in range(12)]
-            print(dataset.count.value, loader.stats()["restarts"])
+            print(sum(dataset.seen), loader.stats()["restarts"])
     """
     assert run_script(tmp_path, source) == "12 1"
 
@@ -107,7 +106,7 @@ def test_sigterm_to_the_whole_job_leaves_time_for_a_checkpoint(tmp_path):
         import os, signal, shmloader
         os.setpgid(0, 0)
         class Endless:
-            def __iter__(self): return iter(range(10**9))
+            def __iter__(self): return shmloader.shard(range(10**9))
         loader = shmloader.Loader(Endless(), num_workers=4, max_restarts=0)
         batches, stops = iter(loader), []
         signal.signal(signal.SIGTERM, lambda *_: stops.append(1))

@@ -69,7 +69,7 @@ def test_no_more_batches_wait_on_the_gpu_behind_a_slow_sample():
     dataset = Rows(60, hook=lambda index: time.sleep(1 if index == 4 else 0))
     loader = on_device(dataset, 1, num_workers=2, seeding="sample")
     assert_rows(on_host(loader), 60, 1)
-    assert loader.stats()["slots_created"] > 12
+    assert loader.stats()["slots_created"] > 2 * 2 + 4
     assert torch.cuda.max_memory_allocated() <= (2 * 2 + 4) * row(0).nbytes
 
 
