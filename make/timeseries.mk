@@ -3,7 +3,7 @@
 # They need no install of their own: the extensions are built in place, for any Python from 3.11.
 .venv-mxnet/installed .venv-frameworks/installed: .venv-%/installed: requirements/%.txt | install
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install -q --no-compile -r $< pillow posix_ipc psutil rich threadpoolctl wrapt
+	$(@D)/bin/pip install -q --no-compile -r $< pillow posix_ipc psutil rich threadpoolctl wrapt xxhash
 	touch $@
 
 test-frameworks: install .venv-mxnet/installed .venv-frameworks/installed  ## test with MXNet, JAX, Keras and TensorFlow

@@ -22,7 +22,7 @@ from bench.images import library_recipes as libraries
 from bench.images import recipes
 from bench.images.pictures import label_map, large_files
 from bench.images.recipes import CROPS, JITTER, MEAN, STD, Crop, files
-from bench.images.report import LIBRARY_FLOOR, OWN_FLOOR
+from bench.images.report import LIBRARY_FLOOR, OWN_FLOOR, WHOLE_FLOOR
 from bench.rounds import epoch_rate
 
 Epoch = Callable[[], float]  # returns samples a second
@@ -188,6 +188,26 @@ def floor(recipe: str, root: Path, batch_size: int, workers: int, *, library_onl
     return lambda: epoch_rate(shares(), len(jobs))
 
 
+def whole_floor(recipe: str, root: Path, batch_size: int, workers: int) -> Epoch:
+    """Decodes all the files of each sample whole, from memory, and does nothing else."""
+    from shmloader._image.formats import open_image
+
+    samples = libraries.LIBRARY_RECIPES[recipe].make(root).entries
+    pairs = [sample if isinstance(sample, tuple) else (sample,) for sample in samples]
+    jobs = [
+        (open_image(path.read_bytes()), channels)
+        for pair in pairs
+        for path, channels in zip(pair, ("RGB", "L"), strict=False)
+    ]
+    pool = ThreadPoolExecutor(workers)
+
+    def decoded() -> Any:
+        yield from pool.map(lambda job: job[0].decode(job[1]).shape, jobs)
+
+    return lambda: epoch_rate(decoded(), len(samples))
+
+
+_FROM_FILES = [name for name in libraries.LIBRARY_RECIPES if name not in ("processor", "column")]
 _LIKE_IMAGENET = ["imagenet", "shards", "tensors", "column"]
 _OTHER_SIZES = ["segmentation", "streets", "diffusion", "processor"]
 _PLAIN = ["imagenet", "validation"]
@@ -203,4 +223,5 @@ PEERS: dict[str, tuple[Callable[[str, Path, int, int], Epoch], list[str]]] = {
     "DALI": (dali, [*_PLAIN, "own_dataset", "deit", "trivial_augment", *CROPS]),
     LIBRARY_FLOOR: (partial(floor, library_only=True), _PLAIN),
     OWN_FLOOR: (partial(floor, library_only=False), _PLAIN),
+    WHOLE_FLOOR: (whole_floor, _FROM_FILES),
 }

@@ -3,8 +3,12 @@
 import statistics
 from typing import Any
 
-STOCK, OURS, NATIVE_OFF = "torch", "shmloader", "native=False"
-FLOORS = LIBRARY_FLOOR, OWN_FLOOR = "libjpeg-turbo alone", "shmloader's decoder alone"
+from bench import rounds
+
+STOCK, OURS, CACHED = "torch", "shmloader", "with the cache"
+LIBRARY_FLOOR, OWN_FLOOR = "regions, libjpeg-turbo", "regions, shmloader's decoder"
+WHOLE_FLOOR = "whole files, shmloader's decoders"
+FLOORS = LIBRARY_FLOOR, OWN_FLOOR, WHOLE_FLOOR
 
 Result = dict[str, Any]
 
@@ -14,12 +18,11 @@ def median(result: Result, contender: str) -> float:
 
 
 def ratio(result: Result, contender: str, other: str) -> float:
-    rounds = zip(result["rates"][contender], result["rates"][other], strict=True)
-    return statistics.median(first / second for first, second in rounds)
+    return rounds.ratio(result["rates"][contender], result["rates"][other])
 
 
 def peers(result: Result) -> list[str]:
-    return [who for who in result["rates"] if who not in (STOCK, OURS, NATIVE_OFF, *FLOORS)]
+    return [who for who in result["rates"] if who not in (STOCK, OURS, CACHED, *FLOORS)]
 
 
 def summary(result: Result) -> str:
@@ -28,29 +31,37 @@ def summary(result: Result) -> str:
     return f"{result['title']:34} {rates}  {ratio(result, OURS, STOCK):5.1f}x  {verdict}"
 
 
+def fastest_other(result: Result) -> str:
+    """The fastest alternative to shmloader, torch included."""
+    return max([STOCK, *peers(result)], key=lambda who: ratio(result, who, OURS))
+
+
 def tables(results: dict[str, Result]) -> str:
-    """Samples a second, and in brackets how many times as fast shmloader is."""
+    """Median rates, and in brackets what shmloader's is when divided by each."""
 
     def cell(result: Result, who: str) -> str:
         if who not in result["rates"]:
             return ""
-        return f"{median(result, who):,.0f} ({ratio(result, OURS, who):.2f}x)"
+        return f"{median(result, who):,.0f} ({median(result, OURS) / median(result, who):.2f}x)"
 
-    def table(rows: list[Result], others: list[str]) -> str:
-        lines = [["recipe", OURS, *others], ["---"] * (2 + len(others))]
-        for row in rows:
-            ours = f"**{median(row, OURS):,.0f}**"
-            lines.append([row["title"], ours, *(cell(row, who) for who in others)])
+    def main_row(result: Result) -> list[str]:
+        other, cached = fastest_other(result), ""
+        if CACHED in result["rates"]:
+            rate = median(result, CACHED)
+            cached = f"{rate:,.0f} ({rate / median(result, STOCK):.1f}x torch)"
+        return [
+            cell(result, STOCK),
+            "" if other == STOCK else f"{other} {cell(result, other)}",
+            cached,
+        ]
+
+    def table(headings: list[str], rows: list[tuple[Result, list[str]]]) -> str:
+        lines = [["recipe", OURS, *headings], ["---", *["--:"] * (1 + len(headings))]]
+        lines += [[each["title"], f"{median(each, OURS):,.0f}", *cells] for each, cells in rows]
         return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
-    everything = list(results.values())
-    with_peers = [result for result in everything if peers(result)]
-    names = sorted({who for result in with_peers for who in peers(result)}, key=str.lower)
-    unhelped = [result for result in everything if NATIVE_OFF in result["rates"]]
-    groups = [
-        ([result for result in everything if result not in unhelped], [STOCK]),
-        (with_peers, names),
-        ([result for result in everything if OWN_FLOOR in result["rates"]], list(FLOORS)),
-        (unhelped, [STOCK, NATIVE_OFF]),
-    ]
-    return "\n\n".join(table(rows, others) for rows, others in groups if rows)
+    main = [(result, main_row(result)) for result in results.values()]
+    floors = [(result, [cell(result, who) for who in FLOORS]) for result in results.values()]
+    floors = [row for row in floors if any(row[1])]
+    text = table([STOCK, "the fastest other, if faster than torch", CACHED], main)
+    return f"{text}\n\n{table(list(FLOORS), floors)}" if floors else text
