@@ -70,6 +70,12 @@ def test_low_cpu_use_without_a_profile_names_both_causes():
     assert advice.change == "Set num_workers=5."
 
 
+@pytest.mark.parametrize(("blocked", "blamed"), [(45.0, False), (5.0, True)])
+def test_the_trainer_is_blamed_only_for_time_that_it_did_not_wait_for_a_batch(blocked, blamed):
+    usage = computing(2, dataset_seconds=20.0, blocked_seconds=blocked)
+    assert ("trainer's own" in advise(usage, Settings("data", 2, 2), None).cause) == blamed
+
+
 def test_native_is_offered_only_where_it_is_off():
     assert "native=True" in advise(computing(2), Settings("d", 2, 2, native=False), None).otherwise
     assert not advise(computing(2), Settings("d", 2, 2), None).otherwise

@@ -55,7 +55,7 @@ def _on_waiting(usage: Usage, settings: Settings, profile: Profile | None) -> Ad
         cause = f"The dataset's state_dict() takes {percent(state)} of the loading time."
         if settings.snapshot_every is not None:
             return Advice(cause, "Set snapshot_every=None, which takes it only as often as pays.")
-        return Advice(cause, "It is taken more rarely as the run goes on.")
+        return Advice(f"{cause} It is taken more rarely as the run goes on.")
     if not workers:
         return _on_throughput(usage, settings, profile, 0)
     if advice := _on_starts(usage, settings, workers) or _on_copies(usage, settings):
@@ -238,8 +238,10 @@ def _on_idle_workers(usage: Usage, settings: Settings, workers: int, one_is_busy
         otherwise = 'Or set seeding="sample": any free worker then takes the next batch.'
         change = f"Set prefetch_factor={prefetch}, which takes memory for that many batches each."
         return Advice(cause, change, "" if settings.iterable else otherwise)
+    if share(usage.blocked_seconds, usage.wait_seconds) >= _MOSTLY:
+        return Advice("The workers have time to spare, but their batches arrive unevenly or late.")
     return Advice(
-        "The workers have time to spare, so the wait is the trainer's own part: the sampler, "
-        "rebuilding Python objects, or pinning.",
+        "The workers have time to spare, so the wait is the trainer's own part: the sampler, or "
+        "rebuilding Python objects.",
         "Return arrays or tensors in place of many small objects, and keep the sampler cheap.",
     )

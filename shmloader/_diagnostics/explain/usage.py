@@ -48,6 +48,7 @@ class Usage:
     elapsed_seconds: float = 0.0
     wait_seconds: float = 0.0
     start_seconds: float = 0.0
+    blocked_seconds: float = 0.0
     dataset_seconds: float = 0.0
     collate_seconds: float = 0.0
     copy_seconds: float = 0.0

@@ -256,10 +256,12 @@ class WithWorkers:
                 seconds, most = min(seconds, left), 0
             while pool.has_idle_worker() and schedule.deepen(most):
                 self._fill()
+        started = time.perf_counter()
         if self._staging:
             self._staging.wait(seconds)
         else:
             pool.poll(self._poller, seconds)
+        pool.counters.blocked_seconds += time.perf_counter() - started
 
     def _batch_of(self, result: Result) -> Any:
         staged = self._staging.take(result) if self._staging else None

@@ -25,7 +25,7 @@ class Counters:
     def __init__(self) -> None:
         self.batches = self.epochs = self.restarts = self.workers = 0
         self.bytes = self.copies = self.small_copies = 0
-        self.wait_seconds = self.start_seconds = 0.0
+        self.wait_seconds = self.start_seconds = self.blocked_seconds = 0.0
         self.elapsed_seconds = self.worker_seconds = 0.0
         self.memory: set[str] = set()
         self._skipped: list[dict[str, Any]] = []

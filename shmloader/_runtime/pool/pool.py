@@ -77,7 +77,7 @@ class WorkerPool:
         self.may_be_stuck = False  # the last wait for it timed out or was interrupted
         self.error: Callable[[], BaseException] | None = None
         self._launcher: Launcher | None = launcher
-        self._counters, self.depth = counters, depth
+        self.counters, self.depth = counters, depth
         self._restarts = RestartPolicy(self.job, max_restarts)
         self._queue: deque[Task] = deque()  # waiting for memory or for a free worker
         self._epoch_numbers = itertools.count()
@@ -111,7 +111,7 @@ class WorkerPool:
 
     def decode(self, result: Result) -> Any:
         """The batch of a result that is not yet released. It runs user code, so takes no lock."""
-        slot, counters = result.slot, self._counters
+        slot, counters = result.slot, self.counters
         size, small_leaves, large_leaves = result.work[1:4]
         buffer: Any = result.body or b""
         lease = False
@@ -401,7 +401,7 @@ class WorkerPool:
     def _file(self, result: Result) -> None:
         task = result.task
         self.replies += 1
-        self._counters.add_work(result.work, result.worker)
+        self.counters.add_work(result.work, result.worker)
         if task.epoch in self._ending:
             if result.slot:
                 self.workers[result.worker].ring.release(result.slot)
@@ -421,7 +421,7 @@ class WorkerPool:
         except EOFError:
             pass
         self.notices.append(self._restarts.allow(worker, code))
-        self._counters.restarts += 1
+        self.counters.restarts += 1
         self._launcher.stop([worker.process], 0)
         remove_stray_names()
         self._generation += 1
