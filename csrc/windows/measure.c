@@ -194,9 +194,9 @@ static int64_t partition(double *values, int64_t count, double bound, bool inclu
 
 /* Puts the value of `rank` in its sorted place, with none larger before it or smaller after it. */
 static double select_rank(double *values, int64_t count, int64_t rank) {
-    for (uint64_t dice = 1;;) {
-        dice = dice * 6364136223846793005u + 1; /* a fixed place could keep step with a season */
-        const double pivot = values[(dice >> 32) * count >> 32];
+    for (uint64_t draw = 1;;) {
+        draw = draw * 6364136223846793005u + 1; /* a fixed place could keep step with a season */
+        const double pivot = values[(draw >> 32) * count >> 32];
         int64_t below = partition(values, count, pivot, false);
         if (rank < below) {
             count = below;

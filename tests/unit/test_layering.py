@@ -1,6 +1,8 @@
 """Imports point one way, and frameworks are imported only where they belong."""
 
 import ast
+import functools
+import graphlib
 import importlib.util
 
 from tests.support import ROOT
@@ -25,7 +27,7 @@ LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 FRAMEWORKS = {"torch", "torchvision", "gluonts", "lightning", "accelerate", "jax", "mxnet", "keras"}
 
 
-def imports():
+def _imports():
     for path in (ROOT / "shmloader").rglob("*.py"):
         parts = path.relative_to(ROOT).with_suffix("").parts
         for node in ast.walk(ast.parse(path.read_text())):
@@ -35,6 +37,11 @@ def imports():
                 relative = "." * node.level + (node.module or "")
                 base = importlib.util.resolve_name(relative, ".".join(parts[:-1]))
                 yield from ((parts, [*base.split("."), alias.name]) for alias in node.names)
+
+
+@functools.cache
+def imports():
+    return list(_imports())
 
 
 def test_imports_point_one_way():
@@ -66,3 +73,11 @@ def test_private_parts_of_torch_are_imported_by_one_module():
         if target[0] == "torch" and any(part.startswith("_") for part in target)
     ]
     assert all(source[-1] == "_compat" for source, _ in strays), strays
+
+
+def test_no_files_import_each_other():
+    modules = {source for source, _ in imports()}
+    order = graphlib.TopologicalSorter()
+    for source, target in imports():
+        order.add(source, *{tuple(target), tuple(target[:-1])} & modules - {source})
+    assert len(list(order.static_order())) == len(modules)

@@ -107,7 +107,7 @@ def pipelines(draw):
     fill, size = draw(st.integers(0, 255)), draw(st.tuples(st.integers(5, 9), st.integers(5, 12)))
     first = [
         tv.Pad(sides, fill, mode),
-        tv.RandomCrop(size, sides, fill=fill, padding_mode=mode),
+        tv.RandomCrop(size, sides if np.any(sides) else None, fill=fill, padding_mode=mode),
         tv.RandomCrop((11, 12), pad_if_needed=True, padding_mode=mode),
         tv.CenterCrop((12, 7)),
         tv.Resize((HEIGHT, WIDTH)),
