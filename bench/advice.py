@@ -89,7 +89,6 @@ def cases() -> dict[str, Case]:
     loops, packed = Samples(256, summed_in_python), Samples(128, unpacked)
     images, floats = Samples(128, partial(thumbnail, jpeg())), NOISE.astype(np.float32)
     photos = Samples(128, partial(reduced, jpeg()))
-    pairs = Samples(64, lambda index: [(index, n) for n in range(4000)])
     cheap = Samples(4096, lambda index: -index if index % 2 else index)
     return {
         "a loop in Python": Case(
@@ -125,11 +124,6 @@ def cases() -> dict[str, Case]:
         ),
         "small batches": Case(
             "larger batches", partial(loader, cheap, 2, 0), partial(loader, cheap, 64, 0)
-        ),
-        "many small objects": Case(
-            "in place of many small objects",
-            partial(loader, pairs, 1, collate_fn=list),
-            partial(loader, np.array([pairs[index] for index in range(64)]), 1, collate_fn=list),
         ),
     }
 

@@ -99,7 +99,7 @@ def _on_copies(usage: Usage, settings: Settings) -> Advice | None:
         return Advice(cause, "Set memory_limit=None, or raise it.")
     if "socket" in usage.memory:
         return Advice(f"{cause} `shmloader doctor` shows this machine's limits.")
-    return Advice(cause, "Keep fewer batches alive: clone the parts that you need for long.")
+    return Advice(f"{cause} The batches that the program keeps alive hold it.")
 
 
 def _on_throughput(
@@ -234,7 +234,7 @@ def _on_idle_workers(usage: Usage, settings: Settings, workers: int, one_is_busy
         cause = f"A few slow samples, of about {duration(slowest)}, hold up the batches after them."
         prefetch = min(_MOST_PREFETCH, math.ceil(slowest / turn_seconds) + 1)
         if settings.seeding == "sample" or prefetch <= settings.prefetch_factor:
-            return Advice(cause, "Look into the slowest samples, which explain() lists.")
+            return Advice(f"{cause} explain() lists them.")
         otherwise = 'Or set seeding="sample": any free worker then takes the next batch.'
         change = f"Set prefetch_factor={prefetch}, which takes memory for that many batches each."
         return Advice(cause, change, "" if settings.iterable else otherwise)
@@ -243,5 +243,5 @@ def _on_idle_workers(usage: Usage, settings: Settings, workers: int, one_is_busy
     return Advice(
         "The workers have time to spare, so the wait is the trainer's own part: the sampler, or "
         "rebuilding Python objects.",
-        "Return arrays or tensors in place of many small objects, and keep the sampler cheap.",
+        "If you wrote one, keep the sampler cheap: it runs in the trainer.",
     )
