@@ -4,8 +4,9 @@ BASE_PYTHON ?= python3
 PYTHON := $(VENV)/bin/python
 C_FILES := $(shell find csrc tests -name '*.[ch]')
 TEST_REQUIREMENTS := $(wildcard requirements/test*.txt)
-# These import whole frameworks, which would make every fork in the other tests slow.
-HEAVY_TESTS := tests/docs tests/integrations tests/timeseries
+# These import whole frameworks and libraries, which would make every fork in the other tests slow.
+HEAVY_TESTS := tests/docs tests/integrations tests/timeseries tests/tensors tests/language
+LIBRARY_TESTS := tests/analysis tests/batched tests/cache tests/decoders tests/vision tests/whole
 # Packages are compiled as they are first imported, which is far less work than compiling all.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -15,7 +16,8 @@ demo: install
 	$(PYTHON) -m bench.images --quick
 
 test: install-test lint
-	$(PYTHON) -m pytest -q -n 2 $(addprefix --ignore=,$(HEAVY_TESTS))
+	$(PYTHON) -m pytest -q -n 2 $(addprefix --ignore=,$(LIBRARY_TESTS) $(HEAVY_TESTS))
+	$(PYTHON) -m pytest -q -n 2 $(LIBRARY_TESTS)
 	$(PYTHON) -m pytest -q -n 2 --disable-warnings $(HEAVY_TESTS)
 
 install: $(VENV)/.built

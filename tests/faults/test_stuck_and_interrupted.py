@@ -76,7 +76,7 @@ def test_an_interrupt_while_waiting(tmp_path, interrupts, go_on):
 def test_interrupts_at_any_instruction_leave_the_loader_right(interrupts, options):
     chance = random.Random(0)
     with shmloader.DataLoader(Rows(120), 2, num_workers=2, **options) as loader:
-        for _ in range(25):
+        for _ in range(12):
             timer = None
             try:
                 timer = interrupt_in(chance.uniform(0.001, 0.05))

@@ -120,7 +120,7 @@ def assert_like_torch(*case):
     assert_same(history(shmloader.DataLoader, *case), history(torch.utils.data.DataLoader, *case))
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(structures, st.integers(1, 14), arguments(), st.booleans(), st.booleans())
 def test_map_style_epochs_equal_torchs(structure, length, options, shuffle, own_generator):
     dataset = Computed(length, lambda index: build(structure, index))

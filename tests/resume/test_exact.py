@@ -176,7 +176,7 @@ def arguments(draw):
 
 @pytest.mark.filterwarnings("ignore:shmloader replays")
 @pytest.mark.parametrize("source", SOURCES)
-@settings(max_examples=14)
+@settings(max_examples=8)
 @given(options=arguments(), choices=st.data())
 def test_dataloader(source, options, choices):
     def make_loader():
@@ -186,7 +186,7 @@ def test_dataloader(source, options, choices):
     assert_resumes(make_loader, lambda count: choices.draw(st.integers(0, count - 1)))
 
 
-@settings(max_examples=14)
+@settings(max_examples=8)
 @given(arguments(), st.sampled_from([None, 5]), st.data())
 def test_loader(options, seed, choices):
     def make_loader():

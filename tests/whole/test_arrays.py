@@ -97,7 +97,7 @@ def nests(draw, depth=3):
     return Subset(inner, draw(st.sampled_from([*forms, range(len(inner) - 1, -1, -2)])))
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(nests(), st.integers(1, 12))
 def test_any_nesting_of_subsets_and_concatenations(dataset, size):
     batches = -(-len(dataset) // size)

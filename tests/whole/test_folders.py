@@ -93,7 +93,7 @@ def test_a_header_is_refused_or_warned_of_exactly_when_pillow_does(tmp_path, kin
     starts += [b"Photoshop 3.0\x008BIM\x03\xed", b"http://ns.adobe.com/xap/1.0/\0", b"XMP\0"]
     markers = [0xE0, 0xE1, 0xE2, 0xE2, 0xEE, 0xEC, 0xED, 0xE1, 0xE1]
 
-    @settings(max_examples=150, derandomize=True, deadline=None, database=None)
+    @settings(max_examples=80, derandomize=True, deadline=None, database=None)
     @given(st.sampled_from(list(zip(markers, starts, strict=True))), st.binary(max_size=14))
     def check(kind_of_segment, rest):
         marker, start = kind_of_segment

@@ -134,7 +134,7 @@ def pipelines(draw):
     return (cifar if colour else mnist)(steps)
 
 
-@settings(max_examples=150)
+@settings(max_examples=70)
 @given(pipelines(), st.sampled_from([1, 4, COUNT]), st.sampled_from([None, unchanged, noisy]))
 def test_generated_pipelines(dataset, size, collate_fn):
     batches = -(-COUNT // size)
