@@ -1,4 +1,4 @@
-"""Measures shmloader against torch's loader with `pin_memory`, on a GPU. See docs/gpus.md.
+"""Measures shmloader against torch's loader with `pin_memory`, on a GPU. See CONTRIBUTING.md.
 
 Each experiment runs in a process of its own and within its share of the time. The results are
 saved after every round, so that a crash or a hang loses nothing else.

@@ -14,4 +14,4 @@ $(BENCH_VENV)/.installed: requirements/bench-images.txt | install-test
 
 bench: install-test $(BENCH_VENV)/.installed  ## time the recipes against torch and the peers; IMAGES=folder for your JPEGs
 	$(BENCH_VENV)/bin/python -m bench.images --peers --save $(BENCH_RESULTS) $(if $(IMAGES),--images "$(IMAGES)")
-	$(BENCH_VENV)/bin/python -m bench.images.chart $(BENCH_RESULTS) docs/images.svg
+	$(BENCH_VENV)/bin/python -m bench.images.chart $(BENCH_RESULTS) bench/images.svg

@@ -1,4 +1,5 @@
-# The GPU's tests and benchmarks, on a machine with its own torch and no network. See docs/gpus.md.
+# The GPU's tests and benchmarks, on a machine with its own torch and no network.
+# See CONTRIBUTING.md.
 .PHONY: gpu-kit test-gpu
 
 GPU_KIT_PYTHON ?= 3.12

@@ -1,4 +1,4 @@
-# Libraries that build their own loaders; see docs/any-script.md.
+# Libraries that build their own loaders; see bench/README.md.
 .PHONY: test-libraries bench-libraries
 
 LIBRARIES := .venv-libraries

@@ -1,4 +1,4 @@
-# The sdist and the wheel, and trial installations of them. See docs/install.md.
+# The sdist and the wheel, and trial installations of them. See CONTRIBUTING.md.
 
 PACKAGE_VENV := .venv-package
 INSTALL_PYTHONS ?= python3.11 python3.12 python3.13 conda:3.12

@@ -43,9 +43,7 @@ def main() -> None:
     panels = figure.subplots(len(groups), height_ratios=list(map(len, groups)), squeeze=False)[:, 0]
     for axes, group in zip(panels, groups, strict=True):
         draw(axes, group)
-    panels[0].set_title(
-        "shmloader (blue) and the fastest other, if it beats torch (grey)", loc="left"
-    )
+    panels[0].set_title("shmloader (blue); the fastest other (grey)", loc="left")
     panels[-1].set_xlabel(f"times as fast as torch's loader, on {saved['cores']} cores")
     figure.savefig(sys.argv[2], metadata={"Date": None})
 

@@ -1,1 +1,1 @@
-"""Long runs that look for lost samples and for growth. See docs/reliability.md."""
+"""Long runs that look for lost samples and for growth. See bench/README.md."""

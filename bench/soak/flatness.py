@@ -11,7 +11,7 @@ import shmloader
 
 from .common import MB, Augmented, Reading, read_resources, verdict
 
-PLOT = Path("docs/soak.svg")
+PLOT = Path("bench/soak.svg")
 TOLERANCE = 0.02
 
 

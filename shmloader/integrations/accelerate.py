@@ -1,4 +1,4 @@
-"""Keeps Accelerate and the Hugging Face Trainer on shmloader. See docs/trainers.md."""
+"""Keeps Accelerate and the Hugging Face Trainer on shmloader."""
 
 from __future__ import annotations
 

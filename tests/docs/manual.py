@@ -5,6 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+OTHER_PAGES = {name: ROOT / name for name in ("CHANGELOG.md", "CONTRIBUTING.md", "bench/README.md")}
 
 
 def blocks(page, language="python"):

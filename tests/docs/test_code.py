@@ -14,7 +14,7 @@ from tests.vision.pictures import make_folder
 # These run in tests/frameworks, where their frameworks are installed.
 ELSEWHERE = ("to_mxnet", "as_dataset")
 # This one changes Accelerate for the rest of the process.
-IN_ITS_OWN_PROCESS = "trainers.md"
+IN_ITS_OWN_PROCESS = "Accelerator"
 
 
 def images(folder):
@@ -42,32 +42,30 @@ def streams(folder):
 
 
 SET_UP = {
-    "images.md": images,
+    "faster-datasets.md": images,
     "time-series.md": time_series,
-    "frameworks.md": streams,
+    "ranks-and-streams.md": streams,
 }
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p) and p != IN_ITS_OWN_PROCESS])
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)])
 def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"np": np, "torch": torch, "shmloader": shmloader, "model": torch.nn.Linear(3, 2)}
     names["dataset"] = torch.utils.data.TensorDataset(torch.rand(100, 3), torch.arange(100))
     names |= SET_UP[page](tmp_path) if page in SET_UP else {}
     for block in blocks(page):
-        if any(name in block for name in ELSEWHERE):
+        if any(name in block for name in (*ELSEWHERE, IN_ITS_OWN_PROCESS)):
             continue
         exec(compile(block, page, "exec"), names)
         if "loader" in names:
             with names.pop("loader") as loader:
                 assert sum(1 for _ in loader) == len(loader) > 0
-        if "Photos" in names:
-            photos = names.pop("Photos")(["train/cat/0.jpg"], names["transform"])
-            assert photos[0].shape == (3, 224, 224)
 
 
 def test_the_code_for_trainers_runs(tmp_path):
     pytest.importorskip("accelerate")
-    parts = ["import shmloader", "dataset = range(100)", *blocks(IN_ITS_OWN_PROCESS)]
+    (block,) = [each for each in blocks("getting-started.md") if IN_ITS_OWN_PROCESS in each]
+    parts = ["import shmloader", "dataset = range(100)", block]
     assert run_script(tmp_path, "\n".join([*parts, "print(loader.stats()['batches'])"])) == "13"

@@ -6,9 +6,10 @@ import shlex
 import pytest
 
 from shmloader.cli._arguments import parse
-from tests.docs.manual import PAGES, ROOT, blocks
+from tests.docs.manual import OTHER_PAGES, PAGES, ROOT, blocks
 
-every_page = pytest.mark.parametrize("page", PAGES)
+ALL_PAGES = PAGES | OTHER_PAGES
+every_page = pytest.mark.parametrize("page", ALL_PAGES)
 
 
 def anchors(path):
@@ -18,12 +19,14 @@ def anchors(path):
 
 @every_page
 def test_links_and_paths_exist(page):
-    path = PAGES[page]
+    path = ALL_PAGES[page]
     for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", path.read_text()):
         target = path.parent / name if name else path
         assert target.exists()
         assert not anchor or anchor in anchors(target)
-    for name in re.findall(r"\b(?:shmloader|tests|examples|csrc)/[\w/-]+\.\w+", path.read_text()):
+    for name in re.findall(
+        r"\b(?:shmloader|tests|examples|csrc|bench|scripts)/[\w/-]+\.\w+", path.read_text()
+    ):
         assert (ROOT / name).exists()
 
 
@@ -32,9 +35,13 @@ def test_the_readme_lists_every_page():
     assert [page for page in PAGES if f"(docs/{page})" not in readme] == ["README.md"]
 
 
+def test_the_manual_stays_short():
+    assert sum(len(path.read_text().split()) for path in PAGES.values()) <= 14_000
+
+
 def test_make_targets_exist():
     rules = "".join(path.read_text() for path in [ROOT / "Makefile", *ROOT.glob("make/*.mk")])
-    manual = "".join(path.read_text() for path in PAGES.values())
+    manual = "".join(path.read_text() for path in ALL_PAGES.values())
     named = set(re.findall(r"(?:^|`)make ([a-z][\w.-]*)", manual, re.M))
     assert {"demo", "test"} <= named <= set(re.findall(r"^([\w.-]+):", rules, re.M))
 

@@ -75,6 +75,6 @@ def test_the_manuals_code():
     model = first_column_model()
     with loader(**SERVER) as training, loader(**SERVER) as validation:
         run_block(
-            "frameworks.md", "as_dataset", model=model, loader=training, validation=validation
+            "getting-started.md", "as_dataset", model=model, loader=training, validation=validation
         )
     assert model.history.history["val_labels"] == [sum(range(96))] * 10

@@ -114,5 +114,5 @@ def test_the_open_files_example():
 
 
 def test_the_manuals_code():
-    last = run_block("frameworks.md", "to_mxnet", loader=loader())["future"]
+    last = run_block("getting-started.md", "to_mxnet", loader=loader())["future"]
     assert last.asnumpy().tolist() == list(range(88, 96))
