@@ -1,4 +1,5 @@
 import _socket
+import contextlib
 import multiprocessing
 import socket
 import socketserver
@@ -13,9 +14,10 @@ import shmloader
 
 class Echo(socketserver.StreamRequestHandler):
     def handle(self):
-        while key := self.rfile.read(8):
-            self.server.received.append(key)
-            self.wfile.write(key)
+        with contextlib.suppress(ConnectionError):  # clients leave replies unread
+            while key := self.rfile.read(8):
+                self.server.received.append(key)
+                self.wfile.write(key)
 
 
 @pytest.fixture
