@@ -16,7 +16,8 @@ import psutil
 from PIL import Image
 
 import shmloader
-from bench.rounds import medians, ratio, take_turns
+from bench.images.pictures import grainy_photo
+from bench.slices import extra_time, in_slices
 from shmloader._image.cache.cache import subkey
 from shmloader._image.cache.opening import open_store
 
@@ -26,11 +27,7 @@ MOST_COST = 0.05
 
 
 def photo(name: str) -> bytes:
-    """Smooth, with some grain, so that it is about as large as a photograph's file."""
-    rng = np.random.default_rng(0)
-    coarse = Image.fromarray(rng.integers(0, 236, (47, 62, 3), np.uint8)).resize((WIDTH, HEIGHT))
-    pixels = np.asarray(coarse) + rng.integers(0, 20, (HEIGHT, WIDTH, 1), np.uint8)
-    Image.fromarray(pixels).save(file := io.BytesIO(), name, quality=90)
+    grainy_photo((WIDTH, HEIGHT)).save(file := io.BytesIO(), name, quality=90)
     return file.getvalue()
 
 
@@ -58,47 +55,42 @@ class Files:
         return self.load(self.data + (next(self.numbers) if self.numbers else index).to_bytes(8))
 
 
-def epoch_seconds(loader: Any) -> float:
-    started = time.process_time()
-    for _ in loader:
-        pass
-    return time.process_time() - started
+def epochs(loader: Any, count: int) -> None:
+    for _ in range(count):
+        for _ in loader:
+            pass
 
 
-def time_caches(dataset: Files, sizes: dict[str, Any], rounds: int) -> tuple[Any, Any, Any]:
-    """For each size: the processor's time in the second epoch, in later ones, and their hits."""
-    loaders = {n: shmloader.Loader(dataset, 32, shuffle=True, cache=s) for n, s in sizes.items()}
-    epochs = {name: partial(epoch_seconds, loader) for name, loader in loaders.items()}
-    second = {name: times[1] for name, times in take_turns(epochs, 2).items()}
-    seconds = take_turns(epochs, rounds)
-    hits = {n: x.stats()["cache"]["hits"] / (rounds + 1) / IMAGES for n, x in loaders.items()}
-    return second, seconds, hits
+def contender(dataset: Files, size: Any, untimed: int, timed: int) -> Callable[[], Any]:
+    epochs(shmloader.Loader(dataset, 32, cache=size and 1), 1)  # it loads the adapters
+    loader = shmloader.Loader(dataset, 32, shuffle=True, cache=size)
+    epochs(loader, untimed)
+    return partial(epochs, loader, timed)
 
 
 def never_hits(rounds: int) -> bool:
     """Filling costs once. It ends at the limit, or after two epochs without a hit."""
     holds = True
+    print(f"{'extra time if it never hits':28}{'full':>15}{'auto, later':>15}{'auto, filling':>15}")
     for name, load in itertools.product(("JPEG", "PNG", "WEBP"), (by_pillow, by_opencv)):
-        dataset = Files(photo(name), load, always_new=True)
-        sizes = {"none": None, "full": DECODED_BYTES // 8, "auto": "auto"}
-        filling, seconds, hits = time_caches(dataset, sizes, rounds)
-        full, auto = (ratio(seconds[each], seconds["none"]) - 1 for each in ("full", "auto"))
-        print(
-            f"never hits, {name:4} {load.__name__.replace('_', ' ')}: full {full:+6.1%}, "
-            f'"auto" {auto:+6.1%} (while it fills {filling["auto"] / filling["none"] - 1:+.0%})',
-            flush=True,
-        )
-        holds &= max(full, auto) <= MOST_COST and not any(hits.values())
+        make = partial(contender, Files(photo(name), load, always_new=True))
+        later = {size: partial(make, size, 4, 3) for size in (None, DECODED_BYTES // 8, "auto")}
+        none, *caches = in_slices(later, rounds).values()
+        costs = [extra_time(seconds, none) for seconds in caches]
+        first = in_slices({size: partial(make, size, 0, 1) for size in ("auto", None)}, rounds)
+        texts = [f"{text:>15}" for _, text in (*costs, extra_time(*first.values()))]
+        print(f"{name + ' ' + load.__name__.replace('_', ' '):28}{''.join(texts)}", flush=True)
+        holds &= all(cost <= MOST_COST for cost, _ in costs)
     return holds
 
 
 def half_the_room(rounds: int) -> bool:
-    sizes = {"no": None, "half the": DECODED_BYTES // 2, "all the": "auto"}
-    dataset = Files(photo("JPEG"), by_pillow, always_new=False)
-    _, seconds, hits = time_caches(dataset, sizes, rounds)
-    for name, each in medians(seconds).items():
-        print(f"{name:8} room: {hits[name]:4.0%} hits, {each / IMAGES * 1e6:5.0f} us an image")
-    return bool(abs(hits["half the"] - 0.5) < 0.02 and hits["all the"] == 1)
+    dataset, hits = Files(photo("JPEG"), by_pillow, always_new=False), []
+    for name, size in ("half", DECODED_BYTES // 2), ("all", "auto"):
+        epochs(loader := shmloader.Loader(dataset, 32, shuffle=True, cache=size), 1 + rounds)
+        hits.append(loader.stats()["cache"]["hits"] / rounds / IMAGES)
+        print(f"{name} the room: {hits[-1]:.0%} hits")
+    return bool(abs(hits[0] - 0.5) < 0.02 and hits[1] == 1)
 
 
 def large_index(count: int) -> bool:

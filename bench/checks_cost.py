@@ -9,11 +9,9 @@ from __future__ import annotations
 import argparse
 import contextlib
 import random
-import resource
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from statistics import median, quantiles
+from statistics import median
 from typing import Any
 from unittest import mock
 
@@ -21,7 +19,7 @@ import numpy as np
 import torch
 
 import shmloader
-from bench.rounds import take_turns
+from bench.slices import extra_time, in_slices
 from shmloader._engine import hooks
 from shmloader._fetch.hook import Hook
 from shmloader._fetch.job import Job
@@ -73,23 +71,20 @@ def workloads(length: int) -> dict[str, Callable[[], Any]]:
     }
 
 
-def cpu_seconds() -> float:
-    """With those of the workers that have ended."""
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.process_time() + children.ru_utime + children.ru_stime
-
-
-def run(make: Callable[[], Any], clock: Callable[[], float], epochs: int, *, checks: bool) -> float:
+def run(make: Callable[[], Any], epochs: int, *, checks: bool) -> None:
     with contextlib.ExitStack() as stack:
         if not checks:
             stack.enter_context(mock.patch.object(hooks, "MistakeHook", Hook))
             stack.enter_context(mock.patch.object(Job, "outline", lambda job: {}))
-        started = clock()
         with make() as loader:
             for _ in range(epochs):
                 for _ in loader:
                     pass
-        return clock() - started
+
+
+def contender(make: Callable[[], Any], epochs: int, *, checks: bool) -> Callable[[], None]:
+    run(make, 1, checks=False)  # a forked process first copies the pages that it touches
+    return partial(run, make, epochs, checks=checks)
 
 
 def main() -> None:
@@ -97,25 +92,20 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--samples", type=int, default=100_000, help="in an epoch")
     parser.add_argument("--epochs", type=int, default=3, help="in a run")
-    parser.add_argument("--cpu", action="store_true", help="CPU time, for a busy machine")
     parser.add_argument("--only", default="", help="workloads whose names contain this")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    clock = cpu_seconds if arguments.cpu else time.perf_counter
+    with_checks, without = list[float](), list[float]()
     for name, make in workloads(arguments.samples).items():
         if arguments.only not in name:
             continue
-        timed = partial(run, make, clock, arguments.epochs)
-        contenders = {checks: partial(timed, checks=checks) for checks in (True, False)}
-        contenders[True]()
-        seconds = take_turns(contenders, arguments.rounds)
-        costs = [a / b - 1 for a, b in zip(seconds[True], seconds[False], strict=True)]
-        low, middle, high = quantiles(costs, n=4)
-        print(
-            f"{name}, {median(seconds[False]):.2f} s a run: {middle:+.1%} "
-            f"(half of the rounds: {low:+.1%} to {high:+.1%})",
-            flush=True,
-        )
+        sides = {on: partial(contender, make, arguments.epochs, checks=on) for on in (True, False)}
+        seconds = in_slices(sides, arguments.rounds)
+        cost = extra_time(seconds[True], seconds[False])[1]
+        print(f"{name:26} {median(seconds[False]):5.2f} s a run {cost}", flush=True)
+        with_checks += seconds[True]
+        without += seconds[False]
+    print(f"{'all runs':40} {extra_time(with_checks, without)[1]}")
 
 
 if __name__ == "__main__":

@@ -96,6 +96,7 @@ PyObject *receive_frames(PyObject *module, PyObject *args);
 
 /* accel/names.c */
 PyObject *first_changed(PyObject *module, PyObject *args);
+PyObject *globals_holding(PyObject *module, PyObject *args);
 
 /* worker/indices.c */
 PyObject *pick_ints(PyObject *module, PyObject *args);

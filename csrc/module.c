@@ -25,6 +25,7 @@ static PyMethodDef functions[] = {
     {"copy_rows", copy_rows, METH_VARARGS, NULL},
     {"pick_ints", pick_ints, METH_VARARGS, NULL},
     {"first_changed", first_changed, METH_VARARGS, NULL},
+    {"globals_holding", globals_holding, METH_VARARGS, NULL},
     {"group_by_member", group_by_member, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

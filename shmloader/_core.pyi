@@ -155,5 +155,8 @@ def exit_with_trainer(pidfd: int, socket: int, /) -> None:
 def keep_freed_memory() -> None:
     """Stop malloc from returning each batch's samples to the kernel, to fault them in again."""
 
+def globals_holding(modules: dict[str, Any], first: Any, second: Any, /) -> list[Any]:
+    """A module's name, its globals and a key, in a flat list, for each global that is either."""
+
 def first_changed(rows: tuple[Any, ...], start: int, /) -> int:
     """`rows` has a mapping, a key and a value for each name. Where one differs, or -1."""

@@ -20,6 +20,13 @@ def mosaic(photographs: Iterator[Path], width: int, height: int) -> Image.Image:
     return canvas
 
 
+def grainy_photo(size: tuple[int, int]) -> Image.Image:
+    """Smooth, with some grain, so that its file is about as large as a photograph's."""
+    rng = np.random.default_rng(0)
+    coarse = Image.fromarray(rng.integers(0, 236, (47, 62, 3), np.uint8)).resize(size)
+    return Image.fromarray(np.asarray(coarse) + rng.integers(0, 20, (*size[::-1], 1), np.uint8))
+
+
 def label_map() -> np.ndarray:
     """Patches of 21 classes, from which each picture's mask is cut."""
     patches = np.random.default_rng(0).integers(0, 21, (128, 128), dtype=np.uint8)

@@ -1,4 +1,4 @@
-/* Reads many names again, to tell whether a library has been patched. */
+/* Reads many names at once: to tell whether a library has been patched, and to find a function. */
 #include "../core.h"
 
 /* first_changed(rows, start): `rows` is a flat tuple of a mapping, a key and a value for each name.
@@ -27,4 +27,24 @@ PyObject *first_changed(PyObject *Py_UNUSED(module), PyObject *args) {
         }
     }
     return PyLong_FromLong(-1);
+}
+
+/* globals_holding(modules, first, second): a flat list of a module's name, its globals and a key
+ * for each global that is one of the two objects. It counts no reference to any other, because that
+ * write would make a forked worker copy the pages of thousands of modules. */
+PyObject *globals_holding(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *modules, *first, *second, *name, *each, *key, *value;
+    if (!PyArg_ParseTuple(args, "O!OO", &PyDict_Type, &modules, &first, &second))
+        return NULL;
+    /* Flat, since making a tuple could start a collection whose finalizers change the dicts. */
+    PyObject *found = PyList_New(0);
+    for (Py_ssize_t at = 0; found && PyDict_Next(modules, &at, &name, &each);) {
+        PyObject *names = PyModule_CheckExact(each) ? PyModule_GetDict(each) : NULL;
+        for (Py_ssize_t in = 0; names && found && PyDict_Next(names, &in, &key, &value);)
+            if ((value == first || value == second) &&
+                (PyList_Append(found, name) < 0 || PyList_Append(found, names) < 0 ||
+                 PyList_Append(found, key) < 0))
+                Py_CLEAR(found);
+    }
+    return found;
 }

@@ -22,7 +22,6 @@ DECODING = {
 }
 SKIPPED_PIXEL = 0.004
 CACHED_FILE = 200.0  # for each file that is looked up: even a miss must keep the ops on
-SHARE_FOR_TIMING = 0.02  # of a library's own decoding, which timing it for explain() may cost
 TRANSFORM_STEP = 15.0  # torchvision's own Python
 TENSOR, TENSOR_PIXEL = 50.0, 0.004  # converting and normalising in one pass
 SLOT_PIXEL = 0.02  # writing it straight into the batch

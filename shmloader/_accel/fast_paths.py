@@ -13,6 +13,7 @@ from typing import Any, Literal
 # Only built-in types, to pickle fast.
 Counts = dict[tuple[str, str], int]
 Native = bool | Literal["close", "verify"]
+_NOTE = "-"  # in place of a step
 _NAMED: dict[str, Native] = {"close": "close", "verify": "verify"}
 
 
@@ -48,8 +49,19 @@ def tally(name: str, amount: int) -> None:
     counts[key] = counts.get(key, 0) + amount
 
 
-def tallies(total: Counts) -> dict[str, int]:
-    return {name: amount for (step, name), amount in total.items() if not step}
+def note(text: str) -> None:
+    """Send a text along with the counts."""
+    _thread.counts[_NOTE, text] = 1
+
+
+def tallies(total: Counts | None = None) -> dict[str, int]:
+    """By default, the current thread's."""
+    counts = _thread.counts if total is None else total
+    return {name: amount for (step, name), amount in counts.items() if not step}
+
+
+def notes(total: Counts) -> list[str]:
+    return [text for step, text in total if step == _NOTE]
 
 
 def take() -> Counts | None:
@@ -71,7 +83,7 @@ def report(total: Counts) -> dict[str, dict[str, Any]]:
     """`{step: {"ran": n, "declined": {reason: n}}}`"""
     steps: dict[str, dict[str, Any]] = {}
     for (step, reason), count in total.items():
-        if not step:
+        if step in ("", _NOTE):
             continue
         entry = steps.setdefault(step, {"ran": 0, "declined": {}})
         if reason:

@@ -103,7 +103,7 @@ class Guard:
     """
 
     def __init__(self, *paths: str, leads_to: Callable[[Any], Iterable[Any]] | None = None) -> None:
-        self._paths, self._leads_to = paths, leads_to
+        self.paths, self._leads_to = paths, leads_to
         self._packages = set(map(package_in, paths))
         self._names, self._generation, self._holds = Names(), -1, False
         self.functions: list[Any] = []  # all that were reached
@@ -123,7 +123,7 @@ class Guard:
     def _walk(self) -> tuple[list[Any], bool]:
         classes: list[type] = []
         reached: list[Any] = []
-        for path in self._paths:
+        for path in self.paths:
             module, _, names = path.partition(":")
             found: Any = sys.modules.get(module)
             for name in names.split("."):

@@ -8,15 +8,16 @@ changed, so a stand-in takes its place under each global name that holds it.
 from __future__ import annotations
 
 import copyreg
-import functools
 import inspect
 import os
 import pkgutil
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType
 from typing import Any
+
+from shmloader import _core
 
 Function = Callable[..., Any]
 
@@ -47,6 +48,9 @@ class Hook:
 
     def replace(self, run: Function) -> None:
         self.call, self.run = run if self.call is self.run else self.call, run
+
+    def prepare(self) -> None:
+        """Do the slow part of `install`, which changes nothing."""
 
     def install(self) -> None:
         """This and `remove` leave alone what someone else has put in its place."""
@@ -146,11 +150,14 @@ class _NameHook(Hook):
         self._searched = (0, 0)
         copyreg.pickle(type(function), _reduce)
 
-    def install(self) -> None:
+    def prepare(self) -> None:
         # A notebook binds names in __main__ without importing anything.
         sizes = len(sys.modules), len(getattr(sys.modules.get("__main__"), "__dict__", ()))
         if sizes != self._searched:
             self._places, self._searched = list(self._find_places()), sizes
+
+    def install(self) -> None:
+        self.prepare()
         self._swap(self.function, self._stand_in)
 
     def remove(self) -> None:
@@ -162,27 +169,13 @@ class _NameHook(Hook):
                 names[name] = new
 
     def _find_places(self) -> Iterator[tuple[dict[str, Any], str]]:
-        """The program's modules are searched for any name, and installed ones for its own.
-
-        To read every global of every library would copy their pages in a forked worker.
-        """
         home, _, own_name = self.path.partition(":")
         yield vars(sys.modules[home]), own_name
-        for module_name in list(sys.modules):
-            package = module_name.partition(".")[0]
-            if package in sys.stdlib_module_names or package in ("shmloader", home):
-                continue
-            if type(module := sys.modules.get(module_name)) is ModuleType:
-                names = vars(module)
-                for name in [own_name] if _is_installed(package) else list(names):
-                    if unhooked(names.get(name)) is self.function:
-                        yield names, name
-
-
-@functools.cache
-def _is_installed(package: str) -> bool:
-    file = getattr(sys.modules.get(package), "__dict__", {}).get("__file__")
-    return package != "__main__" and f"-packages{os.sep}" in str(file)
+        found = _core.globals_holding(sys.modules, self.function, self._stand_in)
+        for module, names, name in zip(found[::3], found[1::3], found[2::3], strict=True):
+            package = module.partition(".")[0]
+            if package not in sys.stdlib_module_names and package not in ("shmloader", home):
+                yield names, name
 
 
 class _StandIn:

@@ -8,7 +8,7 @@ from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
 
-from shmloader._accel import costs, libraries
+from shmloader._accel import costs, libraries, preparation
 from shmloader._accel.compare import Comparison, by_result, is_handed_back, report
 from shmloader._accel.fast_paths import Reason, declined, ran
 from shmloader._accel.guards import Guard, find, is_own, package_in
@@ -35,10 +35,20 @@ class Op:
     `check()` says whether it agrees with the installed library. It runs at first use, and again if
     the guard then reaches other functions. It gets the libraries' own functions, and must draw from
     no global generator.
+
+    An op that is made only on demand has `made_by`: the path of a function that gives it in any
+    process, or None, and that function's arguments.
     """
 
-    def __init__(self, name: str, check: Callable[[], bool], guard: Guard | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        check: Callable[[], bool],
+        guard: Guard | None = None,
+        made_by: tuple[str | bool, ...] = (),
+    ) -> None:
         self.name, self._check, self._guard = name, check, guard or Guard()
+        self.made_by = made_by or (f"{__name__}:_declared", name, *self._guard.paths[:1])
         self.forget()
         OPS.append(self)
 
@@ -65,12 +75,25 @@ class Op:
         if self._checked_with is not (functions := self._guard.functions):
             if self._checked_with != functions:
                 self._outcome = self_check(self.name, self._check)
+                if self._outcome is None:
+                    preparation.note(_check_early, *self.made_by)
             self._checked_with = functions
         return self._outcome
 
     def count(self) -> None:
         if not current.checking:
             ran(self.name)
+
+
+def _declared(*name: str) -> Op | None:
+    return next((op for op in OPS if op.made_by[1:] == name), None)
+
+
+def _check_early(maker: str, *arguments: str | bool) -> None:
+    """It has passed in a worker. If it fails here, then each worker goes on deciding for itself."""
+    make = find(maker)
+    if (op := make and make(*arguments)) and op.refusal():
+        op.forget()
 
 
 def self_check(name: str, check: Callable[[], bool]) -> Reason | None:

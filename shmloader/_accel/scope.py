@@ -3,7 +3,8 @@
 A dataset that has no use for them must not pay for them. So a fetch begins by only watching the
 libraries' entry points, such as the making of a Pillow image, and a library's ops are put in when
 one of its entry points is called. The ops then keep a rough account of the time that they save and
-cost, and after fetches that saved none, ever more are not even watched.
+cost, and after fetches that saved none, ever more are not even watched. Nor are most
+epochs, while no fetch of the loader has saved any.
 """
 
 from __future__ import annotations
@@ -12,10 +13,10 @@ import contextlib
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from shmloader._accel import costs, hooks, libraries
+from shmloader._accel import costs, fast_paths, hooks, libraries, preparation
 from shmloader._accel.fast_paths import Native, Reason, declined
 from shmloader._accel.guards import find, is_own, package_in
 from shmloader._accel.hooks import Function, Hook
@@ -25,6 +26,9 @@ from shmloader._accel.watch import watch
 
 _T = TypeVar("_T")
 NOT_LOADED = Reason("shmloader's adapter does not fit the installed version")
+_FRUITFUL, _FRUITLESS = "fetches that saved time", "fetches that saved none"
+_MOST_FRUITLESS = 5  # after so many in a row, the longest stretch of fetches is not watched
+_EPOCHS_BETWEEN_TRIES = 8
 _hooks: dict[str, Hook] = {}  # of entry points, by path
 
 
@@ -113,6 +117,7 @@ class Visit(Fetch):
         if module := libraries.load(library, library.ops):
             self._held += (wanted := module.adapter.hooks())
             hooks.acquire(wanted, self)
+            _note_loading(library.ops)
         else:
             declined(library.module, NOT_LOADED)
 
@@ -121,36 +126,52 @@ class Scope:
     """Runs the fetches of one loader, on one thread at a time, as `native` allows.
 
     While `idle` is above zero, `run` only counts it down and calls the function, unless that would
-    leave it to the ops of another loader's fetch.
+    leave it to the ops of another loader's fetch. An idle fetch measures nothing, so it is taken to
+    tally what the last watched one did.
+
+    With `idle_tallies`, which are those, it begins as if several fetches had saved nothing.
     """
 
     def __init__(
-        self, native: Native, name_sample: Callable[[], str] | None = None, cache: Any = None
+        self,
+        native: Native,
+        name_sample: Callable[[], str] | None = None,
+        cache: Any = None,
+        idle_tallies: Mapping[str, int] | None = None,
     ) -> None:
-        self.idle = 0
         self._native, self._name_sample, self._cache = native, name_sample, cache
         self._called: set[str] = set()  # entry points, since the last fetch that saved nothing
-        self._fruitless = 0  # watched fetches in a row that saved nothing
+        self._idle_tallies = list((idle_tallies or {}).items())
+        self._count_fruitless(0 if idle_tallies is None else _MOST_FRUITLESS - 1)
         watch.refresh_fully()
 
     def run(self, fetch: Callable[..., _T], *arguments: Any) -> _T:
         """Return `fetch(*arguments)`. No lazy image outlives the call."""
         if self.idle and current.fetch is None:
             self.idle -= 1
+            for name, amount in self._idle_tallies:
+                fast_paths.tally(name, amount)
             return fetch(*arguments)
-        native = self._native
+        native, before = self._native, fast_paths.tallies()
         if native == "close":
             importlib.import_module("PIL.Image")  # the dataset may do so only once it is called
         with Visit(native, self._name_sample, self._called, self._cache) as visit:
             result = fetch(*arguments)
         if visit.saved > 0:
             self._fruitless = 0
+            fast_paths.tally(_FRUITFUL, 1)
         # `fuse` learns of native=False from the visit.
         elif native is True or (not native and "shmloader.vision" not in sys.modules):
             self._called.clear()
-            self._fruitless += 1
-            self.idle = 4 ** min(self._fruitless, 5) - 4
+            self._count_fruitless(self._fruitless + 1)
+            changed = fast_paths.tallies().items() - before.items()
+            self._idle_tallies = [(name, total - before.get(name, 0)) for name, total in changed]
+            fast_paths.tally(_FRUITLESS, 1)
         return result
+
+    def _count_fruitless(self, in_a_row: int) -> None:
+        self._fruitless = in_a_row
+        self.idle: int = max(4 ** min(in_a_row, _MOST_FRUITLESS) - 4, 0)
 
     @contextlib.contextmanager
     def enter(self) -> Iterator[None]:
@@ -161,9 +182,27 @@ class Scope:
             yield
 
 
+def is_in_vain(tallies: Mapping[str, int], epochs: int) -> bool:
+    """Whether a loader's next epoch should begin idle, given its tallies over so many epochs."""
+    has_failed = tallies.get(_FRUITLESS, 0) > 1 and _FRUITFUL not in tallies
+    return has_failed and epochs % _EPOCHS_BETWEEN_TRIES != 0
+
+
 @functools.cache
 def _with_ops() -> list[Library]:
     return [library for library in libraries.table() if library.ops]
+
+
+@functools.cache
+def _note_loading(ops: str) -> None:
+    preparation.note(_load_early, ops)
+
+
+def _load_early(ops: str) -> None:
+    library = next(each for each in _with_ops() if each.ops == ops)
+    if libraries.is_imported(library.module) and (module := libraries.load(library, ops)):
+        for hook in *module.adapter.hooks(), *_entry_hooks(set()).values():
+            hook.prepare()
 
 
 def _entry_hooks(called: set[str]) -> dict[str, Hook]:

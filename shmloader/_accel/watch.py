@@ -22,13 +22,14 @@ class Names:
         self._held: dict[tuple[int, Any], tuple[Any, Any, Any]] = {}
         self._counted: dict[int, tuple[Any, int]] = {}
         self._flat: tuple[Any, ...] | None = None
+        self._lengths: list[int] | None = None  # of the namespaces, when last found unchanged
 
     def add(self, owner: Any, space: Any, name: Any) -> None:
         self._flat = None
         if name in space:
             self._held.setdefault((id(owner), name), (space, name, unhooked(space[name])))
         else:
-            self._counted.setdefault(id(owner), (space, len(space)))
+            self._counted.setdefault(id(owner), (space, _count(space)))
 
     def include(self, other: Names) -> None:
         self._flat = None
@@ -37,6 +38,7 @@ class Names:
 
     def have_changed(self) -> bool:
         if self._flat is None:
+            self._lengths = None
             rows = tuple(each for row in self._held.values() for each in row)
             counted = self._counted.values()
             self._flat = rows, [space for space, _ in counted], [count for _, count in counted]
@@ -46,7 +48,17 @@ class Names:
             space, name, value = rows[at : at + 3]
             if name not in space or unhooked(space[name]) is not value:
                 return True
-        return list(map(len, spaces)) != counts  # type: ignore[no-any-return]
+        if (lengths := list(map(len, spaces))) == self._lengths:
+            return False
+        if list(map(_count, spaces)) != counts:
+            return True
+        self._lengths = lengths
+        return False
+
+
+def _count(space: Any) -> int:
+    """Python leaves this one name on a class when an instance is first copied or pickled."""
+    return len(space) - ("__slotnames__" in space)
 
 
 class _Watch:

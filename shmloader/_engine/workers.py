@@ -8,6 +8,7 @@ from collections.abc import Sized
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+from shmloader._accel import preparation, scope
 from shmloader._fetch import readers
 from shmloader._fetch.fetch import batch_getter
 from shmloader._fetch.job import Job, Start
@@ -25,7 +26,7 @@ from shmloader._runtime.epoch.settings import Settings
 from shmloader._runtime.epoch.sizing import WorkerCount
 from shmloader._runtime.epoch.with_workers import PoolHandle, wait_until
 from shmloader._runtime.pool.counters import Counters
-from shmloader._runtime.pool.launcher import Launcher
+from shmloader._runtime.pool.launcher import Launcher, forks
 from shmloader._runtime.pool.pool import Poller, WorkerPool
 from shmloader._transport.memory.limits import memory_ceiling
 from shmloader._transport.memory.machine import cores_for_this_rank, local_ranks
@@ -64,7 +65,17 @@ class Workers:
             self._cache.open(job.options.cache_size() if job.native else None, job.world_size)
         if self._cache.store is not None:
             self._cache.store.set_stopped(self._never_hits(job))
-        return dataclasses.replace(settings, job=dataclasses.replace(job, cache=self._cache))
+        job = dataclasses.replace(job, cache=self._cache, idle_tallies=self._idle_tallies(job))
+        return dataclasses.replace(settings, job=job)
+
+    def _idle_tallies(self, job: Job) -> dict[str, int] | None:
+        """Those of an average batch, if the fast paths have been of no use to this loader."""
+        counters, tallies = self._counters, self._counters.tallies()
+        may_idle = job.native is True and self._cache.store is None
+        if not (may_idle and scope.is_in_vain(tallies, counters.epochs)):
+            return None
+        measured = tallies.keys() & {totals.DECODING_NANOSECONDS, totals.KEPT_BYTES}
+        return {name: tallies[name] // max(counters.total().batches, 1) for name in measured}
 
     def _never_hits(self, job: Job) -> bool:
         """Whether two passes over the dataset met no file twice, so that filling is in vain."""
@@ -149,6 +160,8 @@ class Workers:
             self._slots[:] = [slots]
         if job.native:
             readers.prepare(job.dataset)  # its imports, once and not in every worker
+            if forks(settings.context) and job.idle_tallies is None:
+                preparation.repeat(self._counters.notes())
         seeds = progress.base_seed, progress.cursor.shared_seed
         states = progress.workers or [WorkerState()] * size
         pool = WorkerPool(

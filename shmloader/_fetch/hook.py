@@ -58,7 +58,7 @@ class Hook:
 
     # Where the batches are loaded: in a worker or, without workers, in the trainer.
 
-    watches_tasks = False  # while set, the last four methods are called
+    watches_tasks: object = False  # while true, the last four methods are called
 
     def before_fork(self) -> None:
         """Still in the trainer, once for all the workers that will be forked with it."""

@@ -42,6 +42,7 @@ class Job:
     matches_torch: bool = True  # if not, a user's mistake is cured or raises, and is not warned of
     hooks: tuple[Hook, ...] = ()  # one for each of the loader's own
     cache: Any = None  # where decoded images are kept; the engine sets it as an epoch opens
+    idle_tallies: dict[str, int] | None = None  # for `Scope`; the engine sets it too
 
     @property
     def skip_errors(self) -> bool:

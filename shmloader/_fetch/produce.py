@@ -44,7 +44,7 @@ class Producer:
         self._marker = marker
         self._ship = ship
         self._naming = _Naming(job, marker)
-        self._scope = Scope(job.native, self._naming, job.cache)
+        self._scope = Scope(job.native, self._naming, job.cache, job.idle_tallies)
         wanted = job.native and job.batched and not job.iterable
         self._whole = WholeReading(job, ship) if wanted else None
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from time import thread_time_ns
 from typing import Any, TypeVar
 
-from shmloader._accel import costs, fast_paths
+from shmloader._accel import fast_paths
 from shmloader._accel.thread import current, stock_libraries
 
 _T = TypeVar("_T")
@@ -38,11 +38,9 @@ def is_timed() -> bool:
 
 
 def by_library(decode: Callable[..., _T], *arguments: Any) -> _T:
-    """Time a library's own decoder. If it is slow, the ops stay on, so that it is timed again."""
+    """Time a library's own decoder."""
     started = thread_time_ns()
     with stock_libraries():
         result = decode(*arguments)
-    nanoseconds = thread_time_ns() - started
-    count(DECODING_NANOSECONDS, nanoseconds)
-    costs.save(costs.SHARE_FOR_TIMING * nanoseconds / 1000)
+    count(DECODING_NANOSECONDS, thread_time_ns() - started)
     return result

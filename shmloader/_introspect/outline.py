@@ -38,8 +38,7 @@ def outline(roots: Mapping[str, Any], as_array: AsArray, *, thorough: bool = Fal
         found[attribute, steps] = _token(value, most, as_array, thorough and not steps)
         if type(value) is list and not steps:
             is_whole = thorough and len(value) <= _MOST_READ_WHOLE
-            spread = tuple(value if is_whole else value[:: _stride(len(value), most)])
-            found[attribute, "[...]"] = spread if _ATOMS.issuperset(map(type, spread)) else None
+            found[attribute, "[...]"] = _atoms(value, 1 if is_whole else _stride(len(value), most))
     return found
 
 
@@ -66,6 +65,14 @@ def private_array(value: Any, as_array: AsArray) -> np.ndarray[Any, Any] | None:
         owner = owner.base
     is_private = owner.base is None or as_array(owner.base) is not None
     return value if is_private and not value.dtype.hasobject else None
+
+
+def _atoms(values: list[Any], stride: int) -> tuple[Any, ...] | None:
+    # The first decides most cases. To touch the others would copy their pages after a fork.
+    if values and type(values[0]) not in _ATOMS:
+        return None
+    spread = tuple(values[::stride])
+    return spread if _ATOMS.issuperset(map(type, spread)) else None
 
 
 def _token(value: Any, most: int, as_array: AsArray, thorough: bool) -> object:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
@@ -63,6 +64,15 @@ def _gloo_group() -> Iterator[Gather]:
         dist.destroy_process_group(group)
 
 
+def _seed_torch(seed: int) -> None:
+    """torch formats the stack for each kind of GPU that it will seed later, which takes 10 ms."""
+    limit, sys.tracebacklimit = getattr(sys, "tracebacklimit", None), 0
+    try:
+        torch.manual_seed(seed)
+    finally:
+        vars(sys)["tracebacklimit"] = limit
+
+
 class TorchFramework(Framework):
     def __init__(self) -> None:
         # DataPipes shard by torch.distributed alone, which a spawned worker cannot ask.
@@ -111,7 +121,7 @@ class TorchFramework(Framework):
     def enter_worker(self, info: WorkerInfo, dataset: Any, shared_seed: int | None) -> None:
         torch.set_num_threads(1)
         super().enter_worker(info, dataset, shared_seed)
-        torch.manual_seed(info.seed)
+        _seed_torch(info.seed)
         seed_datapipe(dataset, shared_seed)
         _compat.set_worker_info(info.id, info.num_workers, info.seed, dataset)
         keep_collation_private()

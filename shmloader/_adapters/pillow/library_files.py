@@ -201,7 +201,8 @@ def example(name: str, mode: str = "RGB", **options: Any) -> Any:
 
 @functools.cache
 def _op(name: str) -> Op:
-    return Op(STEP, functools.partial(_loads_alike, "JPEG" if name == "MPO" else name))
+    check = functools.partial(_loads_alike, "JPEG" if name == "MPO" else name)
+    return Op(STEP, check, made_by=(f"{__name__}:_op", name))
 
 
 def _loads_alike(name: str) -> bool:

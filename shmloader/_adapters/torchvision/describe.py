@@ -66,7 +66,7 @@ class Description:
 
 
 @once_per_class
-def _recognise(kind: type) -> StepClass | None:
+def recognise(kind: type) -> StepClass | None:
     """Looks only in the modules that are loaded, as an instance can come from no other."""
     for module, readers in READERS.items():
         path = f"{module}:{kind.__name__}"
@@ -108,7 +108,7 @@ class _Seen:
         self.contents = [each.tolist() for each in self.arrays]
 
     def _describe(self, step: Any) -> Description:
-        of = _recognise(type(step))
+        of = recognise(type(step))
         assert of is not None
         additions = module_additions(step)
         self.editable += additions
@@ -157,7 +157,7 @@ def describe_step(step: Any) -> Description | None:
             and (not seen.arrays or [each.tolist() for each in seen.arrays] == seen.contents)
         ):
             return seen.description
-    if _recognise(type(step)) is None:
+    if recognise(type(step)) is None:
         return None
     if len(_by_id) + len(_by_settings) > _MOST_REMEMBERED:
         _by_id.clear()

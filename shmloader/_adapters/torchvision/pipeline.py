@@ -15,6 +15,7 @@ from PIL import Image
 from shmloader._accel import costs
 from shmloader._accel.compare import GROWS, against, difference, report
 from shmloader._accel.fast_paths import declined
+from shmloader._accel.guards import find
 from shmloader._accel.ops import INEXACT, PATCHED, Op
 from shmloader._accel.thread import current
 from shmloader._adapters.pillow.arguments import LARGEST
@@ -22,7 +23,13 @@ from shmloader._adapters.pillow.lazy import any_view, lazy, lazy_view
 from shmloader._adapters.torch_tensors import as_array
 from shmloader._adapters.torchvision import examples
 from shmloader._adapters.torchvision.colours import ColorJitter, GaussianBlur, can_blur
-from shmloader._adapters.torchvision.describe import Description, StepClass, children, describe_step
+from shmloader._adapters.torchvision.describe import (
+    Description,
+    StepClass,
+    children,
+    describe_step,
+    recognise,
+)
 from shmloader._adapters.torchvision.draws import DRAWS, private_generator
 from shmloader._adapters.torchvision.erasing import RandomErasing, TimmErasing, Write, index_of
 from shmloader._adapters.torchvision.image_types import (
@@ -254,7 +261,13 @@ def _set_generator_state(state: tuple[Any, Any], generator: torch.Generator) -> 
 
 @functools.cache
 def op_for(of: StepClass, on_tensor: bool) -> Op:
-    return Op(of.name, functools.partial(_agrees, of, on_tensor), of.guard)
+    made_by = f"{__name__}:_op_of_class", f"{of.module}:{of.name}", on_tensor
+    return Op(of.name, functools.partial(_agrees, of, on_tensor), of.guard, made_by)
+
+
+def _op_of_class(path: str, on_tensor: bool) -> Op | None:
+    of = (kind := find(path)) and recognise(kind)
+    return op_for(of, on_tensor) if of else None
 
 
 class _Unchecked(Pipeline):

@@ -21,11 +21,12 @@ class LoadingChecks(Hook):
         self.checks: list[Hook] = []  # the note of each is a list of findings
         self.found: list[Any] = []  # a check that watches no task may add to it at any time
         self._job, self._epoch = job, epoch
-        self._watching: list[Hook] = []
+        self._watch([])
 
-    @property
-    def watches_tasks(self) -> bool:  # type: ignore[override]
-        return bool(self._watching or self.found)
+    def _watch(self, checks: list[Hook]) -> None:
+        self._watching: list[Hook] = [check for check in checks if check.watches_tasks]
+        # The list itself, which turns true when something is found, and costs no call to ask.
+        self.watches_tasks = self._watching or self.found
 
     def before_fork(self) -> None:
         for check in self.checks:
@@ -42,7 +43,7 @@ class LoadingChecks(Hook):
             collator.inspect = KeyCheck(self.found, once=self._job.matches_torch)
         for check in self.checks:
             check.on_begin()
-        self._watching = [check for check in self.checks if check.watches_tasks]
+        self._watch(self.checks)
 
     def before_task(self) -> None:
         for check in self._watching:
@@ -59,8 +60,7 @@ class LoadingChecks(Hook):
     def after_task(self, indices: Any) -> tuple[int, list[Any]] | None:
         for check in self._watching:
             self.found += check.after_task(indices) or ()
-            if not check.watches_tasks:
-                self._watching = [other for other in self._watching if other is not check]
+        self._watch(self._watching)
         if not self.found:
             return None
         found, self.found[:] = self.found[:], []

@@ -68,6 +68,10 @@ class Counters:
         self.total()
         return fast_paths.tallies(self._fast_paths)
 
+    def notes(self) -> list[str]:
+        self.total()
+        return fast_paths.notes(self._fast_paths)
+
     def report(self, slots: SlotPool | None) -> dict[str, Any]:
         slots, work = slots or SlotPool(0, strict=False), self.total()
         return {

@@ -65,19 +65,22 @@ def resize(image: Any, size: Any, interpolation: Any, max_size: Any, antialias: 
         return NotImplemented
     if picks:
         return _nearest(image, height, width, mode)
-    return _filtered(image, height, width, mode) if _op_for(mode).usable() else NotImplemented
+    return _filtered(image, height, width, mode) if _op_for(mode.value).usable() else NotImplemented
 
 
 @functools.cache
-def _op_for(mode: InterpolationMode) -> Op:
+def _op_for(name: str) -> Op:
     """Each filter is checked apart: torch has one in fixed point and another not, or not at all."""
+    mode = InterpolationMode(name)
 
     def agrees(image: torch.Tensor, size: list[int]) -> bool:
         ours = _filtered(image, size[0], size[1], mode)
         return against(lambda: find(_RESIZE)(image, size, mode), ours) is None
 
-    name = f"tensor resize ({mode.value})"
-    return Op(name, lambda: all(agrees(image, size) for image in images() for size in _SIZES))
+    def check() -> bool:
+        return all(agrees(image, size) for image in images() for size in _SIZES)
+
+    return Op(f"tensor resize ({name})", check, made_by=(f"{__name__}:_op_for", name))
 
 
 def _filtered(image: torch.Tensor, height: int, width: int, mode: InterpolationMode) -> Any:

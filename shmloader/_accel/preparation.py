@@ -1,0 +1,25 @@
+"""Lets the trainer do, once, the preparing that each newly forked worker would do again.
+
+Loading adapters and running self-checks takes a worker about a tenth of a second. So a worker notes
+each such call among its counts, and the trainer makes those calls before it forks further workers.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable
+
+from shmloader._accel import fast_paths
+from shmloader._accel.guards import find
+
+
+def note(function: Callable[..., None], *arguments: str | bool) -> None:
+    """This process has prepared what that call would. It must import no library."""
+    fast_paths.note(json.dumps([f"{function.__module__}:{function.__name__}", *arguments]))
+
+
+def repeat(notes: Iterable[str]) -> None:
+    """Make the calls that workers have noted, in their order. Only the first time is slow."""
+    for call in notes:
+        path, *arguments = json.loads(call)
+        find(path)(*arguments)
