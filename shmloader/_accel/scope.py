@@ -166,7 +166,8 @@ class Scope:
             self._count_fruitless(self._fruitless + 1)
             changed = fast_paths.tallies().items() - before.items()
             self._idle_tallies = [(name, total - before.get(name, 0)) for name, total in changed]
-            fast_paths.tally(_FRUITLESS, 1)
+            if native:
+                fast_paths.tally(_FRUITLESS, 1)
         return result
 
     def _count_fruitless(self, in_a_row: int) -> None:

@@ -46,6 +46,9 @@ LIBRARIES = (
         entry_points=("torchvision.transforms.v2.functional._utils:_get_kernel",),
     ),
     Library(
+        "torchvision.tv_tensors", _TORCHVISION, types=("shmloader._adapters.torchvision.collation",)
+    ),
+    Library(
         "torchvision.io.image",
         _TORCHVISION,
         ops="shmloader._adapters.torchvision.io",

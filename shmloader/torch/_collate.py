@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch
 from torch.utils.data import default_collate
 
 from shmloader._accel.fast_paths import Reason
+from shmloader._accel.libraries import load_for_type
 from shmloader._batched import _gather, runtime
 from shmloader._fetch.collate import UNLIKE, UNUSUAL, Collator, plain_dtypes
 from shmloader._transport.arrays import Pending
@@ -23,6 +24,8 @@ _TORCH_DTYPES = plain_dtypes(partial(getattr, torch))
 # A collation function that applies to one of these rules the fast ways out.
 _PLAIN_TYPES = (torch.Tensor, np.ndarray, np.memmap, dict, list, tuple, int, float, bool)
 _COLUMN_TYPES = (torch.Tensor, np.ndarray, np.generic, str, bytes, tuple)
+# By a library's subclass of Tensor: whether such samples now stack as their plain tensors would.
+STACKS_AS_PLAIN: dict[type, Callable[[torch.Tensor], bool]] = {}
 
 
 class TorchCollator(Collator):
@@ -87,6 +90,8 @@ class TorchCollator(Collator):
             return self.eager(samples)
         if type(first) is torch.Tensor:
             return self._stacked(samples, _stack_tensors(tuple(samples)))
+        if isinstance(first, torch.Tensor) and _stack_as_plain(samples):
+            return self.defer([sample.as_subclass(torch.Tensor) for sample in samples])
         return super()._defer_other(samples)
 
 
@@ -102,6 +107,14 @@ def _is_complete(table: dict[Any, Any]) -> bool:
         and all(getattr(table.get(kind), "__name__", "") == name for kind, name in names.items())
         and not any(kind in table for kind in (dict, list, tuple, bool))
     )
+
+
+def _stack_as_plain(samples: Sequence[Any]) -> bool:
+    kind: type = type(first := samples[0])
+    load_for_type(kind)
+    if kind not in STACKS_AS_PLAIN or any(type(sample) is not kind for sample in samples):
+        return False
+    return _is_ordinary(first) and STACKS_AS_PLAIN[kind](first)
 
 
 def _is_ordinary(tensor: torch.Tensor) -> bool:

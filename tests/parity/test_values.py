@@ -169,3 +169,31 @@ def test_indices_larger_than_the_socket_do_not_deadlock():
     assert [(batch[0], len(batch)) for batch in loader] == [
         (n * 300_000, 300_000) for n in range(3)
     ]
+
+
+@pytest.mark.parametrize("case", ["plain", "kept", "patched", "mixed", "subclass"])
+def test_torchvisions_images_and_masks_are_stacked_in_the_slot_unless_that_would_show(
+    case, monkeypatch
+):
+    class Mine(tv_tensors.Mask):
+        pass
+
+    def sample(index):
+        image = tv_tensors.Image(grid(8)[0].permute(0, 2, 1) + index)
+        mask = tv_tensors.Mask(torch.full((8, 8), index))
+        kind = {"mixed": torch.Tensor if index else tv_tensors.Mask, "subclass": Mine}.get(case)
+        return image, mask.as_subclass(kind) if kind else mask
+
+    def doubling(cls, func, types, args=(), kwargs=None):
+        result = stock(cls, func, types, args, kwargs)
+        return result * 2 if func is torch.stack else result
+
+    stock = tv_tensors.TVTensor.__torch_function__.__func__
+    if case == "patched":
+        monkeypatch.setattr(tv_tensors.TVTensor, "__torch_function__", classmethod(doubling))
+    with tv_tensors.set_return_type("TVTensor" if case == "kept" else "Tensor"):
+        loader = shmloader.DataLoader(Computed(3, sample), 3, num_workers=1)
+        expected = list(torch.utils.data.DataLoader(Computed(3, sample), 3, num_workers=1))
+        assert_same(list(loader), expected)
+    stacked = loader.stats()["fast_paths"].get("stacking in shared memory", {"ran": 0})["ran"]
+    assert stacked == {"plain": 2, "mixed": 1, "subclass": 1}.get(case, 0)

@@ -1,0 +1,96 @@
+"""What one epoch's workers have learned spares those of the next."""
+
+import io
+import os
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torchvision import transforms
+
+import shmloader
+from shmloader._accel import ops
+from shmloader._accel.thread import current
+from tests.support import Computed, assert_same
+from tests.vision.pictures import encode, noise
+
+JPEG = encode(noise(200, 260))
+STEPS = transforms.Compose([transforms.RandomResizedCrop(32), transforms.ToTensor()])
+
+
+def cropped(_):
+    return STEPS(Image.open(io.BytesIO(JPEG)).convert("RGB"))
+
+
+def epoch(loader):
+    torch.manual_seed(0)
+    return list(loader)
+
+
+@pytest.fixture
+def checkers(tmp_path, monkeypatch):
+    """Gives the processes that have run a self-check since the last call."""
+    log, check = tmp_path / "log", ops.self_check
+    log.touch()
+
+    def logged(*arguments):
+        with log.open("a") as file:
+            print(os.getpid(), file=file)
+        return check(*arguments)
+
+    def take():
+        pids = set(map(int, log.read_text().split()))
+        log.write_text("")
+        return pids
+
+    monkeypatch.setattr(ops, "self_check", logged)
+    for op in ops.OPS:
+        op.forget()
+    return take
+
+
+def test_later_workers_inherit_the_self_checks(checkers):
+    dataset, seen = Computed(8, cropped), []
+    loader = shmloader.DataLoader(dataset, 4, num_workers=1)
+    expected = epoch(torch.utils.data.DataLoader(dataset, 4, num_workers=1))
+    for _ in range(3):
+        assert_same(epoch(loader), expected)
+        seen.append(checkers())
+    assert len(seen[0] - {os.getpid()}) == 1 and seen[1:] == [{os.getpid()}, set()]
+    assert loader.stats()["fast_paths"]["RandomResizedCrop"] == {"ran": 24, "declined": {}}
+
+
+def test_a_check_that_fails_only_in_the_trainer_is_left_to_the_workers(checkers, monkeypatch):
+    check, trainer = ops.self_check, os.getpid()
+    fails_here = lambda *given: ops.DIFFERS if os.getpid() == trainer else check(*given)  # noqa: E731
+    monkeypatch.setattr(ops, "self_check", fails_here)
+    loader = shmloader.DataLoader(Computed(8, cropped), 4, num_workers=1)
+    try:
+        epoch(loader), epoch(loader)
+    finally:
+        for op in ops.OPS:
+            op.forget()
+    assert loader.stats()["fast_paths"]["RandomResizedCrop"] == {"ran": 16, "declined": {}}
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_epochs_go_unwatched_while_nothing_is_gained_and_a_change_is_still_found(workers):
+    dataset = Computed(8, lambda _: current.fetch is not None)
+    loader = shmloader.DataLoader(dataset, 4, num_workers=workers)
+    assert [bool(torch.cat(list(loader)).any()) for _ in range(3)] == [True, False, False]
+    dataset.make = cropped
+    for _ in range(7):
+        list(loader)
+    assert loader.stats()["fast_paths"]["RandomResizedCrop"]["ran"] == 16
+
+
+def test_unwatched_batches_are_taken_to_decode_as_the_watched_ones_did():
+    Image.fromarray(np.asarray(noise(200, 260))).save(file := io.BytesIO(), "WEBP")
+
+    def load(_):
+        return Image.open(io.BytesIO(file.getvalue())).getpixel((0, 0)), current.fetch is not None
+
+    loader = shmloader.Loader(Computed(12, load), 2)
+    watched = sum(batch[1].sum() for _ in range(2) for batch in loader)
+    assert watched == 4 and loader.stats()["decoded_bytes"] == 24 * 200 * 260 * 3
