@@ -1,11 +1,13 @@
-# Long runs and sanitizers; see docs/reliability.md.
+# Long runs and sanitizers; see bench/README.md.
 .PHONY: soak sanitize
 
 SANITIZED := build/sanitized
 SANITIZERS := -g -fsanitize=address,undefined -fno-sanitize-recover=all
 SANITIZED_TESTS := tests/unit/test_core.py tests/unit/test_plain.py tests/unit/test_shared_list.py \
 	tests/parity/test_values.py tests/timeseries/test_windows.py tests/cache/test_store.py \
-	tests/resume/test_digest.py
+	tests/resume/test_digest.py tests/batched/test_sources.py tests/whole/test_channels_last.py \
+	tests/language/test_packed.py tests/language/test_mixed.py tests/language/test_budget.py \
+	tests/decoders/test_png.py tests/decoders/test_opencv.py tests/decoders/test_numpy_copies.py
 
 soak: sanitize test-images-sanitized
 	$(PYTHON) -m bench.soak kills

@@ -79,7 +79,6 @@ class Engine:
         return checkpoint.capture(settings, self._progress, self._before_opening)
 
     def state_dict(self, settings: Settings) -> dict[str, Any]:
-        self._forget_parents()
         return copy.deepcopy(self._as_given) or stored.write(self.capture(settings))
 
     def load_state_dict(

@@ -1,4 +1,4 @@
-"""Turns a `LoaderState` into the dict that users store, and back. See docs/resume.md.
+"""Turns a `LoaderState` into the dict that users store, and back. See docs/reference.md.
 
 torch.distributed.checkpoint loads into the keys of a fresh loader's state, and takes dicts and
 lists of dicts apart. So every state has the same keys, and what varies is wrapped in tuples.

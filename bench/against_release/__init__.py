@@ -1,0 +1,1 @@
+"""Compares this checkout with another git revision."""
