@@ -48,11 +48,16 @@ def trace(part: Part) -> Plan:
     except MemoryError:
         raise
     except Exception as error:  # if it is the user's own, the sample will raise it
-        lines = [*traceback.walk_tb(error.__traceback__)][::-1]
-        inside = error.args[1] if isinstance(error, Unprovable) and error.args[1:] else None
-        raise Declined(_reason(site_among(lines, inside) or program.site, error)) from None
+        raise Declined(_reason(_site_of(error) or program.site, error)) from None
     finally:
         del tracing.program, tracing.outermost
+
+
+def _site_of(error: Exception) -> str | None:
+    """Apart, because a frame that lists itself would keep its callers' batch until a collection."""
+    lines = [*traceback.walk_tb(error.__traceback__)][::-1]
+    inside = error.args[1] if isinstance(error, Unprovable) and error.args[1:] else None
+    return site_among(lines, inside)
 
 
 def _trace(part: Part, program: Program) -> Plan:

@@ -313,3 +313,21 @@ def test_verify_compares_the_draws_of_a_reader(draws):
     else:
         with pytest.raises(RuntimeError, match="other random numbers were drawn"):
             list(shmloader.DataLoader(Drawing(), 2, native="verify"))
+
+
+def test_a_refusal_keeps_no_batch_alive():
+    class Drawn(torch.utils.data.Dataset):
+        def __len__(self):
+            return 64
+
+        def __getitem__(self, index):
+            return torch.rand(3)
+
+    loader = shmloader.DataLoader(Drawn(), 16)
+    gc.disable()
+    try:
+        batches = [weakref.ref(batch) for batch in loader]
+        assert [batch() for batch in batches] == [None] * 4
+    finally:
+        gc.enable()
+    assert loader.stats()["fast_paths"]["whole batches"]["declined"]
