@@ -122,6 +122,12 @@ def cases() -> dict[str, Case]:
             partial(loader, [NOISE] * 256),
             lambda batch: np.ravel(batch[:, 0, 0]),
         ),
+        "a memory limit": Case(
+            "memory_limit=None",
+            partial(loader, [floats] * 256, memory_limit="50MiB"),
+            partial(loader, [floats] * 256),
+            lambda batch: np.ravel(batch[:, 0, 0]),
+        ),
         "small batches": Case(
             "larger batches", partial(loader, cheap, 2, 0), partial(loader, cheap, 64, 0)
         ),
