@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Sized
 from typing import Any
@@ -12,6 +13,7 @@ from shmloader._diagnostics.explain.sampler import Notes, StackSampler
 from shmloader._diagnostics.explain.text import plural
 from shmloader._fetch.hook import Hook
 from shmloader._fetch.job import Job
+from shmloader._fetch.sharding import StreamSettings
 from shmloader._image.cache.opening import automatic_limit
 from shmloader._runtime.epoch.hooks import BatchEvent
 from shmloader._runtime.epoch.progress import Progress
@@ -71,13 +73,15 @@ class ProfileHook(Hook):
 def describe(settings: Settings) -> usage.Settings:
     """The settings as plain values, which keep no dataset alive."""
     job = settings.job
-    name, length = _name_and_length(job)
+    kind = _kind(job)
+    name, length = (kind, None) if kind == "Stream" else _name_and_length(job)
     size = job.batch_size if job.batched else 1
     batches = math.ceil(length / size) if length and size else None
     return usage.Settings(
         dataset=name,
         cores=max(1, int(cores_for_this_rank(job.world_size))),
         num_workers="auto" if job.auto else job.num_workers,
+        kind=kind,
         iterable=job.iterable,
         max_workers=job.num_workers if job.auto else None,
         prefetch_factor=settings.prefetch,
@@ -92,6 +96,13 @@ def describe(settings: Settings) -> usage.Settings:
         dataset_batches=batches,
         cache_room=automatic_limit(),
     )
+
+
+def _kind(job: Job) -> usage.Kind:
+    """A Stream runs as a Loader, over a dataset that holds the Stream's settings."""
+    if isinstance(inspect.getattr_static(job.dataset, "_settings", None), StreamSettings):
+        return "Stream"
+    return "DataLoader" if job.matches_torch else "Loader"
 
 
 def _name_and_length(job: Job) -> tuple[str, int | None]:

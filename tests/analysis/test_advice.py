@@ -1,5 +1,7 @@
 """Advice for machines and moments that a test cannot set up, from given totals."""
 
+from dataclasses import replace
+
 import pytest
 
 from shmloader._diagnostics.explain.advice import advise
@@ -35,6 +37,7 @@ def test_with_no_core_to_spare_the_slowest_transform_is_named():
     assert "no core to spare" in advice.cause
     assert "75% of the loading time goes to Blur, called by Photos.get (train.py:7)" in advice.cause
     assert "cheaper" not in advice.change and "shmloader.cache" in advice.change
+    assert "take any random steps out first" in advice.change
 
 
 def test_only_the_users_own_lines_are_to_be_made_cheaper():
@@ -56,7 +59,8 @@ def test_smaller_samples_are_advised_only_against_copying(place, copying, expect
 def test_windows_are_offered_where_pandas_takes_the_time():
     found = Profile()
     found.add(Notes([(Place("get", "a.py", 7, "Series.rolling", "pandas"), 1.0)] * 5, 1.0, 0.0))
-    assert "Windows" in advise(computing(4), Settings("data", 4, 4), found).otherwise
+    for cores in 4, 64:
+        assert "Windows" in advise(computing(4), Settings("data", cores, 4), found).otherwise
 
 
 def test_workers_that_share_too_few_cores_are_not_taken_for_readers():
@@ -74,6 +78,56 @@ def test_low_cpu_use_without_a_profile_names_both_causes():
 def test_the_trainer_is_blamed_only_for_time_that_it_did_not_wait_for_a_batch(blocked, blamed):
     usage = computing(2, dataset_seconds=20.0, blocked_seconds=blocked)
     assert ("trainer's own" in advise(usage, Settings("data", 2, 2), None).cause) == blamed
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("busy", [0.1, 5.0])
+def test_a_slow_sampler_is_not_taken_for_small_batches_or_too_few_workers(workers, busy):
+    usage = computing(workers, dataset_seconds=busy)
+    assert "keep the sampler cheap" in advise(usage, Settings("data", 8, workers), None).change
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_stream_that_fills_a_buffer_is_not_taken_for_workers_that_start(persistent):
+    usage = computing(1, 80.0, start_seconds=80.0, dataset_seconds=85.0)
+    settings = Settings("data", 8, 1, iterable=True, persistent_workers=persistent)
+    assert advise(usage, settings, None) == (
+        "Most of the wait is for each epoch's first batch.",
+        "",
+        "",
+    )
+
+
+def test_a_slow_start_may_be_the_samplers_and_persistent_workers_come_with_their_risk():
+    usage = computing(1, start_seconds=50.0, dataset_seconds=1.0)
+    assert "unless you change the dataset" in advise(usage, Settings("d", 8, 1), None).change
+    kept = advise(usage, Settings("d", 8, 1, persistent_workers=True), None)
+    assert kept.cause.endswith("if this lasts, it is the sampler.") and not kept.change
+
+
+def test_a_stream_is_not_told_to_divide_itself_among_ranks_again():
+    settings = Settings("data", 8, 1, iterable=True, world_size=2)
+    assert "shard with rank=0 and world_size=1" in advise(computing(1), settings, None).otherwise
+
+
+def test_a_memory_limit_is_named_although_most_batches_fit():
+    usage = computing(2, dataset_seconds=5.0, copies=400)
+    assert "memory_limit" in advise(usage, Settings("d", 2, 2, memory_limit=1), None).change
+
+
+@pytest.mark.parametrize("decoding", [0, 150])
+@pytest.mark.parametrize("kind", ["Loader", "DataLoader", "Stream"])
+def test_options_are_advised_in_a_form_that_the_loader_takes(kind, decoding):
+    usage = computing(2, decode_seconds=decoding, decoded_bytes=1)
+    settings = Settings("d", 2, 2, kind, native=bool(decoding), cache_room=9)
+    said = " ".join(advise(usage, settings, None))
+    assert ("shmloader.enable()" in said) == (kind == "DataLoader")
+    assert ("shmloader run" in said) == ("=" not in said) == (kind == "Stream")
+
+
+def test_a_cache_that_never_hits_is_not_said_to_save_anything():
+    usage = computing(2, decode_seconds=150, decoded_bytes=1, cache={"limit": 9, "hits": 0})
+    assert "cache" not in " ".join(advise(replace(usage, epochs=3), Settings("d", 2, 2), None))
 
 
 def test_native_is_offered_only_where_it_is_off():

@@ -86,6 +86,15 @@ def test_profiling_changes_no_batch(workers):
     assert_same(epoch(True), epoch(False))
 
 
+def test_each_kind_of_loader_is_known_for_the_options_that_it_takes():
+    with shmloader.Stream(lambda: range(3), num_workers=0) as stream:
+        list(stream)
+        assert stream.explain().startswith("Stream: 3 batches")
+        loaders = stream._loader, shmloader.Loader([1]), shmloader.DataLoader([1])
+        kinds = [loader._analysis_inputs()[1].kind for loader in loaders]
+    assert kinds == ["Stream", "Loader", "DataLoader"]
+
+
 def test_a_profiled_loader_can_be_copied_and_pickled():
     loader = shmloader.Loader(range(4), profile=True)
     list(loader)
@@ -107,7 +116,7 @@ def test_the_exit_lines_outlive_loaders_and_merge_those_that_are_rebuilt(log):
     first, code, change, other, *_ = run_log.finish()
     assert first.startswith("Photos (24 samples): training waited for data ")
     assert "fetch_from_storage" in code
-    assert "Set num_workers=" in change
+    assert "Set num_workers=" in change and " Or " in change
     assert other.startswith("Labels (2 samples)")
     assert run_log.finish() == []
 

@@ -173,8 +173,25 @@ def test_more_files_give_every_worker_a_share():
 
 def test_the_other_ways_to_more_reads_help_too():
     before = train(Reads([0.04] * 32), 0, 1, num_workers=1, batch_size=4)
-    after = train(Awaits([0.04] * 32), 0, 1, num_workers=1, batch_size=4)
+    after = train(Awaits([0.04] * 32), 0, 1, num_workers=1, batch_size=4, concurrency=64)
     assert_helps("Or write `async def __getitem__`", before, after)
+
+
+def test_a_read_that_blocks_the_event_loop_is_to_be_awaited():
+    class Blocks(Reads):
+        async def __getitem__(self, index):
+            time.sleep(self.seconds[index])
+            return index
+
+    class InThread(Reads):
+        async def __getitem__(self, index):
+            await asyncio.to_thread(time.sleep, self.seconds[index])
+            return index
+
+    options = {"num_workers": 1, "batch_size": 4, "concurrency": 4}
+    before, after = (train(kind([0.02] * 48), 0, 1, **options) for kind in (Blocks, InThread))
+    assert_helps("asyncio.to_thread", before, after)
+    assert "concurrency=" not in before[2] and "without `await`" not in after[2]
 
 
 def test_any_free_worker_gets_past_stragglers():

@@ -1,6 +1,8 @@
 """The stack sampler, around plain function calls."""
 
 import ctypes
+import dataclasses
+import functools
 import os
 import pickle
 import signal
@@ -121,6 +123,17 @@ def test_a_dataset_that_a_library_wrote_is_named_and_not_its_wrapper(tmp_path):
 def test_a_compiled_function_is_named_as_the_line_calls_it(task, name, library):
     slowest = profile_of(task, samples=10).functions()[0]
     assert (slowest.callees[0][0], slowest.library, slowest.by_user) == (name, library, True)
+
+
+def test_code_that_a_library_generated_is_charged_to_the_users_line():
+    @dataclasses.dataclass
+    class Record:
+        value: None = dataclasses.field(default_factory=functools.partial(time.sleep, 0.01))
+
+    def fetch():
+        return Record()
+
+    assert profile_of(fetch, samples=10).functions()[0].name.startswith("fetch (test_sampler.py:")
 
 
 def test_waiting_is_told_from_computing_even_on_a_busy_machine():

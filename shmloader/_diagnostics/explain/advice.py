@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import re
 from statistics import median
 from typing import NamedTuple
 
-from shmloader._diagnostics.explain.profile import Function, Profile
-from shmloader._diagnostics.explain.stacks import LOADER
+from shmloader._diagnostics.explain.profile import Profile
+from shmloader._diagnostics.explain.stacks import AWAITING, LOADER
 from shmloader._diagnostics.explain.text import duration, percent, plural, size
 from shmloader._diagnostics.explain.usage import Settings, Usage, share
 
@@ -16,15 +17,20 @@ _BUSY = 0.75
 _MOSTLY = 0.5
 # Below this, handing a batch from one process to another costs about as much as making it.
 _CHEAP_BATCH_SECONDS = 0.0002
+_COSTLY_TRAINER_SECONDS = 0.001  # for each batch: more than the loader's own work there
 _SPARE_WORKERS = 1.25
 # Each process costs memory, so workers that only wait are not advised without limit.
 _MOST_BLOCKED_WORKERS = 32
 _MOST_PREFETCH = 32
+_COSTLY_COPIES = 0.25  # a copied batch takes many times as long as a shared one
 _COSTLY_STATE = 0.25
 _COSTLY_DECODING = 0.4
 _LEAST_CACHED = 0.2  # a cache for a smaller share of the images is not worth its memory
 # Libraries in which a map-style dataset's time is often that of cutting windows from series.
 _SERIES_LIBRARIES = ("pandas", "polars", "pytorch_forecasting", "darts", "neuralforecast")
+_OPTION_THAT_TORCH_LACKS = re.compile(
+    r'\b(cache|concurrency|max_workers|memory_limit|native|profile|seeding|snapshot_every)=|="auto"'
+)
 
 
 class Advice(NamedTuple):
@@ -43,10 +49,19 @@ def advise(usage: Usage, settings: Settings, profile: Profile | None) -> Advice:
     if usage.waiting_share < NEGLIGIBLE_WAIT:
         return Advice("Loading is not the bottleneck.", "Nothing needs to change.")
     advice, decoding = _on_waiting(usage, settings, profile), _on_decoding(usage, settings, profile)
+    also = [advice.otherwise]
     if decoding and decoding.change and decoding.change != advice.change:
-        also = f"{advice.otherwise} {decoding.cause} {decoding.change}"
-        return advice._replace(otherwise=also.lstrip())
-    return advice
+        also += [decoding.cause, decoding.change]
+    functions = profile.functions() if profile and not settings.iterable else []
+    if functions and functions[0].library in _SERIES_LIBRARIES and functions[0].share >= _MOSTLY:
+        also += ["If the samples are windows of series, shmloader.timeseries.Windows is faster."]
+    if settings.kind == "DataLoader" and _OPTION_THAT_TORCH_LACKS.search(
+        " ".join([advice.change, *also])
+    ):
+        also += [
+            "For torch's own DataLoader, give the options that it lacks to shmloader.enable()."
+        ]
+    return advice._replace(otherwise=" ".join(filter(None, also)))
 
 
 def _on_waiting(usage: Usage, settings: Settings, profile: Profile | None) -> Advice:
@@ -57,6 +72,8 @@ def _on_waiting(usage: Usage, settings: Settings, profile: Profile | None) -> Ad
             return Advice(cause, "Set snapshot_every=None, which takes it only as often as pays.")
         return Advice(f"{cause} It is taken more rarely as the run goes on.")
     if not workers:
+        if _trainer_is_slow(usage, usage.busy_seconds):
+            return _on_trainer(settings)
         return _on_throughput(usage, settings, profile, 0)
     if advice := _on_starts(usage, settings, workers) or _on_copies(usage, settings):
         return advice
@@ -71,18 +88,37 @@ def _on_waiting(usage: Usage, settings: Settings, profile: Profile | None) -> Ad
     return _on_idle_workers(usage, settings, workers, one_is_busy)
 
 
+def _trainer_is_slow(usage: Usage, seconds_for_batches: float) -> bool:
+    own = usage.wait_seconds - usage.start_seconds - seconds_for_batches
+    return own >= max(_MOSTLY * usage.wait_seconds, _COSTLY_TRAINER_SECONDS * usage.batches)
+
+
+def _on_trainer(settings: Settings) -> Advice:
+    parts = "adding workers, " * (settings.num_workers == "auto")
+    parts += "the sampler, " * (not settings.iterable)
+    cause = f"The wait is the trainer's own part: {parts}pinning or rebuilding Python objects."
+    change = "If you wrote one, keep the sampler cheap: it runs in the trainer."
+    return Advice(cause, "" if settings.iterable else change)
+
+
 def _on_starts(usage: Usage, settings: Settings, workers: int) -> Advice | None:
     if share(usage.start_seconds, usage.wait_seconds) < _MOSTLY:
         return None
-    first_batches = usage.epochs * usage.batch_seconds
-    if share(first_batches, usage.start_seconds) < _MOSTLY:
-        cause = "Most of the wait is for workers to start."
+    start = usage.start_seconds
+    # Work for which the rest of the time had no room was done then, such as filling a buffer.
+    early_work = usage.busy_seconds / workers - (usage.elapsed_seconds - start)
+    if share(max(usage.epochs * usage.batch_seconds, early_work), start) < _MOSTLY:
+        other = "the stream" if settings.iterable else "the sampler"
+        cause = f"Most of the wait is for the workers to start, or for {other} to begin an epoch."
         if not settings.persistent_workers:
-            return Advice(cause, "Set persistent_workers=True, so that later epochs reuse them.")
-        start = usage.start_seconds
+            return Advice(
+                cause,
+                "Set persistent_workers=True and keep the loader, unless you change the dataset "
+                "between epochs: the workers would not see that.",
+            )
         if share(usage.wait_seconds - start, usage.elapsed_seconds - start) >= NEGLIGIBLE_WAIT:
             return None  # what lies behind the start will last
-        return Advice(cause, "They start only once, so nothing needs to change.")
+        return Advice(f"{cause} A loader's workers start once, so if this lasts, it is {other}.")
     cause = "Most of the wait is for each epoch's first batch."
     if settings.seeding == "worker" and workers > 1 and not settings.iterable:
         change = 'Set seeding="sample", so that the workers share it (random draws will differ).'
@@ -92,9 +128,9 @@ def _on_starts(usage: Usage, settings: Settings, workers: int) -> Advice | None:
 
 def _on_copies(usage: Usage, settings: Settings) -> Advice | None:
     in_dataset = share(usage.dataset_seconds, usage.worker_seconds)
-    if share(usage.copies, usage.batches) < _MOSTLY or in_dataset >= _MOSTLY:
+    if (copied := share(usage.copies, usage.batches)) < _COSTLY_COPIES or in_dataset >= _MOSTLY:
         return None
-    cause = "Most batches were copied, for want of shared memory."
+    cause = f"{percent(copied)} of the batches were copied, for want of shared memory."
     if settings.memory_limit is not None:
         return Advice(cause, "Set memory_limit=None, or raise it.")
     if "socket" in usage.memory:
@@ -117,29 +153,36 @@ def _on_throughput(
         if profile is None:
             cause += " (or for cores that other programs hold)"
         if settings.concurrency:
-            return Advice(f"{cause}.", f"Set concurrency={4 * settings.concurrency}.")
+            return _on_async_reads(cause, settings.concurrency, profile)
         most = max(most, min(_MOST_BLOCKED_WORKERS, int(most / max(1 - blocked, 0.01))))
         if not settings.iterable:
-            otherwise = "Or write `async def __getitem__`: each worker then has many reads going."
+            otherwise = (
+                "Or write `async def __getitem__` that awaits its reads, and set concurrency=64 "
+                "(random draws will differ)."
+            )
     training = max(usage.elapsed_seconds - usage.wait_seconds, 1e-9)
     wanted = min(most, math.ceil(_SPARE_WORKERS * usage.busy_seconds / training))
     if wanted > workers and (change := _more_workers(settings, wanted, workers)):
         if settings.num_workers != "auto" and not settings.iterable and not otherwise:
             otherwise = 'Or let num_workers="auto" find the count (random draws will differ).'
-        if settings.iterable and workers <= 1 < wanted:
-            # A stream that is divided twice loses samples, so this depends on what it does.
-            change = (
-                f"Set num_workers={wanted}, if the stream divides itself among workers, as those "
-                "of Hugging Face and WebDataset do, and any that is built on them."
-            )
-            otherwise = "If it does not, also pass the files that it reads through shmloader.shard."
+        if settings.iterable and wanted > 1:
+            change, otherwise = _more_workers_for_a_stream(settings, wanted, workers)
         return Advice(f"{cause}.", change, otherwise)
     if blocked < _MOSTLY and workers >= settings.cores:
         cause += f", and there is no core to spare for more than {plural(workers, 'worker')}"
     advice = _on_decoding(usage, settings, profile) or _less_work(usage, settings, profile)
     if not settings.native:
-        otherwise = "Or set native=True, and unset SHMLOADER_NATIVE, for images and arrays."
-    return Advice(f"{cause}. {advice.cause}".rstrip(), advice.change, otherwise or advice.otherwise)
+        option = "" if settings.kind == "Stream" else "set native=True, and "
+        otherwise = f"Or {option}unset SHMLOADER_NATIVE, for images and arrays."
+    return Advice(f"{cause}. {advice.cause}".rstrip(), advice.change, otherwise)
+
+
+def _on_async_reads(cause: str, concurrency: int, profile: Profile | None) -> Advice:
+    functions = profile.functions() if profile else []
+    if functions and functions[0].name != AWAITING.function and functions[0].share >= _MOSTLY:
+        cause += f". {functions[0].name} waits without `await`, so the reads take turns."
+        return Advice(cause, "Await that call, if need be through asyncio.to_thread.")
+    return Advice(f"{cause}.", f"Set concurrency={4 * concurrency}, if every read is awaited.")
 
 
 def _on_decoding(usage: Usage, settings: Settings, profile: Profile | None) -> Advice | None:
@@ -157,16 +200,20 @@ def _on_decoding(usage: Usage, settings: Settings, profile: Profile | None) -> A
         memory = f"{size(needed)} for those of an epoch so far"
     cause = f"Decoding images takes {percent(part)} of the processor's time."
     held, limit = usage.cache.get("bytes", 0), usage.cache.get("limit", 0)
+    if limit and usage.epochs > 2 and not usage.cache.get("hits"):
+        return None  # no image comes twice
     if needed <= limit:
         return Advice(f"{cause} The cache has room for them all, and saves that once it is filled.")
     room = settings.cache_room + held // 2
     cause += f" To keep them decoded takes {memory}"
     cause += f", and the cache has {size(limit)}." if limit else "."
+    use = "Use `shmloader run --cache auto`" if settings.kind == "Stream" else 'Set cache="auto"'
     if room >= needed:
-        return Advice(cause, 'Set cache="auto", which decodes each image once.')
+        return Advice(cause, f"{use}, which decodes each image once.")
     if (gained := share(room - limit, needed - limit)) < _LEAST_CACHED:
-        return Advice(f"{cause} This machine has too little free memory for that.")
-    change = f'Set cache="auto", which has {size(room)} here, for {percent(gained)} less decoding.'
+        unless = "unless each is first resized alike: the cache then keeps that result"
+        return Advice(f"{cause} This machine has too little free memory for that, {unless}.")
+    change = f"{use}, which has {size(room)} here, for {percent(gained)} less decoding."
     return Advice(cause, change)
 
 
@@ -186,10 +233,27 @@ def _more_workers(settings: Settings, wanted: int, workers: int) -> str | None:
     return f"Set num_workers={wanted}."
 
 
+def _more_workers_for_a_stream(settings: Settings, wanted: int, workers: int) -> tuple[str, str]:
+    """A stream that is divided twice loses samples, so this depends on what it does."""
+    change = (
+        f"Set num_workers={wanted}, if the stream divides itself among workers, as those of "
+        "Hugging Face and WebDataset do, and any that is built on them. "
+        f"That takes {wanted} or more files or shards."
+    )
+    # By default `shard` divides among ranks too, which the stream may do already.
+    ranks = " with rank=0 and world_size=1" if settings.world_size > 1 else ""
+    otherwise = (
+        f"If it does not, also pass the files that it reads through shmloader.shard{ranks}, "
+        "before any shuffle."
+    )
+    return change, otherwise if workers <= 1 else ""
+
+
 def _less_work(usage: Usage, settings: Settings, profile: Profile | None) -> Advice:
     functions = profile.functions() if profile else []
     if not functions:
-        return Advice("", "" if profile else "Set profile=True to see which call takes the time.")
+        use = "Use `shmloader run`" if settings.kind == "Stream" else "Set profile=True"
+        return Advice("", "" if profile else f"{use} to see which call takes the time.")
     slowest = functions[0]
     if slowest.name == LOADER.function:
         if share(usage.copy_seconds, usage.busy_seconds) >= _MOSTLY:
@@ -201,23 +265,20 @@ def _less_work(usage: Usage, settings: Settings, profile: Profile | None) -> Adv
     if slowest.callees and slowest.callees[0][1] >= _MOSTLY * part:
         name, part = f"{slowest.callees[0][0]}, called by {name}", slowest.callees[0][1]
     cause = f"{percent(part)} of the loading time goes to {name}."
-    in_dataset = usage.dataset_seconds >= usage.collate_seconds
-    return (
-        Advice(cause, *_without_the_call(slowest))
-        if in_dataset and not settings.iterable
-        else Advice(cause)
+    if settings.iterable or usage.dataset_seconds < usage.collate_seconds:
+        return Advice(cause)
+    # The user cannot change a library's function, but may call it less.
+    return Advice(
+        cause,
+        "If that gives the same in every epoch, run it once, with shmloader.cache(dataset). That "
+        "keeps whole samples, so take any random steps out first, and apply them to its result.",
     )
-
-
-def _without_the_call(slowest: Function) -> tuple[str, str]:
-    """The user cannot change a library's function, but may call it less."""
-    once = "If that gives the same in every epoch, run it once, with shmloader.cache(dataset)."
-    windows = "If the samples are windows of series, shmloader.timeseries.Windows cuts them faster."
-    return once, windows if slowest.library in _SERIES_LIBRARIES else ""
 
 
 def _on_idle_workers(usage: Usage, settings: Settings, workers: int, one_is_busy: bool) -> Advice:
     """Training waits although the workers have time to spare."""
+    if _trainer_is_slow(usage, usage.blocked_seconds):
+        return _on_trainer(settings)
     if usage.batch_seconds < _CHEAP_BATCH_SECONDS:
         cause = f"A batch takes only {duration(usage.batch_seconds)}, so passing it on dominates."
         return Advice(cause, "Use larger batches.")
@@ -235,13 +296,9 @@ def _on_idle_workers(usage: Usage, settings: Settings, workers: int, one_is_busy
         prefetch = min(_MOST_PREFETCH, math.ceil(slowest / turn_seconds) + 1)
         if settings.seeding == "sample" or prefetch <= settings.prefetch_factor:
             return Advice(f"{cause} explain() lists them.")
-        otherwise = 'Or set seeding="sample": any free worker then takes the next batch.'
+        otherwise = 'Or set seeding="sample": any free worker takes the next (draws will differ).'
         change = f"Set prefetch_factor={prefetch}, which takes memory for that many batches each."
         return Advice(cause, change, "" if settings.iterable else otherwise)
     if share(usage.blocked_seconds, usage.wait_seconds) >= _MOSTLY:
         return Advice("The workers have time to spare, but their batches arrive unevenly or late.")
-    return Advice(
-        "The workers have time to spare, so the wait is the trainer's own part: the sampler, or "
-        "rebuilding Python objects.",
-        "If you wrote one, keep the sampler cheap: it runs in the trainer.",
-    )
+    return _on_trainer(settings)

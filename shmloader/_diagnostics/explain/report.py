@@ -36,8 +36,7 @@ def summarize(usage: Usage, settings: Settings, profile: Profile) -> list[str]:
     lines = [f"{_title(settings)}: training waited for data {waited}, {_staff(usage, settings)}."]
     if usage.waiting_share >= NEGLIGIBLE_WAIT and (functions := profile.functions()):
         lines.append(f"  Slowest code: {_describe(functions[0]).lstrip()}")
-    advice = advise(usage, settings, profile)
-    lines.append(f"  {advice.cause} {advice.change}".rstrip())
+    lines.append("  " + " ".join(filter(None, advise(usage, settings, profile))))
     return list(map(printable, lines))
 
 

@@ -18,7 +18,7 @@ _OURS = os.path.join(Path(__file__).parents[2], "")
 _BUILT_IN_DATASETS = os.path.join(_OURS, "cli", "")
 _IMAGE_CODE = tuple(os.path.join(_OURS, name, "") for name in ("_image", "vision"))
 _INSTALLED = {"site-packages", "dist-packages"}
-_STANDARD = (os.path.join(sysconfig.get_path("stdlib"), ""), "<frozen ")
+_STANDARD = os.path.join(sysconfig.get_path("stdlib"), "")
 
 
 class Place(NamedTuple):
@@ -34,6 +34,7 @@ class Place(NamedTuple):
 
 LOADER = Place("shmloader's own work", "", 0, "", by_user=False)
 IMAGES = Place("decoding and transforming images, in native code", "", 0, "", by_user=False)
+AWAITING = Place("waiting for async reads", "", 0, "", by_user=False)
 
 
 class _Owner(Enum):
@@ -55,12 +56,15 @@ def locate(leaf: FrameType, position: tuple[int, int], task: FrameType) -> Place
     # A forked worker still has the training script's frames below its own.
     earlier = set(_outwards(task))
     stack = [frame for frame in _outwards(leaf) if frame not in earlier]
-    frames = [frame for frame in stack if _owner(frame.f_code.co_filename) is not _Owner.SHMLOADER]
+    frames = [frame for frame in stack if _owner(frame) is not _Owner.SHMLOADER]
     if not frames:
         return (
             IMAGES if any(f.f_code.co_filename.startswith(_IMAGE_CODE) for f in stack) else LOADER
         )
-    owners = [_owner(frame.f_code.co_filename) for frame in frames]
+    owners = [_owner(frame) for frame in frames]
+    innermost = [_package(frame.f_globals) for frame in frames[:2]]
+    if innermost == ["selectors", "asyncio"] and set(owners) == {_Owner.PYTHON}:
+        return AWAITING
     depth = owners.index(_Owner.USER) if _Owner.USER in owners else _library_entry(frames)
     transforms = [
         frame
@@ -70,16 +74,19 @@ def locate(leaf: FrameType, position: tuple[int, int], task: FrameType) -> Place
     frame = frames[depth]
     offset, line = position if frame is leaf else (frame.f_lasti, frame.f_lineno or 0)
     if depth:
-        callee = _class_name(transforms[0]) if transforms else frames[depth - 1].f_code.co_qualname
+        callee = _class_name(transforms[0]) if transforms else _name(frames[depth - 1])
         library = _package(frames[depth - 1].f_globals)
     else:
         callee = called_at(frame.f_code, offset)
         module = frame.f_globals.get(callee.partition(".")[0])
         library = _package(vars(module)) if isinstance(module, ModuleType) else ""
     by_user = owners[depth] is _Owner.USER
-    name = frame.f_code.co_qualname.rpartition("<locals>.")[2]
     library = library if by_user else _package(frame.f_globals)
-    return Place(name, frame.f_code.co_filename, line, callee, library, by_user)
+    return Place(_name(frame), frame.f_code.co_filename, line, callee, library, by_user)
+
+
+def _name(frame: FrameType) -> str:
+    return frame.f_code.co_qualname.rpartition("<locals>.")[2]
 
 
 def _package(namespace: dict[str, object]) -> str:
@@ -106,12 +113,20 @@ def _class_name(frame: FrameType) -> str:
     """The object's own class: many transforms inherit the method from one base class."""
     code = frame.f_code
     receiver = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
-    is_method = receiver is not None and "." in code.co_qualname.rpartition("<locals>.")[2]
+    is_method = receiver is not None and "." in _name(frame)
     return type(receiver).__name__ if is_method else code.co_qualname
 
 
+def _owner(frame: FrameType) -> _Owner:
+    file = frame.f_code.co_filename
+    # Code without a file was typed in, or else generated, as a dataclass's `__init__` is.
+    if file.startswith("<") and frame.f_globals.get("__name__") != "__main__":
+        return _Owner.PYTHON
+    return _owner_of_file(file)
+
+
 @lru_cache(maxsize=4096)
-def _owner(file: str) -> _Owner:
+def _owner_of_file(file: str) -> _Owner:
     if file.startswith(_OURS) and not file.startswith(_BUILT_IN_DATASETS):
         return _Owner.SHMLOADER
     if _INSTALLED.intersection(file.split(os.sep)):

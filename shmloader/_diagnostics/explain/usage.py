@@ -9,6 +9,9 @@ from typing import Any, Literal
 
 from shmloader._accel.fast_paths import Native
 
+# They take different options. A "DataLoader" may be torch's own, which takes none of ours.
+Kind = Literal["Loader", "DataLoader", "Stream"]
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -17,6 +20,7 @@ class Settings:
     dataset: str  # how reports name it
     cores: int  # this rank's share of the usable ones
     num_workers: int | Literal["auto"]
+    kind: Kind = "Loader"
     iterable: bool = False
     max_workers: int | None = None
     prefetch_factor: int = 2
