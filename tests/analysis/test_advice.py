@@ -130,6 +130,13 @@ def test_a_cache_that_never_hits_is_not_said_to_save_anything():
     assert "cache" not in " ".join(advise(replace(usage, epochs=3), Settings("d", 2, 2), None))
 
 
+@pytest.mark.parametrize(("busy", "blamed"), [(135.0, False), (90.0, True)])
+def test_a_streams_shards_are_blamed_only_if_the_workers_shares_differ_much(busy, blamed):
+    usage = computing(2, dataset_seconds=busy, busiest_worker_seconds=80.0)
+    advice = advise(usage, Settings("data", 2, 2, iterable=True), None)
+    assert ("others run out" in advice.cause) == blamed
+
+
 def test_native_is_offered_only_where_it_is_off():
     assert "native=True" in advise(computing(2), Settings("d", 2, 2, native=False), None).otherwise
     assert not advise(computing(2), Settings("d", 2, 2), None).otherwise

@@ -15,6 +15,7 @@ from shmloader._diagnostics.explain.usage import Settings, Usage, share
 NEGLIGIBLE_WAIT = 0.05
 _BUSY = 0.75
 _MOSTLY = 0.5
+_UNEVEN = 1.4  # one worker's time over the mean; chance alone gives less
 # Below this, handing a batch from one process to another costs about as much as making it.
 _CHEAP_BATCH_SECONDS = 0.0002
 _COSTLY_TRAINER_SECONDS = 0.001  # for each batch: more than the loader's own work there
@@ -78,9 +79,10 @@ def _on_waiting(usage: Usage, settings: Settings, profile: Profile | None) -> Ad
     if advice := _on_starts(usage, settings, workers) or _on_copies(usage, settings):
         return advice
     steady = usage.worker_seconds * (1 - share(usage.start_seconds, usage.elapsed_seconds))
-    if share(usage.busy_seconds, steady) >= _BUSY:
-        return _on_throughput(usage, settings, profile, workers)
     one_is_busy = share(usage.busiest_worker_seconds, steady / workers) >= _BUSY
+    is_even = usage.busiest_worker_seconds < _UNEVEN * usage.busy_seconds / workers
+    if share(usage.busy_seconds, steady) >= _BUSY or (one_is_busy and is_even):
+        return _on_throughput(usage, settings, profile, workers)
     if settings.iterable and one_is_busy:
         part = percent(share(usage.busiest_worker_seconds, usage.busy_seconds))
         cause = f"One of the {workers} workers does {part} of the work, and the others run out."
