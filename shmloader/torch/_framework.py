@@ -66,11 +66,13 @@ def _gloo_group() -> Iterator[Gather]:
 
 def _seed_torch(seed: int) -> None:
     """torch formats the stack for each kind of GPU that it will seed later, which takes 10 ms."""
-    limit, sys.tracebacklimit = getattr(sys, "tracebacklimit", None), 0
+    before = {name: value for name, value in vars(sys).items() if name == "tracebacklimit"}
+    sys.tracebacklimit = 0
     try:
         torch.manual_seed(seed)
     finally:
-        vars(sys)["tracebacklimit"] = limit
+        del sys.tracebacklimit
+        vars(sys).update(before)
 
 
 class TorchFramework(Framework):

@@ -2,12 +2,19 @@
 
 import io
 import os
+import random
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
+import torchvision
 from PIL import Image
+from torch.overrides import TorchFunctionMode
 from torchvision import transforms
+from torchvision.transforms import v2
 
 import shmloader
 from shmloader._accel import ops
@@ -94,3 +101,64 @@ def test_unwatched_batches_are_taken_to_decode_as_the_watched_ones_did():
     loader = shmloader.Loader(Computed(12, load), 2)
     watched = sum(batch[1].sum() for _ in range(2) for batch in loader)
     assert watched == 4 and loader.stats()["decoded_bytes"] == 24 * 200 * 260 * 3
+
+
+def as_tensor(_):
+    image = torchvision.io.decode_image(torch.frombuffer(bytearray(JPEG), dtype=torch.uint8))
+    return v2.functional.resize(image, [150, 150])
+
+
+@pytest.mark.filterwarnings("ignore:The image decoding:DeprecationWarning")
+def test_workers_can_use_several_threads_after_the_trainer_has_run_the_checks(checkers):
+    """OpenMP hangs in the fork of a thread that has used it, as this test's own thread may have."""
+
+    def train():
+        options = {"num_workers": 1, "worker_init_fn": lambda _: torch.set_num_threads(2)}
+        dataset = Computed(2, lambda index: as_tensor(index).float().sum().item())
+        loader = shmloader.DataLoader(dataset, None, timeout=10, **options)
+        torch.set_num_threads(2)
+        return list(loader), list(loader)
+
+    usual = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(1) as trainer:
+            first, second = trainer.submit(train).result()
+    finally:
+        torch.set_num_threads(usual)
+    assert first == second and os.getpid() in checkers()
+
+
+def test_the_trainers_modes_and_warnings_see_nothing_of_the_checks(checkers):
+    class Recording(TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            calls.append(func)
+            return func(*args, **kwargs or {})
+
+    calls, loader = [], shmloader.DataLoader(Computed(2, as_tensor), 2, num_workers=1)
+    with warnings.catch_warnings(record=True, action="always") as given:
+        filters, first = warnings.filters[:], list(loader)
+        with Recording():
+            second = list(loader)
+        assert warnings.filters == filters
+    assert_same(first, second)
+    assert os.getpid() in checkers() and torch.nn.functional.interpolate not in calls
+    assert not [each for each in given if "torchvision" in each.filename]
+
+
+def test_the_trainer_runs_no_check_that_borrows_the_generator_of_random(checkers, monkeypatch):
+    """To put its state back would repeat what another thread has drawn meanwhile."""
+    erasing = pytest.importorskip("timm.data.random_erasing").RandomErasing(1, device="cpu")
+    steps = transforms.Compose([STEPS, erasing])
+    dataset = Computed(2, lambda _: steps(Image.open(io.BytesIO(JPEG)).convert("RGB")))
+    loader, set_state, states = shmloader.DataLoader(dataset, 2, num_workers=1), random.setstate, []
+    monkeypatch.setattr(random, "setstate", lambda state: states.append(set_state(state)))
+    list(loader), list(loader)
+    assert not states and loader.stats()["fast_paths"]["RandomErasing"]["ran"] == 4
+
+
+@pytest.mark.parametrize("limit", ["unset", 7])
+def test_a_worker_keeps_the_trainers_limit_on_tracebacks(limit, monkeypatch):
+    if limit != "unset":
+        monkeypatch.setattr(sys, "tracebacklimit", limit, raising=False)
+    dataset = Computed(1, lambda _: getattr(sys, "tracebacklimit", "unset"))
+    assert list(shmloader.DataLoader(dataset, None, num_workers=1)) == [limit]

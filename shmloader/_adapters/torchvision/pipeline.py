@@ -266,8 +266,9 @@ def op_for(of: StepClass, on_tensor: bool) -> Op:
 
 
 def _op_of_class(path: str, on_tensor: bool) -> Op | None:
+    """Not timm's erasing, whose check rewinds `random` under the trainer's other threads."""
     of = (kind := find(path)) and recognise(kind)
-    return op_for(of, on_tensor) if of else None
+    return op_for(of, on_tensor) if of and of.module != "timm.data.random_erasing" else None
 
 
 class _Unchecked(Pipeline):
