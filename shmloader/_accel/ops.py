@@ -37,7 +37,8 @@ class Op:
     no global generator.
 
     An op that is made only on demand has `made_by`: the path of a function that gives it in any
-    process, or None, and that function's arguments.
+    process, or None, and that function's arguments. `unless` is what its callers ask before they
+    use it, as for `Adapter`.
     """
 
     def __init__(
@@ -46,8 +47,10 @@ class Op:
         check: Callable[[], bool],
         guard: Guard | None = None,
         made_by: tuple[str | bool, ...] = (),
+        unless: Callable[[], Any] | None = None,
     ) -> None:
         self.name, self._check, self._guard = name, check, guard or Guard()
+        self.unless = unless
         self.made_by = made_by or (f"{__name__}:_declared", name, *self._guard.paths[:1])
         self.forget()
         OPS.append(self)
@@ -92,7 +95,9 @@ def _declared(*name: str) -> Op | None:
 def _check_early(maker: str, *arguments: str | bool) -> None:
     """It has passed in a worker. If it fails here, then each worker goes on deciding for itself."""
     make = find(maker)
-    if (op := make and make(*arguments)) and op.refusal():
+    op = make and make(*arguments)
+    # A check fills the tables of its op, which must not keep what holds only for the moment.
+    if op and not (op.unless and op.unless()) and op.refusal():
         op.forget()
 
 
@@ -177,8 +182,9 @@ class Adapter:
             stock = find(entry.path)
             if is_own(stock, package_in(entry.path)):
                 hook = hook_for(stock, entry.path)
-                op = Op(entry.name, partial(_agrees, entry, hook.stock), entry.guard)
-                hook.replace(_dispatcher(op, entry, hook.stock, self._unless))
+                check = partial(_agrees, entry, hook.stock)
+                op = Op(entry.name, check, entry.guard, unless=self._unless)
+                hook.replace(_dispatcher(op, entry, hook.stock))
                 self._ops.append(op)
                 self._hooks = [*self._hooks, hook]
                 self._waiting = [other for other in self._waiting if other is not entry]
@@ -191,10 +197,8 @@ class Adapter:
         return bool(refusals) and not any(refusals)
 
 
-def _dispatcher(
-    op: Op, entry: _Replacement, stock: Function, unless: Callable[[], Any] | None
-) -> Function:
-    fast, counted = entry.fast, entry.counted
+def _dispatcher(op: Op, entry: _Replacement, stock: Function) -> Function:
+    fast, counted, unless = entry.fast, entry.counted, op.unless
 
     def dispatch(*arguments: Any, **options: Any) -> Any:
         if not current.on or libraries.compiler.is_running():

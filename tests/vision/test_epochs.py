@@ -1,5 +1,6 @@
 """What one epoch's workers have learned spares those of the next."""
 
+import contextlib
 import io
 import os
 import random
@@ -12,6 +13,7 @@ import pytest
 import torch
 import torchvision
 from PIL import Image
+from torch.nn.modules.module import register_module_forward_hook
 from torch.overrides import TorchFunctionMode
 from torchvision import transforms
 from torchvision.transforms import v2
@@ -19,6 +21,7 @@ from torchvision.transforms import v2
 import shmloader
 from shmloader._accel import ops
 from shmloader._accel.thread import current
+from shmloader._adapters.torchvision import image_types
 from tests.support import Computed, assert_same
 from tests.vision.pictures import encode, noise
 
@@ -162,3 +165,32 @@ def test_a_worker_keeps_the_trainers_limit_on_tracebacks(limit, monkeypatch):
         monkeypatch.setattr(sys, "tracebacklimit", limit, raising=False)
     dataset = Computed(1, lambda _: getattr(sys, "tracebacklimit", "unset"))
     assert list(shmloader.DataLoader(dataset, None, num_workers=1)) == [limit]
+
+
+@contextlib.contextmanager
+def doubles_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def negating_modules():
+    return register_module_forward_hook(
+        lambda *call: -call[2] if torch.is_tensor(call[2]) else None
+    )
+
+
+@pytest.mark.parametrize("setting", [doubles_by_default, negating_modules])
+def test_a_global_setting_of_one_epoch_leaves_no_trace_in_the_next(setting, checkers):
+    image_types.start.cache_clear()  # the tables that this process has learned
+    steps = transforms.Compose([STEPS, transforms.Normalize((0.4,), (0.3,))])
+    dataset = Computed(2, lambda _: steps(Image.open(io.BytesIO(JPEG)).convert("RGB")))
+    loader = shmloader.DataLoader(dataset, 2, num_workers=1)
+    expected = epoch(torch.utils.data.DataLoader(dataset, 2, num_workers=1))
+    epoch(loader)
+    with setting():
+        epoch(loader)
+    assert_same(epoch(loader), expected)
+    assert loader.stats()["fast_paths"]["Normalize"]["ran"] == 4

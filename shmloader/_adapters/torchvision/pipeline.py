@@ -29,6 +29,7 @@ from shmloader._adapters.torchvision.describe import (
     children,
     describe_step,
     recognise,
+    unusual_torch,
 )
 from shmloader._adapters.torchvision.draws import DRAWS, private_generator
 from shmloader._adapters.torchvision.erasing import RandomErasing, TimmErasing, Write, index_of
@@ -262,7 +263,7 @@ def _set_generator_state(state: tuple[Any, Any], generator: torch.Generator) -> 
 @functools.cache
 def op_for(of: StepClass, on_tensor: bool) -> Op:
     made_by = f"{__name__}:_op_of_class", f"{of.module}:{of.name}", on_tensor
-    return Op(of.name, functools.partial(_agrees, of, on_tensor), of.guard, made_by)
+    return Op(of.name, functools.partial(_agrees, of, on_tensor), of.guard, made_by, unusual_torch)
 
 
 def _op_of_class(path: str, on_tensor: bool) -> Op | None:
