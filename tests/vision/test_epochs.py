@@ -22,6 +22,7 @@ import shmloader
 from shmloader._accel import ops
 from shmloader._accel.thread import current
 from shmloader._adapters.torchvision import image_types
+from shmloader.vision import fuse
 from tests.support import Computed, assert_same
 from tests.vision.pictures import encode, noise
 
@@ -194,3 +195,13 @@ def test_a_global_setting_of_one_epoch_leaves_no_trace_in_the_next(setting, chec
         epoch(loader)
     assert_same(epoch(loader), expected)
     assert loader.stats()["fast_paths"]["Normalize"]["ran"] == 4
+
+
+def test_printing_a_fused_transform_under_such_a_setting_leaves_no_trace():
+    loader = shmloader.DataLoader(dataset := Computed(2, cropped), 2)
+    epoch(loader)
+    image_types.start.cache_clear()
+    with doubles_by_default():
+        text = repr(fuse(STEPS))
+    assert_same(epoch(loader), epoch(torch.utils.data.DataLoader(dataset, 2)))
+    assert "native" not in text

@@ -35,7 +35,7 @@ def _first_step(transform: Any) -> tuple[Any, Any]:
 
 def foresee(transform: Any) -> list[tuple[bool, Any]]:
     """Each step, and whether it is native if unknown ones return the kind of object they get."""
-    marked, held, is_live = [], start(3), True
+    marked, held, is_live = [], start(3), unusual_torch() is None
     for step, description in describe(transform):
         if is_sequence(description):
             continue
