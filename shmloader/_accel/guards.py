@@ -12,6 +12,8 @@ import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from xxhash import xxh3_128_hexdigest
+
 from shmloader._accel import hooks, libraries
 from shmloader._accel.hooks import own_code, unhooked
 from shmloader._accel.thread import current
@@ -119,6 +121,14 @@ class Guard:
                 self.functions, self._holds = self._walk()
                 self._names, self._generation = names, generation
         return self._holds
+
+    def digest(self) -> str:
+        """Equal in two processes of one program if the guard has reached the same functions."""
+        names = [
+            [getattr(function, name, None) for name in ("__module__", "__qualname__")]
+            for function in self.functions
+        ]
+        return xxh3_128_hexdigest(repr(names).encode())
 
     def _walk(self) -> tuple[list[Any], bool]:
         classes: list[type] = []

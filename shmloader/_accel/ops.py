@@ -37,8 +37,7 @@ class Op:
     no global generator.
 
     An op that is made only on demand has `made_by`: the path of a function that gives it in any
-    process, or None, and that function's arguments. `unless` is what its callers ask before they
-    use it, as for `Adapter`.
+    process, or None, and that function's arguments.
     """
 
     def __init__(
@@ -47,10 +46,8 @@ class Op:
         check: Callable[[], bool],
         guard: Guard | None = None,
         made_by: tuple[str | bool, ...] = (),
-        unless: Callable[[], Any] | None = None,
     ) -> None:
         self.name, self._check, self._guard = name, check, guard or Guard()
-        self.unless = unless
         self.made_by = made_by or (f"{__name__}:_declared", name, *self._guard.paths[:1])
         self.forget()
         OPS.append(self)
@@ -79,9 +76,15 @@ class Op:
             if self._checked_with != functions:
                 self._outcome = self_check(self.name, self._check)
                 if self._outcome is None:
-                    preparation.note(_check_early, *self.made_by)
+                    preparation.note(_accept, self._guard.digest(), *self.made_by)
             self._checked_with = functions
         return self._outcome
+
+    def accept(self, digest: str) -> None:
+        """Its self-check has passed in a worker, where the guard had that digest."""
+        is_unchecked = self._checked_with is None
+        if self._guard.holds() and is_unchecked and self._guard.digest() == digest:
+            self._checked_with = self._guard.functions
 
     def count(self) -> None:
         if not current.checking:
@@ -92,13 +95,9 @@ def _declared(*name: str) -> Op | None:
     return next((op for op in OPS if op.made_by[1:] == name), None)
 
 
-def _check_early(maker: str, *arguments: str | bool) -> None:
-    """It has passed in a worker. If it fails here, then each worker goes on deciding for itself."""
-    make = find(maker)
-    op = make and make(*arguments)
-    # A check fills the tables of its op, which must not keep what holds only for the moment.
-    if op and not (op.unless and op.unless()) and op.refusal():
-        op.forget()
+def _accept(digest: str, maker: str, *arguments: str | bool) -> None:
+    if op := (make := find(maker)) and make(*arguments):
+        op.accept(digest)
 
 
 def self_check(name: str, check: Callable[[], bool]) -> Reason | None:
@@ -182,9 +181,8 @@ class Adapter:
             stock = find(entry.path)
             if is_own(stock, package_in(entry.path)):
                 hook = hook_for(stock, entry.path)
-                check = partial(_agrees, entry, hook.stock)
-                op = Op(entry.name, check, entry.guard, unless=self._unless)
-                hook.replace(_dispatcher(op, entry, hook.stock))
+                op = Op(entry.name, partial(_agrees, entry, hook.stock), entry.guard)
+                hook.replace(_dispatcher(op, entry, hook.stock, self._unless))
                 self._ops.append(op)
                 self._hooks = [*self._hooks, hook]
                 self._waiting = [other for other in self._waiting if other is not entry]
@@ -197,8 +195,10 @@ class Adapter:
         return bool(refusals) and not any(refusals)
 
 
-def _dispatcher(op: Op, entry: _Replacement, stock: Function) -> Function:
-    fast, counted, unless = entry.fast, entry.counted, op.unless
+def _dispatcher(
+    op: Op, entry: _Replacement, stock: Function, unless: Callable[[], Any] | None
+) -> Function:
+    fast, counted = entry.fast, entry.counted
 
     def dispatch(*arguments: Any, **options: Any) -> Any:
         if not current.on or libraries.compiler.is_running():

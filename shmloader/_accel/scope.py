@@ -13,6 +13,7 @@ import contextlib
 import functools
 import importlib
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -127,7 +128,7 @@ class Scope:
 
     While `idle` is above zero, `run` only counts it down and calls the function, unless that would
     leave it to the ops of another loader's fetch. An idle fetch measures nothing, so it is taken to
-    tally what the last watched one did.
+    tally what those that saved nothing did on average.
 
     With `idle_tallies`, which are those, it begins as if several fetches had saved nothing.
     """
@@ -142,6 +143,7 @@ class Scope:
         self._native, self._name_sample, self._cache = native, name_sample, cache
         self._called: set[str] = set()  # entry points, since the last fetch that saved nothing
         self._idle_tallies = list((idle_tallies or {}).items())
+        self._sums, self._summed = Counter[str](), 0  # the tallies of fetches that saved nothing
         self._count_fruitless(0 if idle_tallies is None else _MOST_FRUITLESS - 1)
         watch.refresh_fully()
 
@@ -164,8 +166,9 @@ class Scope:
         elif native is True or (not native and "shmloader.vision" not in sys.modules):
             self._called.clear()
             self._count_fruitless(self._fruitless + 1)
-            changed = fast_paths.tallies().items() - before.items()
-            self._idle_tallies = [(name, total - before.get(name, 0)) for name, total in changed]
+            self._sums += Counter(fast_paths.tallies()) - Counter(before)
+            self._summed += 1
+            self._idle_tallies = [(name, n // self._summed) for name, n in self._sums.items()]
             if native:
                 fast_paths.tally(_FRUITLESS, 1)
         return result

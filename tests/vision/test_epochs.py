@@ -3,7 +3,6 @@
 import contextlib
 import io
 import os
-import random
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -68,21 +67,19 @@ def test_later_workers_inherit_the_self_checks(checkers):
     for _ in range(3):
         assert_same(epoch(loader), expected)
         seen.append(checkers())
-    assert len(seen[0] - {os.getpid()}) == 1 and seen[1:] == [{os.getpid()}, set()]
+    assert len(seen[0] - {os.getpid()}) == 1 and seen[1:] == [set(), set()]
     assert loader.stats()["fast_paths"]["RandomResizedCrop"] == {"ran": 24, "declined": {}}
 
 
-def test_a_check_that_fails_only_in_the_trainer_is_left_to_the_workers(checkers, monkeypatch):
-    check, trainer = ops.self_check, os.getpid()
-    fails_here = lambda *given: ops.DIFFERS if os.getpid() == trainer else check(*given)  # noqa: E731
-    monkeypatch.setattr(ops, "self_check", fails_here)
-    loader = shmloader.DataLoader(Computed(8, cropped), 4, num_workers=1)
-    try:
-        epoch(loader), epoch(loader)
-    finally:
-        for op in ops.OPS:
-            op.forget()
-    assert loader.stats()["fast_paths"]["RandomResizedCrop"] == {"ran": 16, "declined": {}}
+def test_a_function_that_is_swapped_between_epochs_is_checked_again(checkers, monkeypatch):
+    flip = transforms.Compose([STEPS.transforms[0], transforms.RandomVerticalFlip(1), np.array])
+    dataset = Computed(8, lambda _: flip(Image.open(io.BytesIO(JPEG)).convert("RGB")))
+    loader = shmloader.DataLoader(dataset, 4, num_workers=1)
+    epoch(loader)
+    monkeypatch.setattr(transforms.functional, "vflip", transforms.functional.hflip)
+    assert_same(epoch(loader), epoch(torch.utils.data.DataLoader(dataset, 4, num_workers=1)))
+    counts = loader.stats()["fast_paths"]["RandomVerticalFlip"]
+    assert counts == {"ran": 8, "declined": {ops.DIFFERS: 8}}
 
 
 @pytest.mark.parametrize("workers", [0, 1])
@@ -113,7 +110,7 @@ def as_tensor(_):
 
 
 @pytest.mark.filterwarnings("ignore:The image decoding:DeprecationWarning")
-def test_workers_can_use_several_threads_after_the_trainer_has_run_the_checks(checkers):
+def test_workers_can_use_several_threads_in_later_epochs(checkers):
     """OpenMP hangs in the fork of a thread that has used it, as this test's own thread may have."""
 
     def train():
@@ -129,7 +126,7 @@ def test_workers_can_use_several_threads_after_the_trainer_has_run_the_checks(ch
             first, second = trainer.submit(train).result()
     finally:
         torch.set_num_threads(usual)
-    assert first == second and os.getpid() in checkers()
+    assert first == second and os.getpid() not in checkers()
 
 
 def test_the_trainers_modes_and_warnings_see_nothing_of_the_checks(checkers):
@@ -145,19 +142,8 @@ def test_the_trainers_modes_and_warnings_see_nothing_of_the_checks(checkers):
             second = list(loader)
         assert warnings.filters == filters
     assert_same(first, second)
-    assert os.getpid() in checkers() and torch.nn.functional.interpolate not in calls
+    assert torch.nn.functional.interpolate not in calls
     assert not [each for each in given if "torchvision" in each.filename]
-
-
-def test_the_trainer_runs_no_check_that_borrows_the_generator_of_random(checkers, monkeypatch):
-    """To put its state back would repeat what another thread has drawn meanwhile."""
-    erasing = pytest.importorskip("timm.data.random_erasing").RandomErasing(1, device="cpu")
-    steps = transforms.Compose([STEPS, erasing])
-    dataset = Computed(2, lambda _: steps(Image.open(io.BytesIO(JPEG)).convert("RGB")))
-    loader, set_state, states = shmloader.DataLoader(dataset, 2, num_workers=1), random.setstate, []
-    monkeypatch.setattr(random, "setstate", lambda state: states.append(set_state(state)))
-    list(loader), list(loader)
-    assert not states and loader.stats()["fast_paths"]["RandomErasing"]["ran"] == 4
 
 
 @pytest.mark.parametrize("limit", ["unset", 7])

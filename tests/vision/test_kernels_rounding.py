@@ -51,6 +51,6 @@ def test_no_self_check_declines_this_pillow():
         for enhancer in ENHANCERS.values():
             enhancer(image.resize((40, 70), Image.HAMMING)).enhance(1.2).tobytes()
         image.transform((50, 60), Image.AFFINE, MATRICES[2], Image.BICUBIC).tobytes()
-    counts = fast_paths.take()
-    assert not [key for key in counts if key[1]]
+    counts = fast_paths.report(fast_paths.take())
+    assert not any(step["declined"] for step in counts.values())
     assert len(counts) > len(ENHANCERS)

@@ -398,7 +398,7 @@ def test_a_recipe_is_exact_and_never_needs_pillows_pixels(name, monkeypatch):
 
     counts = assert_unnoticed(run)
     if _native.LIBJPEG_TURBO:
-        assert not [key for key in counts if key[1]]
+        assert not any(step["declined"] for step in fast_paths.report(counts).values())
         monkeypatch.delattr("shmloader._image.view.View.image")
         seed_all(0)
         Scope(True).run(run)

@@ -150,7 +150,7 @@ def test_an_idle_scope_inside_another_keeps_its_own_setting():
     inner = Scope(False)
     inner.idle = 9
     counts = assert_unnoticed(lambda: (Image.new("L", (1, 1)), inner.run(thumbnail)))
-    assert not counts
+    assert not fast_paths.report(counts)
 
 
 def test_an_interrupt_while_the_hooks_go_in_leaves_the_ops_working():

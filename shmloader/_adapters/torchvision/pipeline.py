@@ -29,7 +29,6 @@ from shmloader._adapters.torchvision.describe import (
     children,
     describe_step,
     recognise,
-    unusual_torch,
 )
 from shmloader._adapters.torchvision.draws import DRAWS, private_generator
 from shmloader._adapters.torchvision.erasing import RandomErasing, TimmErasing, Write, index_of
@@ -263,13 +262,12 @@ def _set_generator_state(state: tuple[Any, Any], generator: torch.Generator) -> 
 @functools.cache
 def op_for(of: StepClass, on_tensor: bool) -> Op:
     made_by = f"{__name__}:_op_of_class", f"{of.module}:{of.name}", on_tensor
-    return Op(of.name, functools.partial(_agrees, of, on_tensor), of.guard, made_by, unusual_torch)
+    return Op(of.name, functools.partial(_agrees, of, on_tensor), of.guard, made_by)
 
 
 def _op_of_class(path: str, on_tensor: bool) -> Op | None:
-    """Not timm's erasing, whose check rewinds `random` under the trainer's other threads."""
     of = (kind := find(path)) and recognise(kind)
-    return op_for(of, on_tensor) if of and of.module != "timm.data.random_erasing" else None
+    return op_for(of, on_tensor) if of else None
 
 
 class _Unchecked(Pipeline):

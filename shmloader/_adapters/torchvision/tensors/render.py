@@ -19,8 +19,6 @@ from shmloader._adapters.torchvision.tensors.layouts import Probe, result_layout
 from shmloader._image import _native
 from shmloader._image.values import BYTES, Values
 
-adapter = Adapter(unless=interception)
-
 FUNCTIONAL = "torchvision.transforms.v2.functional"
 # Below so many pixels, torch's cheapest steps take less time than the call of a native pass.
 FEW_PIXELS = 100 * 100
@@ -32,6 +30,15 @@ PRECISION = Reason("torch has been set to compute in another precision")
 
 _MOST_PIXELS = 1 << 28
 _LONGEST_SIDE = 1 << 20
+
+
+def _other_precision() -> Reason | None:
+    """The default dtype is that of uint8 times a Python float."""
+    return None if torch.get_default_dtype() is torch.float32 else PRECISION
+
+
+# Asked before a self-check, which would otherwise fail for good.
+adapter = Adapter(unless=lambda: interception() or _other_precision())
 
 
 def refusal(
@@ -53,10 +60,7 @@ def refusal(
         return SHAPE
     if is_below(shape[-2] * shape[-1], least_pixels):
         return NotImplemented
-    if not any_channels and shape[-3] not in (1, 3):
-        return SHAPE
-    # It is the dtype of uint8 times a Python float.
-    return None if torch.get_default_dtype() is torch.float32 else PRECISION
+    return _other_precision() if any_channels or shape[-3] in (1, 3) else SHAPE
 
 
 def is_below(pixels: int, least: int) -> bool:
