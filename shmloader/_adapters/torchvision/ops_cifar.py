@@ -63,7 +63,7 @@ def get_item(self: Any, index: Any) -> Any:
     if type(program) is Program and program.makes_single_tensors():
         image = Pipeline(_by_program(program, first, images, index)).run(rest)
     else:
-        image = Pipeline(View(ArraySource(images[index].copy()))).run(steps)
+        image = Pipeline(View(ArraySource(images[index].copy()))).run(steps, known)
     costs.save(costs.TENSOR)
     return image.real(), target if self.target_transform is None else self.target_transform(target)
 

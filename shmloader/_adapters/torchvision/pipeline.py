@@ -73,9 +73,11 @@ class Pipeline:
     def _hold(self, real: Any) -> None:
         self._real, self._view, self._writes, self._cropped_from = real, None, (), None
 
-    def run(self, steps: Iterable[Any]) -> Pipeline:
+    def run(self, steps: Iterable[Any], described: Iterable[Description | None] = ()) -> Pipeline:
+        """`described` are the first steps' descriptions, if the caller has just read them."""
+        ready = iter(described)
         for step in steps:
-            description = describe_step(step)
+            description = next(ready, None) or describe_step(step)
             if description is None:
                 self._hold(step(self.real()))
             elif type(action := description.action) is Container:

@@ -142,7 +142,7 @@ class Program:
 
     def single_tensor(self, images: NDArray[np.uint8], index: int) -> torch.Tensor:
         window = self._window_of(self.draws.draw_row())
-        tensor = torch.empty(self.shape, dtype=self.type.ramp.dtype)
+        tensor = torch.empty(*self.shape, dtype=self.type.ramp.dtype)
         _, table, formula = self.type.values
         source = images[index : index + 1], _FIRST, window
         _native.render_batch(*source, *self.padding, as_array(tensor)[None], table, formula)
