@@ -71,6 +71,9 @@ class WorkerPool:
         self.first_start = starts[0]._replace(state=WorkerState())
         self.workers: dict[int, Worker] = {}
         self.results: dict[int, Result] = {}  # by task id, until they are released
+        # The layouts of those that are still to be decoded or discarded. Only one thread can pop
+        # each, and to do both would release a worker's GPU tensor twice.
+        self._layouts: dict[int, Any] = {}
         self.dispatcher = Dispatcher(depth, slots.numbers)
         self.notices = launcher.notices  # warnings, to be given outside the lock
         self.replies = 0
@@ -119,10 +122,11 @@ class WorkerPool:
             buffer = slot.memory
             # From here on the slot is not reused, even if another thread closes the loader.
             reading = buffer.lease(0, 0)  # noqa: F841
-            if self.error is not None or result.task.id not in self.results:
-                self.raise_if_failed()
-                raise RuntimeError("this batch's epoch has ended")
-            lease = large_leaves > 0 and self.slots.may_lease(slot, size)
+        if self.error is not None or (layout := self._layouts.pop(result.task.id, None)) is None:
+            self.raise_if_failed()
+            raise RuntimeError("this batch's epoch has ended")
+        if slot and large_leaves:
+            lease = self.slots.may_lease(slot, size)
         if size:
             counters.memory.add(slot.kind if slot else "socket")
             counters.bytes += size
@@ -130,7 +134,7 @@ class WorkerPool:
         if large_leaves and not lease:
             counters.copies += 1
         try:
-            return self.codec.decode(result.payload, buffer, lease)
+            return self.codec.decode(layout, buffer, lease)
         except Exception as error:
             note_address_limit(error)
             error.add_note(f"This happened while unpickling a batch from worker {result.worker}.")
@@ -221,6 +225,7 @@ class WorkerPool:
         self._queue.clear()
         self._by_fd.clear()
         self.results.clear()
+        self._layouts.clear()
         try:
             launcher.stop_all(0.1 if self.may_be_stuck else GRACE_SECONDS)
         finally:
@@ -277,6 +282,7 @@ class WorkerPool:
         return True
 
     def _release(self, result: Result, successor: Task | None = None) -> None:
+        self._layouts.pop(result.task.id, None)
         if self.results.pop(result.task.id, None) and result.slot:
             self.workers[result.worker].ring.release(result.slot)
         if successor:
@@ -324,10 +330,10 @@ class WorkerPool:
         self._end_if_answered(epoch)
 
     def _discard(self, result: Result) -> None:
-        if result.outcome == BATCH:
+        if (layout := self._layouts.pop(result.task.id, None)) is not None:
             # It fails if the worker has died since, which has freed the same memory.
             with contextlib.suppress(RuntimeError):
-                self.codec.discard(result.payload)
+                self.codec.discard(layout)
         self._release(result)
 
     def _end_if_answered(self, epoch: int) -> None:
@@ -402,6 +408,8 @@ class WorkerPool:
         task = result.task
         self.replies += 1
         self.counters.add_work(result.work, result.worker)
+        if result.outcome == BATCH and (task.share is not PART or task.epoch in self._ending):
+            self._layouts[task.id] = result.payload
         if task.epoch in self._ending:
             if result.slot:
                 self.workers[result.worker].ring.release(result.slot)
