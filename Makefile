@@ -10,15 +10,18 @@ LIBRARY_TESTS := tests/analysis tests/batched tests/cache tests/decoders tests/v
 # Packages are compiled as they are first imported, which is far less work than compiling all.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test install install-test lint format clean
+.PHONY: demo test test-long install install-test lint format clean
 
 demo: install
 	$(PYTHON) -m bench.images --quick
 
 test: install-test lint
-	$(PYTHON) -m pytest -q -n 2 $(addprefix --ignore=,$(LIBRARY_TESTS) $(HEAVY_TESTS))
-	$(PYTHON) -m pytest -q -n 2 $(LIBRARY_TESTS)
-	$(PYTHON) -m pytest -q -n 2 --disable-warnings $(HEAVY_TESTS)
+	$(PYTHON) -m pytest -q -n 2 -m "not long" $(addprefix --ignore=,$(LIBRARY_TESTS) $(HEAVY_TESTS))
+	$(PYTHON) -m pytest -q -n 2 -m "not long" $(LIBRARY_TESTS)
+	$(PYTHON) -m pytest -q -n 2 -m "not long" --disable-warnings $(HEAVY_TESTS)
+
+test-long: install-test
+	$(PYTHON) -m pytest -q -n 2 -m long --disable-warnings
 
 install: $(VENV)/.built
 install-test: $(VENV)/.built $(VENV)/.test-requirements

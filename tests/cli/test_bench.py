@@ -78,7 +78,11 @@ def test_json_still_has_all_that_version_1_had(on_a_torch_loader):
     assert shape(stored) <= shape(on_a_torch_loader)
 
 
-@pytest.mark.parametrize("hide", [(), ("torch",)], ids=["with torch", "without torch"])
+@pytest.mark.parametrize(
+    "hide",
+    [pytest.param((), marks=pytest.mark.long), ("torch",)],
+    ids=["with torch", "without torch"],
+)
 def test_the_built_in_workloads_run(hide):
     results = bench_json("--batch-size", "2", hide=hide)
     workloads = {workload["name"]: workload for workload in results["workloads"]}

@@ -26,6 +26,7 @@ def test_training_on_images_gives_torchs_losses(tmp_path):
     assert "losses are equal" in printed
 
 
+@pytest.mark.long
 def test_deepar_trains_with_both_loaders(tmp_path):
     pytest.importorskip("gluonts.torch")
     printed = run_example("gluonts_deepar.py", "--seeds=1", "--epochs=1", cwd=tmp_path)

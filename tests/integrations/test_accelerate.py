@@ -142,6 +142,7 @@ def test_a_checkpoint_crosses_to_and_from_torchdata(kind, workers, ours_writes, 
         assert len(list(loader)) == loader.stats()["batches"] == 10
 
 
+@pytest.mark.long
 def test_two_processes_resume_from_their_own_states_or_rank_0s(tmp_path):
     ranks = run_two_ranks("tests.integrations.accelerate_job", tmp_path)
     for source in ranks[0]:

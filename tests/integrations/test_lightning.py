@@ -280,6 +280,7 @@ def test_a_changed_loader_resumes_with_a_warning(tmp_path):
     assert_carried(loader.stats(), 4)
 
 
+@pytest.mark.long
 def test_two_processes_keep_the_options_and_resume_each_from_its_own_state(tmp_path):
     ranks = run_two_ranks("tests.integrations.lightning_job", tmp_path)
     first_epoch = torch.cat([batch for runs in ranks for batch in runs[None]["seen"][:3]])

@@ -23,6 +23,7 @@ def shmloader_run(folder, source):
     return done.stdout.splitlines()
 
 
+@pytest.mark.long
 def test_lightnings_ranks_are_reached_and_its_checkpoints_need_no_shmloader(tmp_path):
     pytest.importorskip("pytorch_lightning")
     source = """

@@ -60,6 +60,7 @@ def test_many_ranks_need_one(monkeypatch):
         shmloader.check_same_length(3)
 
 
+@pytest.mark.long
 def test_tensor_parallel_ranks_of_a_mesh_get_the_same_batches(tmp_path):
     a, also_a, b, also_b = torchrun(tmp_path, mesh_job, ranks=4)
     assert (a, b) == (also_a, also_b)

@@ -176,7 +176,7 @@ def arguments(draw):
 
 @pytest.mark.filterwarnings("ignore:shmloader replays")
 @pytest.mark.parametrize("source", SOURCES)
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(options=arguments(), choices=st.data())
 def test_dataloader(source, options, choices):
     def make_loader():

@@ -87,6 +87,7 @@ class Counter(Callback):
         (SimpleFeedForwardEstimator, {}),
     ],
 )
+@pytest.mark.long
 def test_real_estimators_train_and_their_predictors_serialise(kind, options, tmp_path):
     data, counter = dataset([60] * 30), Counter()
     stock = feed_forward(kind, trainer_kwargs={**QUIET, "callbacks": [counter]}, **options)
@@ -185,6 +186,7 @@ def test_each_kind_of_dataset_gives_the_stock_validation_batches_and_all_series(
             assert set(series_in(batches)) == set(range(21))
 
 
+@pytest.mark.long
 def test_spawned_workers_train(tmp_path):
     counter = Counter()
     counter.unpicklable = lambda: None
