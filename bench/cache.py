@@ -78,9 +78,9 @@ def never_hits(rounds: int) -> bool:
         none, *caches = in_slices(later, rounds).values()
         costs = [extra_time(seconds, none) for seconds in caches]
         first = in_slices({size: partial(make, size, 0, 1) for size in ("auto", None)}, rounds)
-        texts = [f"{text:>15}" for _, text in (*costs, extra_time(*first.values()))]
+        texts = [f"{cost:>15}" for cost in (*costs, extra_time(*first.values()))]
         print(f"{name + ' ' + load.__name__.replace('_', ' '):28}{''.join(texts)}", flush=True)
-        holds &= all(cost <= MOST_COST for cost, _ in costs)
+        holds &= not any(cost.exceeds(MOST_COST) for cost in costs)
     return holds
 
 

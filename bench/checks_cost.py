@@ -101,11 +101,11 @@ def main() -> None:
             continue
         sides = {on: partial(contender, make, arguments.epochs, checks=on) for on in (True, False)}
         seconds = in_slices(sides, arguments.rounds)
-        cost = extra_time(seconds[True], seconds[False])[1]
+        cost = extra_time(seconds[True], seconds[False])
         print(f"{name:26} {median(seconds[False]):5.2f} s a run {cost}", flush=True)
         with_checks += seconds[True]
         without += seconds[False]
-    print(f"{'all runs':40} {extra_time(with_checks, without)[1]}")
+    print(f"{'all runs':40} {extra_time(with_checks, without)}")
 
 
 if __name__ == "__main__":

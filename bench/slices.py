@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 from shmloader.cli._measuring.turns import Name
 
@@ -79,9 +79,23 @@ def in_slices(contenders: Mapping[Name, Contender], rounds: int) -> dict[Name, l
     return seconds
 
 
-def extra_time(first: Sequence[float], second: Sequence[float]) -> tuple[float, str]:
-    """The share of time that the first adds, as a median and as text with its standard error."""
+class Extra(NamedTuple):
+    """A share of time, with its standard error."""
+
+    share: float
+    error: float
+
+    def __format__(self, layout: str) -> str:
+        return format(f"{self.share:+6.1%} ± {self.error:.1%}", layout)
+
+    def exceeds(self, limit: float) -> bool:
+        """By more than chance would explain."""
+        return self.share - 2 * self.error > limit
+
+
+def extra_time(first: Sequence[float], second: Sequence[float]) -> Extra:
+    """How much longer the first takes, as the median over the rounds."""
     shares = [a / b - 1 for a, b in zip(first, second, strict=True)]
-    middle = statistics.median(shares)
+    # A median varies a quarter more than a mean.
     error = 1.25 * statistics.stdev(shares) / len(shares) ** 0.5 if len(shares) > 1 else 0
-    return middle, f"{middle:+6.1%} ± {error:.1%}"
+    return Extra(statistics.median(shares), error)

@@ -50,4 +50,4 @@ def compare(other: Path, rounds: int) -> None:
     sides = {name: partial(contender, CHECKOUT, make) for name, make in WINDOWS.items()}
     seconds = in_slices({"": partial(contender, other, plain), **sides}, rounds)
     for name in WINDOWS:
-        print(f"  {name:24}{extra_time(seconds[name], seconds[''])[1]}")
+        print(f"  {name:24}{extra_time(seconds[name], seconds[''])}")

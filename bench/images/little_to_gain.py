@@ -130,15 +130,14 @@ def holds(name: str, folder: Path, rounds: int, seconds: float) -> bool:
     grainy_photo(case.size).convert(case.mode).save(path, quality=90, progressive=case.progressive)
     case.load(str(path))
     length = int(seconds * 20 / timeit(partial(case.load, str(path)), number=20))
-    line, worst = f"{name:30}", 0.0
+    costs = []
     for workers in 0, 2:
         dataset = Repeated(case.load, path, length)
         sides = {who: partial(contender, kind, dataset, workers) for who, kind in LOADERS.items()}
         ours, *others = in_slices(sides, rounds).values()
-        for cost, text in (extra_time(ours, theirs) for theirs in others):
-            line, worst = f"{line}{text:>17}", max(worst, cost)
-    print(line, flush=True)
-    return worst <= MOST_COST
+        costs += [extra_time(ours, theirs) for theirs in others]
+    print(f"{name:30}{''.join(f'{cost:>17}' for cost in costs)}", flush=True)
+    return not any(cost.exceeds(MOST_COST) for cost in costs)
 
 
 def main() -> None:
