@@ -73,6 +73,7 @@ PyObject *plan_plain(PyObject *module, PyObject *args);
 PyObject *build_plain(PyObject *module, PyObject *args);
 
 /* transport/defer.c */
+PyObject *may_drop_keys(PyObject *module, PyObject *args);
 PyObject *defer_plain(PyObject *module, PyObject *args);
 
 /* transport/stack.c */

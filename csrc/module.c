@@ -24,6 +24,7 @@ static PyMethodDef functions[] = {
     {"defer_plain", defer_plain, METH_VARARGS, NULL},
     {"copy_rows", copy_rows, METH_VARARGS, NULL},
     {"pick_ints", pick_ints, METH_VARARGS, NULL},
+    {"may_drop_keys", may_drop_keys, METH_VARARGS, NULL},
     {"first_changed", first_changed, METH_VARARGS, NULL},
     {"globals_holding", globals_holding, METH_VARARGS, NULL},
     {"group_by_member", group_by_member, METH_VARARGS, NULL},

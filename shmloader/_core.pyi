@@ -155,6 +155,9 @@ def exit_with_trainer(pidfd: int, socket: int, /) -> None:
 def keep_freed_memory() -> None:
     """Stop malloc from returning each batch's samples to the kernel, to fault them in again."""
 
+def may_drop_keys(samples: Any, most_fields: int, /) -> bool:
+    """False if the only dicts are the samples, and have one size. Longer sequences are data."""
+
 def globals_holding(modules: dict[str, Any], first: Any, second: Any, /) -> list[Any]:
     """A module's name, its globals and a key, in a flat list, for each global that is either."""
 

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from shmloader import _core
 from shmloader._diagnostics.mistakes.verdict import Severity, Verdict
 
 _CONTAINERS = dict, list, tuple
@@ -18,12 +19,10 @@ class KeyCheck:
     def __init__(self, found: list[Any], *, once: bool) -> None:
         """Verdicts are added to `found`."""
         self._found, self._once, self._done = found, once, False
-        self._flat: set[tuple[type, ...]] = set()  # types of fields, none of which is a container
 
     def __call__(self, samples: Any) -> None:
-        if self._done or type(samples) not in (list, tuple) or len(samples) < 2:
-            return
-        if not self._is_flat_and_alike(samples) and (path := _dropped(samples, "sample")):
+        may_drop = not self._done and _core.may_drop_keys(samples, _MOST_FIELDS)
+        if may_drop and (path := _dropped(samples, "sample")):
             self._done = self._once
             text = (
                 f"{path} is left out of a batch: its first sample lacks that key, and default "
@@ -31,25 +30,6 @@ class KeyCheck:
                 "pass a collate_fn."
             )
             self._found.append(Verdict("dropped key", text, Severity.WRONG))
-
-    def _is_flat_and_alike(self, samples: Sequence[Any]) -> bool:
-        """The usual case, told at the least cost."""
-        first = samples[0]
-        if type(first) is dict:
-            try:
-                if sum(map(len, samples)) != len(first) * len(samples):
-                    return False
-            except TypeError:
-                return False
-            first = first.values()
-        elif type(first) is not tuple or len(first) > _MOST_FIELDS:
-            return not isinstance(first, _CONTAINERS)
-        kinds = tuple(map(type, first))
-        if kinds not in self._flat:
-            if any(issubclass(kind, _CONTAINERS) for kind in kinds):
-                return False
-            self._flat.add(kinds)
-        return True
 
 
 def _dropped(samples: Sequence[Any], path: str) -> str | None:
