@@ -13,6 +13,7 @@ import contextlib
 import functools
 import importlib
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -30,6 +31,7 @@ NOT_LOADED = Reason("shmloader's adapter does not fit the installed version")
 _FRUITFUL, _FRUITLESS = "fetches that saved time", "fetches that saved none"
 _MOST_FRUITLESS = 5  # after so many in a row, the longest stretch of fetches is not watched
 _EPOCHS_BETWEEN_TRIES = 8
+_IDLE_SECONDS = 10.0
 _hooks: dict[str, Hook] = {}  # of entry points, by path
 
 
@@ -130,7 +132,8 @@ class Scope:
     leave it to the ops of another loader's fetch. An idle fetch measures nothing, so it is taken to
     tally what those that saved nothing did on average.
 
-    With `idle_tallies`, which are those, it begins as if several fetches had saved nothing.
+    With `idle_tallies`, which are those, it begins as if several fetches had saved nothing, and
+    stays idle for long enough to pay for a new worker's first use of the ops.
     """
 
     def __init__(
@@ -145,12 +148,15 @@ class Scope:
         self._idle_tallies = list((idle_tallies or {}).items())
         self._sums, self._summed = Counter[str](), 0  # the tallies of fetches that saved nothing
         self._count_fruitless(0 if idle_tallies is None else _MOST_FRUITLESS - 1)
+        self._idle_until = 0.0 if idle_tallies is None else time.monotonic() + _IDLE_SECONDS
         watch.refresh_fully()
 
     def run(self, fetch: Callable[..., _T], *arguments: Any) -> _T:
         """Return `fetch(*arguments)`. No lazy image outlives the call."""
         if self.idle and current.fetch is None:
             self.idle -= 1
+            if not self.idle and time.monotonic() < self._idle_until:
+                self._count_fruitless(self._fruitless)
             for name, amount in self._idle_tallies:
                 fast_paths.tally(name, amount)
             return fetch(*arguments)

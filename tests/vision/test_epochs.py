@@ -18,7 +18,7 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 import shmloader
-from shmloader._accel import ops
+from shmloader._accel import ops, scope
 from shmloader._accel.thread import current
 from shmloader._adapters.torchvision import image_types
 from shmloader.vision import fuse
@@ -91,6 +91,13 @@ def test_epochs_go_unwatched_while_nothing_is_gained_and_a_change_is_still_found
     for _ in range(7):
         list(loader)
     assert loader.stats()["fast_paths"]["RandomResizedCrop"]["ran"] == 16
+
+
+@pytest.mark.parametrize(("seconds", "tries"), [(0, 1), (1000, 0)])
+def test_a_long_idle_epoch_is_watched_again_once_that_costs_little(seconds, tries, monkeypatch):
+    monkeypatch.setattr(scope, "_IDLE_SECONDS", seconds)
+    idle = scope.Scope(True, idle_tallies={})
+    assert sum(idle.run(lambda: current.fetch is not None) for _ in range(600)) == tries
 
 
 def test_unwatched_batches_are_taken_to_decode_as_the_watched_ones_did():
