@@ -56,11 +56,15 @@ def test_smaller_samples_are_advised_only_against_copying(place, copying, expect
     assert expected in change and bool(change) == bool(expected)
 
 
-def test_windows_are_offered_where_pandas_takes_the_time():
+@pytest.mark.parametrize("loaders_seconds", [0.0, 6.0])
+def test_windows_are_offered_where_pandas_takes_the_time(loaders_seconds):
+    """Stacks are sampled too often in the loader's system calls."""
     found = Profile()
+    found.add(Notes([(LOADER, loaders_seconds)], 1.0, 0.0))
     found.add(Notes([(Place("get", "a.py", 7, "Series.rolling", "pandas"), 1.0)] * 5, 1.0, 0.0))
     for cores in 4, 64:
         assert "Windows" in advise(computing(4), Settings("data", cores, 4), found).otherwise
+    assert "Series.rolling" in advise(computing(4), Settings("data", 4, 4), found).cause
 
 
 def test_workers_that_share_too_few_cores_are_not_taken_for_readers():

@@ -7,7 +7,7 @@ import re
 from statistics import median
 from typing import NamedTuple
 
-from shmloader._diagnostics.explain.profile import Profile
+from shmloader._diagnostics.explain.profile import Function, Profile
 from shmloader._diagnostics.explain.stacks import AWAITING, LOADER
 from shmloader._diagnostics.explain.text import duration, percent, plural, size
 from shmloader._diagnostics.explain.usage import Settings, Usage, share
@@ -24,6 +24,7 @@ _SPARE_WORKERS = 1.25
 _MOST_BLOCKED_WORKERS = 32
 _MOST_PREFETCH = 32
 _COSTLY_COPIES = 0.25  # a copied batch takes many times as long as a shared one
+_LEAST_OWN_CODE = 0.25  # of the sampled stacks, which overstate the loader's system calls
 _COSTLY_STATE = 0.25
 _COSTLY_DECODING = 0.4
 _LEAST_CACHED = 0.2  # a cache for a smaller share of the images is not worth its memory
@@ -53,8 +54,8 @@ def advise(usage: Usage, settings: Settings, profile: Profile | None) -> Advice:
     also = [advice.otherwise]
     if decoding and decoding.change and decoding.change != advice.change:
         also += [decoding.cause, decoding.change]
-    functions = profile.functions() if profile and not settings.iterable else []
-    if functions and functions[0].library in _SERIES_LIBRARIES and functions[0].share >= _MOSTLY:
+    own = [] if settings.iterable else _outside_the_loader(profile)
+    if own and own[0].library in _SERIES_LIBRARIES and own[0].share >= _MOSTLY * _total(own):
         also += ["If the samples are windows of series, shmloader.timeseries.Windows is faster."]
     if settings.kind == "DataLoader" and _OPTION_THAT_TORCH_LACKS.search(
         " ".join([advice.change, *also])
@@ -63,6 +64,17 @@ def advise(usage: Usage, settings: Settings, profile: Profile | None) -> Advice:
             "For torch's own DataLoader, give the options that it lacks to shmloader.enable()."
         ]
     return advice._replace(otherwise=" ".join(filter(None, also)))
+
+
+def _outside_the_loader(profile: Profile | None) -> list[Function]:
+    """Slowest first. Empty if they take little of the time."""
+    functions = profile.functions() if profile else []
+    own = [each for each in functions if each.name != LOADER.function]
+    return own if _total(own) >= _LEAST_OWN_CODE else []
+
+
+def _total(functions: list[Function]) -> float:
+    return sum(each.share for each in functions)
 
 
 def _on_waiting(usage: Usage, settings: Settings, profile: Profile | None) -> Advice:
@@ -256,11 +268,12 @@ def _less_work(usage: Usage, settings: Settings, profile: Profile | None) -> Adv
     if not functions:
         use = "Use `shmloader run`" if settings.kind == "Stream" else "Set profile=True"
         return Advice("", "" if profile else f"{use} to see which call takes the time.")
-    slowest = functions[0]
-    if slowest.name == LOADER.function:
-        if share(usage.copy_seconds, usage.busy_seconds) >= _MOSTLY:
-            return Advice("Most of the time goes to copying.", "Return smaller samples, as uint8.")
+    is_copying = share(usage.copy_seconds, usage.busy_seconds) >= _MOSTLY
+    if is_copying and functions[0].name == LOADER.function:
+        return Advice("Most of the time goes to copying.", "Return smaller samples, as uint8.")
+    if not (own := _outside_the_loader(profile)):
         return Advice("Little of the time is spent in your own code.")
+    slowest = own[0]
     name, part = slowest.name, slowest.share
     if slowest.by_user and sum(part for _, part in slowest.callees) < _MOSTLY * part:
         return Advice("", f"Make {name} cheaper: it takes {percent(part)} of the loading time.")
