@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import sys
 import types
@@ -35,6 +36,7 @@ from shmloader._batched.values import (
     lift,
     outer,
 )
+from shmloader._introspect.members import ClassReader
 
 _PLAIN_LOOKUPS = object.__getattribute__, types.SimpleNamespace.__getattribute__
 _RANDOM_PACKAGES = "random.", "_random.", "numpy.random."
@@ -194,6 +196,12 @@ class Instance(Opaque):
     def __init__(self, name: str, real: Any) -> None:
         self._name, self.example = name, real
 
+    @functools.cached_property
+    def _stored(self) -> dict[str, Any]:
+        """Not by `vars`, which before Python 3.13 slows the object even if the trace then fails."""
+        members = ClassReader(type(self.example)).attributes(self.example)
+        return {step.removeprefix("."): value for step, value in members}
+
     def _of_class(self, name: str) -> Any:
         return tracing.program.class_attribute(type(self.example), name)
 
@@ -202,7 +210,7 @@ class Instance(Opaque):
         if not any(self._of_class("__getattribute__") is each for each in _PLAIN_LOOKUPS):
             self.decline("uses the attributes of")
         own = load(f"{self._name}.__dict__")
-        if name in vars(self.example):
+        if name in self._stored:
             return load(f"{own}.get({name!r}, MISSING)")
         guard(f"{name!r} not in {own}")
         return None
@@ -211,7 +219,7 @@ class Instance(Opaque):
         found = self._of_class(name)
         own = self._own(name)
         if own and not hasattr(type(found), "__set__"):
-            return lift(own, vars(self.example)[name])
+            return lift(own, self._stored[name])
         if found is MISSING and self._of_class("__getattr__") is not MISSING:
             return self._special("__getattr__", name)
         return bind(found, outer(self), type(self.example), name)

@@ -331,3 +331,19 @@ def test_a_refusal_keeps_no_batch_alive():
     finally:
         gc.enable()
     assert loader.stats()["fast_paths"]["whole batches"]["declined"]
+
+
+def test_a_refusal_does_not_slow_the_dataset_by_asking_for_its_dict():
+    class Drawn:
+        def __init__(self):
+            self.width = 3
+
+        def __len__(self):
+            return 64
+
+        def __getitem__(self, index):
+            return self.width * torch.rand(1)
+
+    loader = shmloader.DataLoader(dataset := Drawn(), 16)
+    assert len(list(loader)) == 4 and loader.stats()["fast_paths"]["whole batches"]["declined"]
+    assert dict not in map(type, gc.get_referents(dataset))
