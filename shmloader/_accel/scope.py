@@ -147,6 +147,7 @@ class Scope:
         self._called: set[str] = set()  # entry points, since the last fetch that saved nothing
         self._idle_tallies = list((idle_tallies or {}).items())
         self._sums, self._summed = Counter[str](), 0  # the tallies of fetches that saved nothing
+        self._fruitless: int  # watched fetches in a row that saved nothing
         self._count_fruitless(0 if idle_tallies is None else _MOST_FRUITLESS - 1)
         self._idle_until = 0.0 if idle_tallies is None else time.monotonic() + _IDLE_SECONDS
         watch.refresh_fully()
