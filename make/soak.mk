@@ -7,7 +7,8 @@ SANITIZED_TESTS := tests/unit/test_core.py tests/unit/test_plain.py tests/unit/t
 	tests/parity/test_values.py tests/timeseries/test_windows.py tests/cache/test_store.py \
 	tests/resume/test_digest.py tests/batched/test_sources.py tests/whole/test_channels_last.py \
 	tests/language/test_packed.py tests/language/test_mixed.py tests/language/test_budget.py \
-	tests/decoders/test_png.py tests/decoders/test_opencv.py tests/decoders/test_numpy_copies.py
+	tests/decoders/test_png.py tests/decoders/test_opencv.py tests/decoders/test_numpy_copies.py \
+	tests/mistakes/test_reported.py
 
 soak: sanitize test-images-sanitized
 	$(PYTHON) -m bench.soak kills
