@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from shmloader._diagnostics.mistakes.verdict import Severity, Verdict
 from shmloader._fetch.job import Job
-from shmloader._introspect.members import CONTAINERS, Member, entries, package_of
+from shmloader._introspect.members import Member, package_of
 from shmloader._introspect.walk import Node, Walk
 
 _MOST_MEMBERS = 300  # a folder lies under a few wrappers at most
@@ -83,12 +83,6 @@ class _Search(Walk):
         if is_path and held.get(".target_transform") is None:
             self.found.append(_Folder(os.path.abspath(str(root)), dict(labels), _is_bare(node)))
         return False
-
-    def next_entries(self, node: Node) -> tuple[list[Member], bool]:
-        """A container whose first entry is a container holds samples."""
-        first = entries(node.value, 0, 1)
-        holds_samples = first and issubclass(type(first[0][1]), CONTAINERS)
-        return ([], False) if holds_samples else super().next_entries(node)
 
     def members(self, value: Any) -> tuple[list[Member], list[Member]]:
         return self.reader_of(value).attributes(value), []
