@@ -73,8 +73,10 @@ PyObject *plan_plain(PyObject *module, PyObject *args);
 PyObject *build_plain(PyObject *module, PyObject *args);
 
 /* transport/defer.c */
-PyObject *may_drop_keys(PyObject *module, PyObject *args);
 PyObject *defer_plain(PyObject *module, PyObject *args);
+
+/* transport/keys.c */
+PyObject *may_drop_keys(PyObject *module, PyObject *args);
 
 /* transport/stack.c */
 /* The addresses of a tuple of samples of one type, as bytes. NULL, with an exception only if it is
