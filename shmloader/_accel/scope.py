@@ -3,8 +3,7 @@
 A dataset that has no use for them must not pay for them. So a fetch begins by only watching the
 libraries' entry points, such as the making of a Pillow image, and a library's ops are put in when
 one of its entry points is called. The ops then keep a rough account of the time that they save and
-cost, and after fetches that saved none, ever more are not even watched. Nor are most
-epochs, while no fetch of the loader has saved any.
+cost, by which later fetches may go without them.
 """
 
 from __future__ import annotations
@@ -13,8 +12,6 @@ import contextlib
 import functools
 import importlib
 import sys
-import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -22,16 +19,13 @@ from shmloader._accel import costs, fast_paths, hooks, libraries, preparation
 from shmloader._accel.fast_paths import Native, Reason, declined
 from shmloader._accel.guards import find, is_own, package_in
 from shmloader._accel.hooks import Function, Hook
+from shmloader._accel.idling import Idling
 from shmloader._accel.libraries import Library
 from shmloader._accel.thread import Fetch, current
 from shmloader._accel.watch import watch
 
 _T = TypeVar("_T")
 NOT_LOADED = Reason("shmloader's adapter does not fit the installed version")
-_FRUITFUL, _FRUITLESS = "fetches that saved time", "fetches that saved none"
-_MOST_FRUITLESS = 5  # after so many in a row, the longest stretch of fetches is not watched
-_EPOCHS_BETWEEN_TRIES = 8
-_IDLE_SECONDS = 10.0
 _hooks: dict[str, Hook] = {}  # of entry points, by path
 
 
@@ -128,12 +122,8 @@ class Visit(Fetch):
 class Scope:
     """Runs the fetches of one loader, on one thread at a time, as `native` allows.
 
-    While `idle` is above zero, `run` only counts it down and calls the function, unless that would
-    leave it to the ops of another loader's fetch. An idle fetch measures nothing, so it is taken to
-    tally what those that saved nothing did on average.
-
-    With `idle_tallies`, which are those, it begins as if several fetches had saved nothing, and
-    stays idle for long enough to pay for a new worker's first use of the ops.
+    An idle fetch only calls the function, unless that would leave it to the ops of another loader's
+    fetch. `idle_tallies` are for `Idling`.
     """
 
     def __init__(
@@ -145,21 +135,13 @@ class Scope:
     ) -> None:
         self._native, self._name_sample, self._cache = native, name_sample, cache
         self._called: set[str] = set()  # entry points, since the last fetch that saved nothing
-        self._idle_tallies = list((idle_tallies or {}).items())
-        self._sums, self._summed = Counter[str](), 0  # the tallies of fetches that saved nothing
-        self._fruitless: int  # watched fetches in a row that saved nothing
-        self._count_fruitless(0 if idle_tallies is None else _MOST_FRUITLESS - 1)
-        self._idle_until = 0.0 if idle_tallies is None else time.monotonic() + _IDLE_SECONDS
+        self.idling = Idling(idle_tallies)
         watch.refresh_fully()
 
     def run(self, fetch: Callable[..., _T], *arguments: Any) -> _T:
         """Return `fetch(*arguments)`. No lazy image outlives the call."""
-        if self.idle and current.fetch is None:
-            self.idle -= 1
-            if not self.idle and time.monotonic() < self._idle_until:
-                self._count_fruitless(self._fruitless)
-            for name, amount in self._idle_tallies:
-                fast_paths.tally(name, amount)
+        if self.idling.left and current.fetch is None:
+            self.idling.count_idle()
             return fetch(*arguments)
         native, before = self._native, fast_paths.tallies()
         if native == "close":
@@ -167,22 +149,12 @@ class Scope:
         with Visit(native, self._name_sample, self._called, self._cache) as visit:
             result = fetch(*arguments)
         if visit.saved > 0:
-            self._fruitless = 0
-            fast_paths.tally(_FRUITFUL, 1)
+            self.idling.count_fruitful()
         # `fuse` learns of native=False from the visit.
         elif native is True or (not native and "shmloader.vision" not in sys.modules):
             self._called.clear()
-            self._count_fruitless(self._fruitless + 1)
-            self._sums += Counter(fast_paths.tallies()) - Counter(before)
-            self._summed += 1
-            self._idle_tallies = [(name, n // self._summed) for name, n in self._sums.items()]
-            if native:
-                fast_paths.tally(_FRUITLESS, 1)
+            self.idling.count_fruitless(before, had_ops=bool(native))
         return result
-
-    def _count_fruitless(self, in_a_row: int) -> None:
-        self._fruitless = in_a_row
-        self.idle: int = max(4 ** min(in_a_row, _MOST_FRUITLESS) - 4, 0)
 
     @contextlib.contextmanager
     def enter(self) -> Iterator[None]:
@@ -191,12 +163,6 @@ class Scope:
             if self._native:
                 visit.wake(None)
             yield
-
-
-def is_in_vain(tallies: Mapping[str, int], epochs: int) -> bool:
-    """Whether a loader's next epoch should begin idle, given its tallies over so many epochs."""
-    has_failed = tallies.get(_FRUITLESS, 0) > 1 and _FRUITFUL not in tallies
-    return has_failed and epochs % _EPOCHS_BETWEEN_TRIES != 0
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from collections.abc import Sized
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from shmloader._accel import preparation, scope
+from shmloader._accel import idling, preparation
 from shmloader._fetch import readers
 from shmloader._fetch.fetch import batch_getter
 from shmloader._fetch.job import Job, Start
@@ -72,7 +72,7 @@ class Workers:
         """Those of an average batch, if the fast paths have been of no use to this loader."""
         counters, tallies = self._counters, self._counters.tallies()
         may_idle = job.native is True and self._cache.store is None
-        if not (may_idle and scope.is_in_vain(tallies, counters.epochs)):
+        if not (may_idle and idling.is_in_vain(tallies, counters.epochs)):
             return None
         measured = tallies.keys() & {totals.DECODING_NANOSECONDS, totals.KEPT_BYTES}
         return {name: tallies[name] // max(counters.total().batches, 1) for name in measured}
@@ -226,9 +226,11 @@ def _stats(counters: Counters, pools: list[SlotPool], images: Cache) -> dict[str
     if slots and not slots.is_held_here():
         with slots.lock:
             slots.reclaim()
-    tallies = counters.tallies()
-    return counters.report(slots) | {
+    tallies, report = counters.tallies(), counters.report(slots)
+    # Idle fetches count as decoding for as long as the others did, even where they were quicker.
+    decoding = min(tallies.get(totals.DECODING_NANOSECONDS, 0) / 1e9, report["worker_cpu_seconds"])
+    return report | {
         "cache": images.report(tallies),
-        "decode_seconds": tallies.get(totals.DECODING_NANOSECONDS, 0) / 1e9,
+        "decode_seconds": decoding,
         "decoded_bytes": tallies.get(totals.KEPT_BYTES, 0),
     }

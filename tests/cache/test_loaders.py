@@ -202,5 +202,5 @@ def test_without_it_decoding_is_measured_and_so_is_the_memory_that_it_would_take
     opened(files[0])
     list(loader := shmloader.Loader(Images(files), 8))
     stats, is_resized = loader.stats(), (name, door) == ("JPEG", "resized")
-    assert 0 < stats["decode_seconds"] < stats["worker_cpu_seconds"]
+    assert 0 < stats["decode_seconds"] <= stats["worker_cpu_seconds"]
     assert stats["decoded_bytes"] == 32 * 480 * 360 * 3 // (4 if is_resized else 1)

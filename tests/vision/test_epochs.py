@@ -18,7 +18,7 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 import shmloader
-from shmloader._accel import ops, scope
+from shmloader._accel import idling, ops, scope
 from shmloader._accel.thread import current
 from shmloader._adapters.torchvision import image_types
 from shmloader.vision import fuse
@@ -95,7 +95,7 @@ def test_epochs_go_unwatched_while_nothing_is_gained_and_a_change_is_still_found
 
 @pytest.mark.parametrize(("seconds", "tries"), [(0, 1), (1000, 0)])
 def test_a_long_idle_epoch_is_watched_again_once_that_costs_little(seconds, tries, monkeypatch):
-    monkeypatch.setattr(scope, "_IDLE_SECONDS", seconds)
+    monkeypatch.setattr(idling, "_IDLE_SECONDS", seconds)
     idle = scope.Scope(True, idle_tallies={})
     assert sum(idle.run(lambda: current.fetch is not None) for _ in range(600)) == tries
 
@@ -109,6 +109,18 @@ def test_unwatched_batches_are_taken_to_decode_as_the_watched_ones_did():
     loader = shmloader.Loader(Computed(12, load), 2)
     watched = sum(batch[1].sum() for _ in range(2) for batch in loader)
     assert watched == 4 and loader.stats()["decoded_bytes"] == 24 * 200 * 260 * 3
+
+
+def test_the_estimate_for_unwatched_batches_stays_within_the_time_that_they_took():
+    Image.fromarray(np.asarray(noise(200, 260))).save(file := io.BytesIO(), "WEBP")
+
+    def load(index):
+        return Image.open(io.BytesIO(file.getvalue())).getpixel((0, 0))[0] if index < 4 else 0
+
+    list(loader := shmloader.Loader(Computed(28, load), 2))
+    stats = loader.stats()
+    assert stats["decoded_bytes"] > 4 * 200 * 260 * 3
+    assert 0 < stats["decode_seconds"] <= stats["worker_cpu_seconds"]
 
 
 def as_tensor(_):

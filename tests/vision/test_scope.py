@@ -148,7 +148,7 @@ def test_a_process_that_a_dataset_forks_has_the_libraries_own_code():
 
 def test_an_idle_scope_inside_another_keeps_its_own_setting():
     inner = Scope(False)
-    inner.idle = 9
+    inner.idling.left = 9
     counts = assert_unnoticed(lambda: (Image.new("L", (1, 1)), inner.run(thumbnail)))
     assert not fast_paths.report(counts)
 
@@ -354,8 +354,8 @@ def test_a_scope_that_gains_nothing_is_rarely_entered_and_wakes_up_again():
     assert 0 < watched < 25
     fast_paths.take()
     for _ in range(1030):
-        scope.run(lambda: scope.idle or thumbnail().resize((300, 300)))
-    assert "Image.resize" in ran(fast_paths.take()) and not scope.idle
+        scope.run(lambda: scope.idling.left or thumbnail().resize((300, 300)))
+    assert "Image.resize" in ran(fast_paths.take()) and not scope.idling.left
 
 
 @pytest.mark.parametrize(
@@ -370,7 +370,7 @@ def test_a_scope_goes_idle_where_pillow_is_as_fast(fetch):
     scope = Scope(True)
     for _ in range(4):
         scope.run(fetch)
-    assert scope.idle
+    assert scope.idling.left
 
 
 def test_native_false_turns_fuse_off_too(monkeypatch):
