@@ -39,6 +39,7 @@ void copy_row(char *to, const char *from, size_t size, size_t batch_size);
 void copy_finish(size_t batch_size);
 PyObject *copy_in(PyObject *module, PyObject *args);
 PyObject *bytes_at(PyObject *module, PyObject *args);
+PyObject *memory_at(PyObject *module, PyObject *args);
 PyObject *copy_out(PyObject *module, PyObject *args);
 
 /* transport/attributes.c */
@@ -88,7 +89,8 @@ PyObject *copy_rows(PyObject *module, PyObject *args);
 PyObject *create_memfd(PyObject *module, PyObject *args);
 PyObject *open_pidfd(PyObject *module, PyObject *args);
 
-/* random/generators.c */
+/* random/generators.c and random/twister.c */
+PyObject *twister_below(PyObject *module, PyObject *args);
 PyObject *random_bytes(PyObject *module, PyObject *args);
 
 /* transport/checksum.c, transport/digest.c and transport/frames.c */
@@ -98,6 +100,7 @@ PyObject *send_frame(PyObject *module, PyObject *args);
 PyObject *receive_frames(PyObject *module, PyObject *args);
 
 /* accel/names.c */
+PyObject *has_values(PyObject *module, PyObject *args);
 PyObject *first_changed(PyObject *module, PyObject *args);
 PyObject *globals_holding(PyObject *module, PyObject *args);
 

@@ -75,6 +75,9 @@ def copy_out(slot: Any, offset: int, address: int, size: int, /) -> None:
 def bytes_at(address: int, size: int, /) -> bytes:
     """The caller vouches for them."""
 
+def memory_at(address: int, size: int, /) -> memoryview:
+    """A writable view of bytes. The caller vouches for them, for as long as it is used."""
+
 def plan_plain(
     batch: Any,
     writes: list[Any],
@@ -130,6 +133,14 @@ def pidfd_open(pid: int, /) -> int:
 def random_bytes(key: int, size: int, /) -> bytes:
     """The bytes from which a generator's state is made. They depend on the 64-bit key alone."""
 
+def twister_below(
+    left: int, position: int, words: int, bounds: tuple[int, ...], /
+) -> tuple[int, ...] | None:
+    """The next outputs of the Mersenne Twister at those addresses, each modulo its bound.
+
+    None, with nothing drawn, if it would need new words or a bound is not from 1 to 2**24.
+    """
+
 def send_frame(socket: int, data: bytes, /) -> int | None:
     """Send a header and `data` without waiting. None if all went, else the count of bytes sent."""
 
@@ -160,6 +171,9 @@ def may_drop_keys(samples: Any, most_fields: int, /) -> bool:
 
 def globals_holding(modules: dict[str, Any], first: Any, second: Any, /) -> list[Any]:
     """A module's name, its globals and a key, in a flat list, for each global that is either."""
+
+def has_values(names: dict[str, Any], values: tuple[Any, ...], /) -> bool:
+    """Whether it holds just those objects, in that order."""
 
 def first_changed(rows: tuple[Any, ...], start: int, /) -> int:
     """`rows` has a mapping, a key and a value for each name. Where one differs, or -1."""

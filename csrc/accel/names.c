@@ -48,3 +48,14 @@ PyObject *globals_holding(PyObject *Py_UNUSED(module), PyObject *args) {
     }
     return found;
 }
+
+/* has_values(names, values): whether a dict holds just the objects of a tuple, in that order. */
+PyObject *has_values(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *names, *values, *value;
+    if (!PyArg_ParseTuple(args, "O!O!", &PyDict_Type, &names, &PyTuple_Type, &values))
+        return NULL;
+    bool same = PyDict_Size(names) == PyTuple_Size(values);
+    for (Py_ssize_t at = 0, place = 0; same && PyDict_Next(names, &at, NULL, &value); place++)
+        same = value == PyTuple_GetItem(values, place);
+    return PyBool_FromLong(same);
+}

@@ -70,3 +70,12 @@ PyObject *bytes_at(PyObject *Py_UNUSED(module), PyObject *args) {
         return NULL;
     return PyBytes_FromStringAndSize(from, size);
 }
+
+PyObject *memory_at(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_ssize_t size;
+    void *start;
+    if (!PyArg_ParseTuple(args, "O&n", to_address, &start, &size) ||
+        check_range(0, size, PY_SSIZE_T_MAX) < 0)
+        return NULL;
+    return PyMemoryView_FromMemory(start, size, PyBUF_WRITE);
+}

@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.overrides import has_torch_function_unary
 
+from shmloader import _core
 from shmloader._accel.compare import GROWS, properties, strides_that_matter
 from shmloader._accel.fast_paths import Reason
-from shmloader.torch._compat import has_global_module_hooks, is_recording_calls
+from shmloader.torch._compat import (
+    has_global_module_hooks,
+    is_recording_calls,
+    makes_in_main_memory,
+)
 
-INTERCEPTED = Reason("a global torch hook or mode is active")
+INTERCEPTED = Reason("a global torch hook, mode or default device is active")
 
 NUMPY_TYPES = {
     getattr(torch, name): np.dtype(name).str
@@ -32,9 +36,10 @@ NUMPY_TYPES = {
 
 
 def interception() -> Reason | None:
-    """For `Adapter(unless=...)`. None unless something watches every module or call of torch."""
-    watched = has_global_module_hooks() or is_recording_calls() or has_torch_function_unary(None)
-    return INTERCEPTED if watched else None
+    """For `Adapter(unless=...)`. None unless something watches every module or call of torch, or
+    would put a new tensor where the kernels cannot write."""
+    is_plain = makes_in_main_memory() and not (has_global_module_hooks() or is_recording_calls())
+    return None if is_plain else INTERCEPTED
 
 
 interception()  # with a torch that lacks a name that it reads, no adapter for torch loads
@@ -63,6 +68,14 @@ def as_array(tensor: torch.Tensor) -> NDArray[Any]:
         "strides": tuple([stride * size for stride in tensor.stride()]),
     }
     return np.asarray(memory)
+
+
+def as_memory(tensor: torch.Tensor) -> memoryview:
+    """The bytes of a plain tensor without gaps, in stored order, while the caller holds it.
+
+    It takes a fraction of the time of `as_array`.
+    """
+    return _core.memory_at(tensor.data_ptr(), tensor.nbytes)
 
 
 @properties.register

@@ -65,7 +65,7 @@ _Step: TypeAlias = tuple[Any, ...]
 def apply(
     pixels: NDArray[np.uint8],
     steps: Sequence[_Step],
-    out: NDArray[Any],
+    out: NDArray[Any] | memoryview,
     layout: int,
     table: bytes | None = None,
     formula: bytes | None = None,

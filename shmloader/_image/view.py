@@ -250,8 +250,8 @@ class View:
         self.render(out, _native.CHW if planar else _native.HWC, values)
         return out
 
-    def render(self, out: NDArray[Any], layout: int, values: Values = BYTES) -> None:
-        """Write the pixels to a C-contiguous array of that layout and of `values.dtype`."""
+    def render(self, out: NDArray[Any] | memoryview, layout: int, values: Values = BYTES) -> None:
+        """Write the pixels to contiguous memory, in that layout and as `values.dtype`."""
         source, rest = self.source, None
         if type(source) is CachedSource and source.wants_resizing():
             rest = self._after_kept_resize(source)
@@ -305,7 +305,7 @@ class View:
         self._render(out, _native.HWC, BYTES)
         return out
 
-    def _render(self, out: NDArray[Any], layout: int, values: Values) -> None:
+    def _render(self, out: NDArray[Any] | memoryview, layout: int, values: Values) -> None:
         rows, columns, method = self._rows, self._columns, self._method
         radius, shrink = (_REACH[method[0]], self._shrink()) if method else (1, 1)
         row_span, row_axis = rows.plan(radius, shrink)

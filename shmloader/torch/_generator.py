@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,10 @@ from shmloader._random.generator import (
     native_int,
 )
 from shmloader.torch._compat import generator_address
+
+# torch.rand(1) is one 32-bit word of the generator, modulo this, divided by this.
+FLOAT_STEPS = 1 << 24
+DrawBelow = Callable[[tuple[int, ...]], tuple[int, ...] | None]
 
 # `get_state()` holds the seed, the draws left, a flag and the position, then the words in 8 bytes
 # each, then the cached normal variates.
@@ -67,6 +72,34 @@ class TorchGenerator(Generator):
     def _state(self) -> bytes:
         state = self.source.get_state()
         return _core.bytes_at(state.data_ptr(), state.nbytes)
+
+
+@functools.cache
+def direct_draws() -> DrawBelow | None:
+    """`torch.randint(bound, ())` for each bound, straight from the global generator's memory.
+
+    It takes no lock, so it is only for a process with one thread. It may give None, and has then
+    drawn nothing. There is none unless a trial shows that torch would draw the same.
+    """
+    if (offset := _seed_offset()) is None:
+        return None
+    ours, theirs = torch.Generator().manual_seed(1), torch.Generator().manual_seed(1)
+    whole, real = (torch.empty(1, dtype=each, device="cpu") for each in (torch.long, torch.float32))
+    for source in ours, theirs:  # a new one has no words yet
+        whole.random_(2, generator=source)
+    bounds = 1, 9, 1000, FLOAT_STEPS - 1, FLOAT_STEPS
+    expected = [whole.random_(bound, generator=theirs).item() for bound in bounds]
+    expected.append(real.uniform_(generator=theirs).item() * FLOAT_STEPS)
+    found = _draws_of(ours, offset)((*bounds, FLOAT_STEPS))
+    agrees = found == tuple(expected) and ours.get_state().equal(theirs.get_state())
+    return _draws_of(torch.default_generator, offset) if agrees else None
+
+
+def _draws_of(source: Any, seed_offset: int) -> DrawBelow:
+    seed = generator_address(source) + seed_offset
+    return functools.partial(
+        _core.twister_below, seed + _LEFT_AT, seed + _POSITION_AT, seed + _WORDS_AT
+    )
 
 
 def _memory_of(source: Any, seed_offset: int) -> StateMemory:

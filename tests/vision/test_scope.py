@@ -233,7 +233,7 @@ def unchecked():
 def test_an_operation_that_differs_from_the_library_turns_itself_off(unchecked, monkeypatch):
     def wrong(pixels, steps, out, *others):
         apply(pixels, steps, out, *others)
-        out.flat[0] += any(step[0] == "resize" for step in steps)
+        np.asarray(out).flat[0] += any(step[0] == "resize" for step in steps)
 
     def run():
         return thumbnail().transpose(0), EVALUATION(thumbnail())

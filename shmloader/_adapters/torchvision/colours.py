@@ -49,7 +49,7 @@ class RandomSolarize:
     v1: bool  # v1 compares its draw as a Python float
 
     def __call__(self, view: View, draws: TorchDraws, like_torch: bool) -> None:
-        if draws.uniform(0, 1) < self.probability if self.v1 else draws.chance(self.probability):
+        if draws.fraction() < self.probability if self.v1 else draws.chance(self.probability):
             view.add("table", self.table)
 
 

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import copy
 import enum
-import operator
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from shmloader import _core
 from shmloader._accel.fast_paths import Reason
 from shmloader._accel.guards import Guard, find, is_own, package_in
 from shmloader._accel.libraries import log, once_per_class
@@ -148,15 +148,14 @@ _by_id: dict[int, _Seen] = {}
 def describe_step(step: Any) -> Description | None:
     """None for a step that must run as it is."""
     seen = _by_id.get(id(step))
-    if seen is not None and seen.type is type(step):
-        values = step.__dict__.values()
-        if (
-            len(values) == len(seen.values)
-            and all(map(operator.is_, values, seen.values))
-            and seen.editable == seen.copies
-            and (not seen.arrays or [each.tolist() for each in seen.arrays] == seen.contents)
-        ):
-            return seen.description
+    if (
+        seen is not None
+        and seen.type is type(step)
+        and _core.has_values(step.__dict__, seen.values)
+        and seen.editable == seen.copies
+        and (not seen.arrays or [each.tolist() for each in seen.arrays] == seen.contents)
+    ):
+        return seen.description
     if recognise(type(step)) is None:
         return None
     if len(_by_id) + len(_by_settings) > _MOST_REMEMBERED:

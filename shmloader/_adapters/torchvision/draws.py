@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, has_torch_function_unary
+
+from shmloader.torch._generator import FLOAT_STEPS, direct_draws
 
 _RANDOM = (
     *(torch.rand, torch.randint, torch.randperm),
@@ -27,28 +29,43 @@ class TorchDraws(threading.local):
             self._real = torch.empty(1, dtype=torch.float32, device="cpu")
             self._whole = torch.empty(1, dtype=torch.int64, device="cpu")
 
-    def uniform(self, low: float = 0, high: float = 1) -> float:
+    def fraction(self) -> float:
+        """`torch.rand(1)`"""
+        drawn = _directly((FLOAT_STEPS,))
+        return drawn[0] / FLOAT_STEPS if drawn else self._real.uniform_().item()
+
+    def uniform(self, low: float, high: float) -> float:
         return self._real.uniform_(low, high).item()
 
     def log_uniform(self, low: float, high: float) -> float:
         return self._real.uniform_(*log_bounds(low, high)).exp_().item()
 
     def below(self, bound: int) -> int:
-        return int(self._whole.random_(bound).item())
+        return self.below_each((bound,))[0]
+
+    def below_each(self, bounds: tuple[int, ...]) -> tuple[int, ...]:
+        return _directly(bounds) or tuple([int(self._whole.random_(n).item()) for n in bounds])
 
     def chance(self, probability: float) -> bool:
         """`torch.rand(1) < probability`"""
-        return self._real.uniform_().item() < as_float32(probability)
+        return self.fraction() < as_float32(probability)
 
     def at_most(self, probability: float) -> bool:
         """`torch.rand(1) <= probability`"""
-        return self._real.uniform_().item() <= as_float32(probability)
+        return self.fraction() <= as_float32(probability)
 
     def order(self, count: int) -> list[int]:
         return torch.randperm(count).tolist()
 
 
 DRAWS = TorchDraws()
+
+
+def _directly(bounds: tuple[int, ...]) -> tuple[int, ...] | None:
+    """torch's own call is far slower. But a mode must see it, and it locks other threads out."""
+    if threading.active_count() > 1 or has_torch_function_unary(None):
+        return None
+    return draw(bounds) if (draw := direct_draws()) else None
 
 
 @functools.lru_cache(maxsize=256)

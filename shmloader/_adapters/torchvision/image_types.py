@@ -19,7 +19,7 @@ from torchvision import tv_tensors
 from shmloader._accel import costs
 from shmloader._accel.thread import stock_libraries
 from shmloader._accel.watch import watch
-from shmloader._adapters.torch_tensors import NUMPY_TYPES, as_array
+from shmloader._adapters.torch_tensors import NUMPY_TYPES, as_array, as_memory
 from shmloader._adapters.torchvision import colours, erasing, policies
 from shmloader._adapters.torchvision.describe import Description
 from shmloader._adapters.torchvision.settings import V1, Conversion
@@ -142,10 +142,9 @@ class ImageType:
         """The real tensor for a view."""
         costs.save(costs.TENSOR + view.height * view.width * costs.TENSOR_PIXEL)
         tensor = self.empty(view.height, view.width)
-        if self.channels_last:
-            view.render(as_array(tensor).transpose(1, 2, 0), _native.HWC, self.values)
-        else:
-            view.render(as_array(tensor), _native.CHW, self.values)
+        view.render(
+            as_memory(tensor), _native.HWC if self.channels_last else _native.CHW, self.values
+        )
         for index, value in writes:
             tensor[index] = value
         return self.wrap(tensor)

@@ -18,7 +18,7 @@ from shmloader._accel.fast_paths import Reason
 from shmloader._accel.guards import find
 from shmloader._accel.hooks import Function
 from shmloader._accel.ops import ARGUMENTS, Adapter, Examples
-from shmloader._adapters.torch_tensors import as_array, interception
+from shmloader._adapters.torch_tensors import as_array, as_memory, interception
 from shmloader._image import jpeg, png
 from shmloader._image.cache.store import Entry, Store
 from shmloader._image.doors import CONVERSION, OTHER_FORMAT, UNUSUAL, UNWRITTEN, Door, File, Turn
@@ -57,7 +57,7 @@ class _Torchvision(Door[_Request]):
     def unpack(self, store: Store, entry: Entry) -> Any:
         shape, strides, is_deep = entry.note
         out = torch.empty_strided(shape, strides, dtype=torch.uint16 if is_deep else torch.uint8)
-        store.read_into(as_array(out.as_strided((out.numel(),), (1,))), entry.offset)
+        store.read_into(as_memory(out), entry.offset)
         return out
 
     def warn(self) -> None:

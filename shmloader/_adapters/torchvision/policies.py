@@ -104,7 +104,7 @@ class AutoAugment(Policy):
         policies = self._step.policies if self._v1 else self._step._policies
         policy = policies[draws.below(len(policies))]
         if self._v1:  # it draws all at once, whether it needs them or not
-            chances, signs = (draws.uniform(), draws.uniform()), (draws.below(2), draws.below(2))
+            chances, signs = (draws.fraction(), draws.fraction()), (draws.below(2), draws.below(2))
         for at, (name, probability, place) in enumerate(policy):
             if chances[at] <= as_float32(probability) if self._v1 else draws.at_most(probability):
                 magnitudes, signed = space[name]

@@ -11,7 +11,7 @@ import struct
 import time
 import weakref
 from multiprocessing import reduction
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +19,6 @@ from numpy.typing import NDArray
 from shmloader._accel.libraries import log
 from shmloader._image.cache import _native
 from shmloader._transport.memory.limits import available_memory
-
-_Array = TypeVar("_Array", bound=NDArray[Any])
 
 _HEADER = struct.Struct("=QQ?")  # the limit, the floor and `stopped`, as in csrc/cache/entries.h
 _CHECK_EVERY_BYTES = 16 << 20
@@ -97,21 +95,20 @@ class Store:
             self._pause(error)
             return False
 
-    def read_into(self, out: _Array, offset: int) -> _Array:
-        """Fill a C-contiguous array from that place in the file."""
-        done = os.preadv(self.fd, [out.data], offset)
+    def read_into(self, out: memoryview, offset: int) -> None:
+        """Fill contiguous memory from that place in the file."""
+        done = os.preadv(self.fd, [out], offset)
         while done < out.nbytes:  # Linux reads 2 GiB at most
-            more = os.preadv(self.fd, [out.data.cast("B")[done:]], offset + done)
+            more = os.preadv(self.fd, [out.cast("B")[done:]], offset + done)
             if not more:
                 raise EOFError("an entry of shmloader's cache lies beyond its end")
             done += more
-        return out
 
     def view(self, offset: int, shape: tuple[int, ...]) -> NDArray[np.uint8]:
         """Bytes of an entry, only to be read."""
         if offset + math.prod(shape) <= len(self._mapped):
             return np.ndarray(shape, np.uint8, self._mapped, offset)
-        return self.read_into(np.empty(shape, np.uint8), offset)
+        return self._copy(offset, shape, "u1")
 
     @functools.cached_property
     def _mapped(self) -> memoryview:
@@ -129,7 +126,11 @@ class Store:
             mapped = _native.private_array(*where, _NUMPY_API, np.empty, (shape, dtype))
             if mapped is not None:
                 return mapped
-        return self.read_into(np.empty(shape, dtype), entry.offset)
+        return self._copy(entry.offset, shape, dtype)
+
+    def _copy(self, offset: int, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+        self.read_into((out := np.empty(shape, dtype)).data, offset)
+        return out
 
     def _header(self) -> tuple[Any, ...]:
         return _HEADER.unpack(os.pread(self.fd, _HEADER.size, 0))

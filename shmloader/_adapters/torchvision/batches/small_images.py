@@ -16,7 +16,7 @@ from shmloader._accel.guards import Guard, Guards
 from shmloader._accel.ops import PATCHED, self_check
 from shmloader._accel.thread import stock_libraries
 from shmloader._accel.watch import watch
-from shmloader._adapters.torch_tensors import as_array
+from shmloader._adapters.torch_tensors import as_memory
 from shmloader._adapters.torchvision.batches.reasons import (
     NO_TENSOR,
     OTHER_STEP,
@@ -43,13 +43,12 @@ from shmloader._adapters.torchvision.settings import Conversion
 from shmloader._fetch.readers import Declined, Indices, Rows
 from shmloader._image import _native
 from shmloader._image.steps import CenterCrop, Flip, Pad, RandomCrop, Resize
-from shmloader._image.view import PAD_MODES
+from shmloader._image.view import PAD_MODES, NativeStep
 from shmloader._transport.deferred import Deferred
 
 _GEOMETRY = Pad, RandomCrop, CenterCrop, Flip, Resize
 _CHECKED_IMAGES = 5  # odd, so that both ways of drawing are used
 _MOST_PROGRAMS = 64
-_FIRST = np.zeros(1, np.int64)
 _FROM_ARRAY = Guard("PIL.Image:fromarray")
 _programs: dict[object, Program | Reason] = {}
 
@@ -127,9 +126,7 @@ class Program:
         self.shape = (channels, *windows.size)
         self.padding = PAD_MODES[windows.mode], (windows.fill * 3)[:3]
         self.split: Any = None  # set by `agrees`
-        self._window_of = functools.lru_cache(maxsize=4096)(
-            lambda row: self.windows(np.array([row]))
-        )
+        self._steps_of = functools.lru_cache(maxsize=4096)(self._native_steps)
 
     def windows(self, table: NDArray[np.int64]) -> NDArray[np.int32] | None:
         """For a table with a row of draws for each image."""
@@ -141,12 +138,18 @@ class Program:
         return self.is_dense and not self.erasing and self.split is _splitter(True, False)
 
     def single_tensor(self, images: NDArray[np.uint8], index: int) -> torch.Tensor:
-        window = self._window_of(self.draws.draw_row())
+        steps = self._steps_of(self.draws.draw_row())
         tensor = torch.empty(*self.shape, dtype=self.type.ramp.dtype)
         _, table, formula = self.type.values
-        source = images[index : index + 1], _FIRST, window
-        _native.render_batch(*source, *self.padding, as_array(tensor)[None], table, formula)
+        _native.apply(images[index], steps, as_memory(tensor), _native.CHW, table, formula)
         return tensor
+
+    def _native_steps(self, draws: tuple[int, ...]) -> tuple[NativeStep, ...]:
+        if (windows := self.windows(np.array([draws]))) is None:
+            return ()
+        top, left, horizontal, vertical = windows[0].tolist()
+        flips = [("flip", True)] * horizontal + [("flip", False)] * vertical
+        return ("window", top, left, *self.shape[1:], *self.padding), *flips
 
     def agrees(self, images: NDArray[np.uint8], expected: list[Any], state: torch.Tensor) -> bool:
         """Whether it gives these samples, and leaves the generator of seed 0 in that state."""
@@ -200,7 +203,7 @@ class _Batch:
         if together and bounds:
             draw_rows(np.array(bounds), self._table[first : first + together])
         for row in range(first + together, first + count):
-            self._table[row] = [DRAWS.below(bound) for bound in bounds]
+            self._table[row] = DRAWS.below_each(bounds)
             if erasing and (erased := erasing.draw(self.shape[1:], DRAWS)):
                 self._erased[row] = erased
 

@@ -18,9 +18,7 @@ from shmloader._adapters.torchvision.batches.reasons import OTHER_STEP, STEP_ORD
 from shmloader._adapters.torchvision.draws import DRAWS, as_float32
 from shmloader._fetch.readers import Declined
 from shmloader._image.steps import Flip
-
-# torch.rand(1) is one 32-bit word of the generator, modulo this, divided by this.
-_FLOAT_STEPS = 1 << 24
+from shmloader.torch._generator import FLOAT_STEPS
 
 
 class Windows:
@@ -83,29 +81,24 @@ class NotedDraws:
     """Notes which draws the steps ask for, without making them."""
 
     def __init__(self) -> None:
-        self.bounds: list[int] = []
-        self._thresholds: list[int | None] = []
+        self.bounds: tuple[int, ...] = ()
+        self._thresholds: list[tuple[int, int]] = []  # of the chances, each after its place
 
     def below(self, bound: int) -> int:
-        self.bounds.append(bound)
-        self._thresholds.append(None)
+        self.bounds += (bound,)
         return 0
 
     def chance(self, probability: float) -> bool:
-        self.bounds.append(_FLOAT_STEPS)
-        self._thresholds.append(_threshold(probability))
+        self._thresholds.append((len(self.bounds), _threshold(probability)))
+        self.bounds += (FLOAT_STEPS,)
         return False
 
     def draw_row(self) -> tuple[int, ...]:
         """Make one image's draws. Rows that give the same window are equal."""
-        return tuple(
-            [
-                DRAWS.below(bound)
-                if threshold is None
-                else (DRAWS.below(bound) >= threshold) * (bound - 1)
-                for bound, threshold in zip(self.bounds, self._thresholds, strict=True)
-            ]
-        )
+        row = list(DRAWS.below_each(self.bounds))
+        for place, threshold in self._thresholds:
+            row[place] = 0 if row[place] < threshold else FLOAT_STEPS - 1
+        return tuple(row)
 
 
 class TabledDraws:
@@ -122,7 +115,7 @@ class TabledDraws:
 
 
 def _threshold(probability: float) -> int:
-    return math.ceil(as_float32(probability) * _FLOAT_STEPS)
+    return math.ceil(as_float32(probability) * FLOAT_STEPS)
 
 
 def draw_rows(bounds: NDArray[np.int64], out: NDArray[np.int64]) -> None:
