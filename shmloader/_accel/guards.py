@@ -87,6 +87,16 @@ def find(path: str) -> Any:
     return _plain(found)
 
 
+_own: dict[str, Any] = {}
+
+
+def find_own(path: str) -> Any:
+    """The library's own function, even if it is patched by now. None until it has been there."""
+    if path not in _own and is_own(function := find(path), package_in(path)):
+        _own[path] = function
+    return _own.get(path)
+
+
 def _plain(value: Any) -> Any:
     return value.__func__ if type(value) in (staticmethod, classmethod) else unhooked(value)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from shmloader._accel import costs, libraries, preparation
 from shmloader._accel.compare import Comparison, by_result, is_handed_back, report
 from shmloader._accel.fast_paths import Reason, declined, ran
-from shmloader._accel.guards import Guard, find, is_own, package_in
+from shmloader._accel.guards import Guard, find, find_own
 from shmloader._accel.hooks import Function, Hook, hook_for
 from shmloader._accel.libraries import log
 from shmloader._accel.thread import current, stock_libraries
@@ -178,8 +178,7 @@ class Adapter:
     def hooks(self) -> list[Hook]:
         """A function that is missing or is the user's gets no hook, until it is back."""
         for entry in list(self._waiting):
-            stock = find(entry.path)
-            if is_own(stock, package_in(entry.path)):
+            if (stock := find_own(entry.path)) is not None:
                 hook = hook_for(stock, entry.path)
                 op = Op(entry.name, partial(_agrees, entry, hook.stock), entry.guard)
                 hook.replace(_dispatcher(op, entry, hook.stock, self._unless))

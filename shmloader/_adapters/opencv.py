@@ -12,8 +12,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from shmloader._accel.guards import find
-from shmloader._accel.ops import ARGUMENTS, Adapter
+from shmloader._accel.fast_paths import Reason
+from shmloader._accel.guards import find_own
+from shmloader._accel.ops import ARGUMENTS, PATCHED, Adapter
 from shmloader._image import png
 from shmloader._image.cache.store import Entry, Store
 from shmloader._image.doors import (
@@ -27,6 +28,7 @@ from shmloader._image.doors import (
 )
 from shmloader._image.encoded import EncodedImage
 
+_IMREAD, _IMDECODE, _TRANSPOSE, _FLIP = "cv2:imread", "cv2:imdecode", "cv2:transpose", "cv2:flip"
 # The flags, of which older versions do not name all.
 _UNCHANGED, _BGR, _ANY_DEPTH, _ANY_COLOUR, _AS_STORED, _RGB = -1, 1, 2, 4, 128, 256
 _SHRINKS = {0: 1, 16: 2, 32: 4, 64: 8}
@@ -54,7 +56,7 @@ class _OpenCV(Door[int]):
     most_pixels, longest_side = _limit("PIXELS"), min(_limit("WIDTH"), _limit("HEIGHT"))
 
     def by_library(self, data: bytes, request: int) -> Any:
-        return _imdecode(np.frombuffer(data, np.uint8), request)
+        return find_own(_IMDECODE)(np.frombuffer(data, np.uint8), request)
 
     def encode_jpeg(self, pixels: NDArray[np.uint8]) -> bytes:
         return bytes(cv2.imencode(".jpg", pixels)[1])
@@ -105,10 +107,10 @@ def _channels(header: Any, flags: int) -> str:
 
 def _turned(pixels: Any, turn: Turn) -> Any:
     if turn.transposes:
-        pixels = _transpose(pixels)
+        pixels = find_own(_TRANSPOSE)(pixels)
     if turn.reverses_rows:
-        return _flip(pixels, -1 if turn.reverses_columns else 0)
-    return _flip(pixels, 1) if turn.reverses_columns else pixels
+        return find_own(_FLIP)(pixels, -1 if turn.reverses_columns else 0)
+    return find_own(_FLIP)(pixels, 1) if turn.reverses_columns else pixels
 
 
 def _buffers() -> Iterator[tuple[Any, ...]]:
@@ -130,15 +132,17 @@ def _takes_paths() -> bool:
         return False
 
 
-adapter = Adapter()
+def _lacks_functions() -> Reason | None:
+    return None if all(map(find_own, (_IMDECODE, _TRANSPOSE, _FLIP))) else PATCHED
+
+
+_lacks_functions()  # finds them before a later patch hides them
+adapter = Adapter(unless=_lacks_functions)
 door = _OpenCV()
-_imread, _imdecode, _transpose, _flip = (
-    find(f"cv2:{name}") for name in ("imread", "imdecode", "transpose", "flip")
-)
 _NAME_TYPES = (str, np.str_, *[pathlib.PosixPath] * _takes_paths())
 
 
-@adapter.replaces("cv2:imread", "cv2.imread", _files, counted=False)
+@adapter.replaces(_IMREAD, "cv2.imread", _files, counted=False)
 def imread(filename: Any = None, flags: Any = _BGR, *others: Any, **options: Any) -> Any:
     if others or options or type(filename) not in _NAME_TYPES or not _are_flags(flags):
         return ARGUMENTS
@@ -146,10 +150,10 @@ def imread(filename: Any = None, flags: Any = _BGR, *others: Any, **options: Any
         path = str(filename).encode()  # as OpenCV does, whatever the locale
     except UnicodeEncodeError:
         return UNREADABLE
-    return door.load("cv2.imread", File(path), flags, lambda: _imread(filename, flags))
+    return door.load("cv2.imread", File(path), flags, lambda: find_own(_IMREAD)(filename, flags))
 
 
-@adapter.replaces("cv2:imdecode", "cv2.imdecode", _buffers, counted=False)
+@adapter.replaces(_IMDECODE, "cv2.imdecode", _buffers, counted=False)
 def imdecode(buf: Any = None, flags: Any = None, *others: Any, **options: Any) -> Any:
     if others or options or type(buf) is not np.ndarray or not _are_flags(flags):
         return ARGUMENTS

@@ -88,6 +88,11 @@ def compiles_next_call() -> bool:
     return callback is not None and callable(callback())
 
 
+def own_function(name: str) -> Any:
+    """`torch.<name>` as a mode is given it, whatever has been put under that name."""
+    return getattr(_private("torch._C:_VariableFunctions"), name)
+
+
 def generator_address(generator: torch.Generator) -> Any:
     """That of the C++ object, or None."""
     return getattr(generator, "_cdata", None)

@@ -8,8 +8,7 @@ import pytest
 import torch
 from torchvision import io
 
-from shmloader._adapters import opencv
-from shmloader._image import jpeg
+from shmloader._image import jpeg, totals
 from tests.cache.common import Cached, encoded
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
@@ -69,11 +68,11 @@ def test_a_file_rewritten_with_the_same_size_and_times_is_another(tmp_path):
 
 
 def test_a_file_that_changes_while_the_library_reads_it_is_not_kept(tmp_path, monkeypatch):
-    path, cached, read = tmp_path / "file", Cached(), opencv._imread
+    path, cached, read = tmp_path / "file", Cached(), totals.by_library
     path.write_bytes(encoded("BMP"))
     with monkeypatch.context() as patch, pytest.raises(AssertionError, match="values differ"):
         rewrite = lambda: path.write_bytes(encoded("BMP", seed=1))  # noqa: E731
-        patch.setattr(opencv, "_imread", lambda *arguments: rewrite() and read(*arguments))
+        patch.setattr(totals, "by_library", lambda call: rewrite() and read(call))
         cached(lambda: cv2.imread(str(path)))
     path.write_bytes(encoded("BMP"))
     assert cached(lambda: cv2.imread(str(path))) == "miss"

@@ -1,8 +1,10 @@
 """A patch of a library takes effect, however and whenever it is made."""
 
 import functools
+import importlib.util
 import io
 import os
+import pkgutil
 from unittest import mock
 
 import pytest
@@ -13,6 +15,7 @@ from torchvision.transforms import functional, v2
 
 from shmloader._accel.scope import Scope
 from shmloader._fetch import inherited_files
+from shmloader._image.cache.cache import Cache
 from tests.vision.comparing import assert_unnoticed, ran
 from tests.vision.pictures import encode, noise
 
@@ -100,3 +103,37 @@ def test_forward_differentiation_keeps_its_tangent():
             return forward_ad.unpack_dual(functional.normalize(dual, [0.5], [0.25])).tangent
 
     assert Scope(True).run(fetch).eq(4).all()
+
+
+def loaded_under_patch(module, path):
+    """A second copy of one of our modules, which is loaded while that function is patched."""
+    spec, own = (
+        importlib.util.find_spec(f"shmloader._adapters.{module}"),
+        pkgutil.resolve_name(path),
+    )
+    with mock.patch(path, lambda *arguments, **options: 255 - own(*arguments, **options)):
+        spec.loader.exec_module(copy := importlib.util.module_from_spec(spec))
+    return copy
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    ("module", "path", "settings"),
+    [
+        ("opencv", "cv2.imread", (1,)),
+        ("torchvision.io", "torchvision.io.image.decode_image", ("RGB", False)),
+    ],
+)
+def test_a_reader_forgets_a_patch_that_stood_as_it_was_loaded(module, path, settings, tmp_path):
+    Image.open(io.BytesIO(JPEG)).save(file := str(tmp_path / "image"), "WEBP")
+    fast = getattr(loaded_under_patch(module, path), path.rpartition(".")[2])
+    found = Scope(True, cache=Cache()).run(fast, file, *settings)
+    assert (found == pkgutil.resolve_name(path)(file, *settings)).all()
+
+
+@pytest.mark.parametrize("path", ["torch.randint", "torch.Tensor.uniform_"])
+def test_self_checks_spare_the_global_generator_after_such_a_patch(path):
+    draws, before = loaded_under_patch("torchvision.draws", path), torch.get_rng_state()
+    with draws.private_generator(0):
+        torch.randint(9, ()), torch.empty(1).uniform_()
+    assert torch.get_rng_state().equal(before)

@@ -12,12 +12,10 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode, has_torch_function_unary
 
+from shmloader.torch._compat import own_function
 from shmloader.torch._generator import FLOAT_STEPS, direct_draws
 
-_RANDOM = (
-    *(torch.rand, torch.randint, torch.randperm),
-    *(torch.Tensor.uniform_, torch.Tensor.normal_, torch.Tensor.random_),
-)
+_RANDOM = tuple(map(own_function, ("rand", "randint", "randperm")))
 
 
 class TorchDraws(threading.local):
@@ -84,9 +82,11 @@ class _DrawFrom(TorchFunctionMode):
 
     def __init__(self, generator: torch.Generator) -> None:
         self._generator = generator
+        # For a method, a mode is given what the class holds now.
+        self._random = *_RANDOM, torch.Tensor.uniform_, torch.Tensor.normal_, torch.Tensor.random_
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in _RANDOM:
+        if func in self._random:
             return func(*args, **{**(kwargs or {}), "generator": self._generator})
         return func(*args, **kwargs or {})
 

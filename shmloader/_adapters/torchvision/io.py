@@ -15,7 +15,7 @@ from PIL import Image
 from torchvision.io import image as library
 
 from shmloader._accel.fast_paths import Reason
-from shmloader._accel.guards import find
+from shmloader._accel.guards import find_own
 from shmloader._accel.hooks import Function
 from shmloader._accel.ops import ARGUMENTS, Adapter, Examples
 from shmloader._adapters.torch_tensors import as_array, as_memory, interception
@@ -122,7 +122,7 @@ def _load(step: str, source: Any, mode: Any, upright: Any, *arguments: Any) -> A
         mode = _Mode.__members__.get(mode.upper())
     if type(mode) is not _Mode or type(upright) is not bool:
         return ARGUMENTS
-    call = functools.partial(_FUNCTIONS[step], *arguments)
+    call = functools.partial(find_own(f"{_MODULE}:{step}"), *arguments)
     return door.load(step, source, _Request(mode, upright), call)
 
 
@@ -149,10 +149,6 @@ def _reader(name: str, examples: Examples) -> Callable[[Function], Function]:
 
 adapter = Adapter(unless=interception)
 door = _Torchvision()
-_FUNCTIONS = {
-    name: find(f"{_MODULE}:{name}")
-    for name in ("decode_image", "decode_png", "decode_jpeg", "decode_webp", "decode_gif")
-}
 
 
 @_reader("decode_image", _examples(b""))
