@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
+from shmloader._accel.forking import delaying_forks
 from shmloader._accel.thread import stock_libraries
 
 log = logging.getLogger("shmloader")
@@ -53,7 +54,7 @@ def is_imported(module: str) -> bool:
 @functools.cache
 def load(library: Library, module: str) -> ModuleType | None:
     try:
-        with stock_libraries():
+        with stock_libraries(), delaying_forks():
             return importlib.import_module(module)
     except MemoryError:
         raise

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from shmloader._accel import costs, libraries, preparation
 from shmloader._accel.compare import Comparison, by_result, is_handed_back, report
 from shmloader._accel.fast_paths import Reason, declined, ran
+from shmloader._accel.forking import delaying_forks
 from shmloader._accel.guards import Guard, find, find_own
 from shmloader._accel.hooks import Function, Hook, hook_for
 from shmloader._accel.libraries import log
@@ -104,7 +105,7 @@ def self_check(name: str, check: Callable[[], bool]) -> Reason | None:
     """The outcome is one of three: None for equal results, DIFFERS or CRASHED."""
     was_checking, current.checking = current.checking, True
     try:
-        with stock_libraries():
+        with stock_libraries(), delaying_forks():
             return None if check() else DIFFERS
     except MemoryError:
         raise

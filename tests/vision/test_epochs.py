@@ -1,9 +1,11 @@
 """What one epoch's workers have learned spares those of the next."""
 
 import contextlib
+import functools
 import io
 import os
 import sys
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,7 +20,7 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 import shmloader
-from shmloader._accel import idling, ops, scope
+from shmloader._accel import idling, libraries, ops, scope
 from shmloader._accel.thread import current
 from shmloader._adapters.torchvision import image_types
 from shmloader.vision import fuse
@@ -210,3 +212,16 @@ def test_printing_a_fused_transform_under_such_a_setting_leaves_no_trace():
         text = repr(fuse(STEPS))
     assert_same(epoch(loader), epoch(torch.utils.data.DataLoader(dataset, 2)))
     assert "native" not in text
+
+
+def test_a_fork_waits_for_an_adapter_that_another_thread_is_loading(tmp_path, monkeypatch):
+    (tmp_path / "slow_adapter.py").write_text("import time\ntime.sleep(0.4)\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    load = functools.partial(libraries.load, libraries.row("numpy"), "slow_adapter")
+    dataset = Computed(1, lambda _: load().__name__)
+    loader = shmloader.DataLoader(dataset, None, num_workers=1, timeout=5)
+    with ThreadPoolExecutor(1) as other:
+        loading = other.submit(load)
+        while "slow_adapter" not in sys.modules and not loading.done():
+            time.sleep(0.001)
+        assert list(loader) == ["slow_adapter"]
