@@ -22,6 +22,7 @@ from shmloader._adapters.torchvision.batches.reasons import (
     UNUSUAL_DATA,
 )
 from shmloader._adapters.torchvision.describe import DEFAULT_DTYPE
+from shmloader._fetch.produce import WHOLE_BATCHES
 from tests.support import assert_same, unchanged
 from tests.whole.common import compare, counts, declined, epoch, ran
 
@@ -252,3 +253,12 @@ def test_a_cifar_sample_with_a_users_step_needs_no_pillow_image(steps, noted, na
     assert_same(epoch(loader), epoch(torch.utils.data.DataLoader(dataset, COUNT, True)))
     counted = {step: each["ran"] for step, each in loader.stats()["fast_paths"].items()}
     assert {step for step in counted if counted[step] == COUNT} == {"CIFAR sample", *noted}
+
+
+@pytest.mark.parametrize("own_steps", [[], [lambda image: image]])
+def test_a_change_of_the_return_type_reaches_conversions_that_ran_before(own_steps):
+    steps = [v2.ToImage(), v2.ToDtype(torch.float), v1.Normalize([9], [2]), *own_steps]
+    for kind in "Tensor", "TVTensor", "Tensor":
+        with tv_tensors.set_return_type(kind):
+            found = compare(cifar(steps), 6, step="CIFAR sample" if own_steps else WHOLE_BATCHES)
+    assert found["ran"]

@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torchvision import tv_tensors
+from torchvision.tv_tensors._torch_function_helpers import _must_return_subclass
 
 from shmloader._accel import costs
 from shmloader._accel.thread import stock_libraries
@@ -29,6 +30,11 @@ from shmloader._image.values import Values
 from shmloader._image.view import View
 
 _MOST_SUCCESSORS = 64  # a program may change a step's settings for every sample
+
+
+def circumstances() -> tuple[int, bool]:
+    """What else decides a conversion's result: what it calls, and `tv_tensors.set_return_type`."""
+    return watch.generation, _must_return_subclass()
 
 
 class ImageType:
@@ -46,7 +52,7 @@ class ImageType:
         is_copy: bool = True,
     ) -> None:
         self.ramp, self.mean, self.std, self.is_copy = ramp, mean, std, is_copy
-        self._after: dict[tuple[Description, int], ImageType | None] = {}
+        self._after: dict[tuple[Description, object], ImageType | None] = {}
         self.is_tensor = isinstance(ramp, torch.Tensor)
         self.is_plain_tensor = type(ramp) is torch.Tensor
         self.channels: int = len(ramp) if self.is_tensor else len(ramp.mode)
@@ -57,7 +63,7 @@ class ImageType:
 
     def after(self, description: Description) -> ImageType | None:
         """None if the step must run as it is."""
-        key = description, watch.generation  # a conversion's result depends on what it calls
+        key = description, circumstances()
         if key not in self._after:
             if len(self._after) > _MOST_SUCCESSORS:
                 self._after.clear()
@@ -120,8 +126,7 @@ class ImageType:
         """Whether a batch of these is a plain tensor, of a dtype that numpy has."""
         if not self.is_tensor or self.ramp.dtype not in NUMPY_TYPES:
             return False
-        # tv_tensors.set_return_type() keeps the subclass.
-        return self.is_plain_tensor or type(self.ramp[0]) is torch.Tensor
+        return self.is_plain_tensor or not _must_return_subclass()
 
     @functools.cached_property
     def values(self) -> Values:

@@ -15,7 +15,6 @@ from shmloader._accel.fast_paths import Reason
 from shmloader._accel.guards import Guard, Guards
 from shmloader._accel.ops import PATCHED, self_check
 from shmloader._accel.thread import stock_libraries
-from shmloader._accel.watch import watch
 from shmloader._adapters.torch_tensors import as_memory
 from shmloader._adapters.torchvision.batches.reasons import (
     NO_TENSOR,
@@ -38,7 +37,7 @@ from shmloader._adapters.torchvision.describe import (
 )
 from shmloader._adapters.torchvision.draws import DRAWS, private_generator
 from shmloader._adapters.torchvision.erasing import RandomErasing, index_of
-from shmloader._adapters.torchvision.image_types import ImageType, start
+from shmloader._adapters.torchvision.image_types import ImageType, circumstances, start
 from shmloader._adapters.torchvision.settings import Conversion
 from shmloader._fetch.readers import Declined, Indices, Rows
 from shmloader._image import _native
@@ -78,7 +77,7 @@ def program_for(steps: list[Any], descriptions: list[Any], images: Any) -> Progr
         return OTHER_STEP
     if not _guard_of(*descriptions).holds():
         return PATCHED
-    key = watch.generation, images.shape[1:], *descriptions
+    key = circumstances(), images.shape[1:], *descriptions
     if (program := _programs.get(key)) is None:
         if len(_programs) > _MOST_PROGRAMS:
             _programs.clear()
