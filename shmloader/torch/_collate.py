@@ -10,15 +10,16 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from shmloader._accel.fast_paths import Reason
+from shmloader._accel.fast_paths import Reason, declined
 from shmloader._accel.libraries import load_for_type
 from shmloader._batched import _gather, runtime
-from shmloader._fetch.collate import UNLIKE, UNUSUAL, Collator, plain_dtypes
+from shmloader._fetch.collate import STACKING, UNLIKE, UNUSUAL, Collator, plain_dtypes
 from shmloader._transport.arrays import Pending
 from shmloader._transport.deferred import Deferred
 from shmloader.torch import _compat
 from shmloader.torch._tensors import CODES, PendingTensor
 
+ELSEWHERE = Reason("a torch mode or default device is active")
 _CPU = torch.device("cpu")
 _TORCH_DTYPES = plain_dtypes(partial(getattr, torch))
 # A collation function that applies to one of these rules the fast ways out.
@@ -63,6 +64,12 @@ class TorchCollator(Collator):
     def takes_columns(self) -> bool:
         # `default_collate` puts arrays and numbers on the default device.
         return self.is_standard() and not self._adds_to_columns and _compat.makes_in_main_memory()
+
+    def can_defer(self, samples: Any) -> bool:
+        if _compat.makes_in_main_memory():
+            return super().can_defer(samples)
+        declined(STACKING, ELSEWHERE)
+        return False
 
     def pending(
         self, dtype: Any, shape: tuple[int, ...], size: int, write: Any, source: Any

@@ -42,3 +42,10 @@ def test_an_added_collation_function_runs_once_beside_an_irregular_field(monkeyp
     monkeypatch.setitem(default_collate_fn_map, complex, count_calls)
     dataset = [(1j, np.ones(2)), (2j, np.ones(2, "f4"))]
     assert [calls for calls, _ in shmloader.DataLoader(dataset, 2, num_workers=1)] == [1]
+
+
+def test_a_worker_collates_arrays_and_numbers_on_its_default_device():
+    options = {"num_workers": 1, "worker_init_fn": lambda _: torch.set_default_device("meta")}
+    for kind in torch.utils.data.DataLoader, shmloader.DataLoader:
+        (batch,) = kind([(np.ones(3), 1, torch.ones(3))] * 2, 2, **options)
+        assert [field.device.type for field in batch] == ["meta", "meta", "cpu"]
