@@ -95,9 +95,9 @@ class RandomCrop:
         self._pad(view)
         spare = view.size[0] - self.size[0], view.size[1] - self.size[1]
         if min(spare) < 0:
-            raise ValueError(
-                f"Required crop size {self.size} is larger than input image size {view.size}"
-            )
+            padded = "padded " if any(self.padding) and not self.v1 else ""
+            text = f"Required crop size {self.size} is larger than {padded}input image size"
+            raise ValueError(f"{text} {view.size}{'' if self.v1 else '.'}")
         draw_both = self.v1 and any(spare)
         top, left = (draws.below(room + 1) if room or draw_both else 0 for room in spare)
         if self.v1 or any(spare):  # or else v2 returns the image itself

@@ -490,3 +490,14 @@ def test_gaussian_blur_is_native_only_where_one_level_is_allowed(transform):
         found, draw = run()
     assert "GaussianBlur" in ran(fast_paths.take())
     assert np.abs(found - expected).max() <= 1 and draw == next_draw
+
+
+@pytest.mark.parametrize("version", [v1, v2])
+@pytest.mark.parametrize("padding", [None, 1])
+def test_a_crop_that_does_not_fit_fails_in_the_librarys_words(version, padding):
+    steps, texts = version.Compose([version.RandomCrop(20, padding)]), set()
+    for call in steps, functools.partial(Scope(True).run, steps):
+        with pytest.raises(ValueError, match="Required crop size") as caught:
+            call(Image.new("RGB", (9, 9)))
+        texts.add(str(caught.value))
+    assert len(texts) == 1
