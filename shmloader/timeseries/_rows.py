@@ -24,7 +24,7 @@ _HOUR = DAY // 24
 # By their number of digits.
 _PACKED_DATES = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _LOCALIZE = (
-    " If the clocks changed then, give each series its time zone: "
+    " If the clocks changed then, give each series its time zone, with its oldest row first: "
     'pandas.to_datetime(column).dt.tz_localize(zone, ambiguous="infer").'
 )
 

@@ -16,7 +16,8 @@ from pandas.api.types import infer_dtype, is_numeric_dtype
 
 from shmloader.timeseries._series import Ints
 
-_UTC_OFFSET = r"(?:\d:\d\d|T\d{4}).*(Z|UTC|[+-]\d\d(?::?\d\d)?)$"
+# The end of 18:00 31-01-2024 is no offset, and the year may follow one, as in 18:00 +0100 2024.
+_UTC_OFFSET = r"(?:\d:\d\d|T\d{4})(?:[^-]*|.* )(Z|UTC|[+-]\d\d(?::?\d\d)?)(?: \d{4})?$"
 _EPOCH_UNITS = ("s", "ms", "us", "ns")
 _DAY_AND_MONTH = r"(?<![\d:./-])(\d\d?)(?:[-/.] ?| (?=\d\d? \d{4}))(\d\d?)[-/. ] ?\d\d"
 _ISO_8601 = r"\d{4}[-/]\d\d[-/]\d\d([ T][\d:.]+ ?(Z|[+-][\d:]+)?)?"
@@ -27,8 +28,11 @@ _RESPELLINGS = (
     (r"(?<=\d[ T])(?<!:\d\d )(\d\d?)([.-])(\d\d)\2(\d\d)\b", r"\1:\3:\4"),
     (r"(UTC|GMT)(?=[+-]\d)", ""),  # it takes UTC+1 for UTC-1
     (r"(?<=\d) ?([ap])m\b", lambda found: f" {found[1].upper()}M"),  # it infers no format from am
+    (r"^(?:Q(\d)[ /-]?(\d{4})|(\d{4}) Q(\d))$", r"\2\3Q\1\4"),  # no format has a quarter
 )
-_FORMAT_ADVICE = 'pass its format, such as time_format="%d/%m/%Y %H:%M"'
+_FORMAT_ADVICE = (
+    'pass its format, such as time_format="%d/%m/%Y %H:%M". If none fits, convert it to datetimes'
+)
 
 _Refuse = Callable[[int, str], ValueError]  # makes the error for a flaw in one text or row
 
@@ -163,6 +167,11 @@ def _parse_text(written: Any, time_format: str | None, refuse: _Refuse) -> Times
     zoned = np.asarray(suffixes.notna())
     dayfirst = time_format is None and _is_day_first(texts, refuse)
     dates = _to_datetime(texts, time_format, bool(zoned.any()), dayfirst)
+    if time_format is None and dates.hasnans:
+        damaged = pd.to_numeric(written, errors="coerce").isna()
+        if 0 < damaged.sum() < len(written) / 2:  # one such cell turns all the numbers into text
+            code = np.argmax(damaged)
+            raise refuse(code, f"unreadable time {written[code]!r} among numbers")
     for code in np.flatnonzero(dates.isna() | (zoned != zoned[0]))[:1]:
         if dates.isna()[code]:
             raise refuse(code, f"unreadable time {written[code]!r}")

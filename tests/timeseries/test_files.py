@@ -260,3 +260,27 @@ def test_text_and_categorical_covariates_become_codes():
 def test_an_ordinary_gap_is_not_blamed_on_the_clocks(start, step):
     with pytest.raises(ValueError, match=r'or "ignore"\.$'):
         timed(pd.date_range(start, periods=12, freq=step).delete(5))
+
+
+@pytest.mark.parametrize("form", ["%H:%M %d-%m-%Y", "%H:%M %Y-%m-%d", "%I:%M %p %d-%b-%Y"])
+def test_the_end_of_a_date_is_no_offset_from_utc(form):
+    times = pd.date_range("2015", periods=60, freq="13h")
+    for time_format in None, form:
+        assert times_of(timed(times.strftime(form), time_format=time_format)) == list(times[1:])
+
+
+def test_an_offset_may_stand_before_the_year():
+    times = pd.date_range("2024-03-31", periods=6, freq="h", tz="Europe/Berlin")
+    assert times_of(timed(times.strftime("%a %b %d %H:%M:%S %z %Y"))) == list(times[1:])
+
+
+@pytest.mark.parametrize("form", ["Q%q %Y", "Q%q/%Y", "%Y Q%q"])
+def test_quarters_for_which_there_is_no_format(form):
+    quarters = pd.period_range("2000", periods=9, freq="Q")
+    assert times_of(timed(quarters.strftime(form))) == list(quarters.to_timestamp()[1:])
+
+
+@pytest.mark.parametrize("first", [0, 1_700_000_000])
+def test_a_damaged_cell_among_numbered_times_is_the_one_named(first):
+    with pytest.raises(ValueError, match=r"time '\?' among numbers"):
+        timed([str(first), str(first + 1), "?", str(first + 3)])
