@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from shmloader.timeseries._checks import one_of, warn_about_data
-from shmloader.timeseries._grid import business_days, find_grid
+from shmloader.timeseries._grid import business_days, find_grid, refuse_packed_dates
 from shmloader.timeseries._series import Clock, Ints, Series, Table
 from shmloader.timeseries._times import Times, parse_times
 
@@ -99,6 +99,9 @@ def times_after(clock: Clock, rows: Ints, steps: Ints) -> tuple[NDArray[Any], In
     if clock.freq is None and not follows.any():
         raise ValueError("one row does not tell how long a step is: pass freq=")
     grid = find_grid(times, follows, clock.freq)
+    refuse_packed_dates(
+        grid, lambda row: f"times go from {times.show(row - 1)} to {times.show(row)}"
+    )
     if clock.freq is None and clock.ignores_gaps and (grid.off_grid | (grid.steps > 1)).any():
         if (business := business_days(times, follows)) is not None:
             grid = business

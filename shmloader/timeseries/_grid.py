@@ -29,6 +29,8 @@ _MONTHS_IN = {
     pd.offsets.YearEnd: 12,
 }
 _DAYS_IN = {pd.offsets.Day: 1, pd.offsets.Week: 7}
+# By their number of digits.
+_PACKED_DATES = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
 @dataclass
@@ -83,6 +85,29 @@ def business_days(times: Times, follows: NDArray[np.bool_]) -> Grid | None:
         return None
     grid = find_grid(times, follows, "B")
     return grid if not grid.off_grid.any() and np.median(grid.steps[follows]) == 1 else None
+
+
+def refuse_packed_dates(grid: Grid, stretch: Callable[[int], str]) -> None:
+    """From 20200131 to 20200201 is one day, but 70 as a count. `stretch` names a row's step."""
+    if grid.times.kind != "number" or not (grid.off_grid | (grid.steps > 1)).any():
+        return
+    numbers = grid.times.ticks()
+    digits = str(int(numbers.min()))
+    form = _PACKED_DATES.get(len(digits))
+    if form is None or (numbers % 1).any() or not "18" <= digits[:2] <= "21":
+        return
+    text = pd.Index(numbers.astype(np.int64)).astype(str)
+    dates = pd.to_datetime(text, format=form, errors="coerce")
+    if dates.hasnans:
+        return
+    differs = find_grid(Times(dates), grid.follows, None).steps != grid.steps
+    # Within one year or month the digits do count steps, whatever freq= makes of them.
+    differs &= np.diff(numbers // 100, prepend=0) != 0
+    for row in np.flatnonzero(differs)[:1]:
+        raise ValueError(
+            f"{stretch(row)}, which look like dates but would be read as counts. "
+            f'Pass time_format="{form}".'
+        )
 
 
 def _grids(times: Times, follows: NDArray[np.bool_], freq: Any) -> Iterator[Grid]:

@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from shmloader.timeseries._checks import warn_about_data
 from shmloader.timeseries._columns import Columns
-from shmloader.timeseries._grid import DAY, Grid, business_days, find_grid
+from shmloader.timeseries._grid import DAY, Grid, business_days, find_grid, refuse_packed_dates
 from shmloader.timeseries._series import FrameOptions, Ints
 from shmloader.timeseries._time_parts import join_times, unit_of
 from shmloader.timeseries._times import Times, parse_times
@@ -21,8 +20,6 @@ from shmloader.timeseries._times import Times, parse_times
 # Masked gaps take memory. Beyond both bounds, a wrong date is likelier than a sparse series.
 _MAX_FILL_FACTOR, _MAX_FILL_STEPS = 100, 10**6
 _HOUR = DAY // 24
-# By their number of digits.
-_PACKED_DATES = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _LOCALIZE = (
     " If the clocks changed then, give each series its time zone, with its oldest row first: "
     'pandas.to_datetime(column).dt.tz_localize(zone, ambiguous="infer").'
@@ -148,8 +145,7 @@ def check_steps(rows: Rows, options: FrameOptions) -> Grid | None:
         return None
     grid = find_grid(rows.times, rows.follows(), options.freq)
     steps = grid.steps
-    if grid.off_grid.any() or (steps > 1).any():
-        _refuse_packed_dates(rows, grid)
+    refuse_packed_dates(grid, rows.stretch)
     for row in np.flatnonzero(grid.off_grid)[:1]:
         raise ValueError(
             f"{rows.stretch(row)}, which is not a whole number of steps. Resample it, give "
@@ -183,26 +179,3 @@ def _gap_advice(grid: Grid, row: int) -> str:
         ' If the absent days are holidays, pass gaps="ignore", or '
         "freq=pandas.offsets.CustomBusinessDay(holidays=[...])."
     )
-
-
-def _refuse_packed_dates(rows: Rows, grid: Grid) -> None:
-    """From 20200131 to 20200201 is one day, but 70 as a count."""
-    if grid.times.kind != "number":
-        return
-    numbers = grid.times.ticks()
-    digits = str(int(numbers.min()))
-    form = _PACKED_DATES.get(len(digits))
-    if form is None or (numbers % 1).any() or not "18" <= digits[:2] <= "21":
-        return
-    text = pd.Index(numbers.astype(np.int64)).astype(str)
-    dates = pd.to_datetime(text, format=form, errors="coerce")
-    if dates.hasnans:
-        return
-    differs = find_grid(Times(dates), grid.follows, None).steps != grid.steps
-    # Within one year or month the digits do count steps, whatever freq= makes of them.
-    differs &= np.diff(numbers // 100, prepend=0) != 0
-    for row in np.flatnonzero(differs)[:1]:
-        raise ValueError(
-            f"{rows.stretch(row)}, which look like dates but would be read as counts. "
-            f'Pass time_format="{form}".'
-        )

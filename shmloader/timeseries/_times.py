@@ -34,6 +34,10 @@ _FORMAT_ADVICE = (
     'pass its format, such as time_format="%d/%m/%Y %H:%M". If none fits, convert it to datetimes'
 )
 
+# What read_csv makes of 01.2024, and with thousands="." of 31.01.2024. They sort by day or month.
+_UNSORTABLE_FORMATS = ("%d%m%Y", "%m%d%Y", "%d%m%y", "%m%d%y", "%m%Y", "%m.%Y")
+_MIN_DATES = 10  # so many in order are no chance
+
 _Refuse = Callable[[int, str], ValueError]  # makes the error for a flaw in one text or row
 
 
@@ -100,6 +104,11 @@ def parse_times(
     if infer_dtype(times) in ("integer", "floating", "mixed-integer-float"):
         times = pd.Index(pd.to_numeric(times))
     if is_numeric_dtype(times) and time_format is None:
+        if form := unsortable_format(times.to_numpy(np.float64), series):
+            raise ValueError(
+                f"column {heading!r} holds dates that would be sorted as numbers, such as "
+                f'{times[0]}. Pass time_format="{form}", or another that fits.'
+            )
         return Times(times)
     codes, distinct = pd.factorize(times)
 
@@ -118,8 +127,9 @@ def parse_times(
             raise refuse(code, f"time {distinct[code]}, which is no count of {time_format!r}")
         return Times(dates[codes])
     texts = distinct.astype(str).str.strip()
-    if time_format is not None and is_numeric_dtype(times):  # read_csv has dropped leading zeros
-        texts = texts.str.removesuffix(".0").str.zfill(len(f"{pd.Timestamp(0):{time_format}}"))
+    if time_format is not None and is_numeric_dtype(times):
+        texts = _as_written(distinct, time_format)
+        advice = f"pass dtype={{{heading!r}: str}} to read_csv if it has dropped dots or zeros"
     parsed = _parse_text(texts, time_format, refuse)[codes]
     if time_format is None and _has_short_year(texts[0], None):
         rows = pd.DataFrame({"series": 0 if series is None else series, "code": codes})
@@ -135,6 +145,40 @@ def are_dates(cells: Any, time_format: str | None = None) -> bool:
             return False
         texts = _respelled(texts)
     return time_format not in _EPOCH_UNITS and not _to_datetime(texts, time_format, True).hasnans
+
+
+def unsortable_format(numbers: NDArray[Any], series: Ints | None) -> str | None:
+    """A format in which each series' numbers are dates in order, if as numbers they are not."""
+    series = np.zeros(len(numbers), np.int64) if series is None else series
+    order = np.argsort(series, kind="stable")
+    follows = np.diff(series[order]) == 0
+
+    def in_order(values: NDArray[Any]) -> bool:
+        distances = np.diff(values[order])[follows]
+        return bool((distances >= 0).all() or (distances <= 0).all())
+
+    if in_order(numbers) or not ((numbers >= 1) & (numbers < 10**8)).all():
+        return None
+    codes, distinct = pd.factorize(numbers)
+    for form in _UNSORTABLE_FORMATS if len(distinct) >= _MIN_DATES else ():
+        for some in distinct[:_MIN_DATES], distinct:  # the first few rule most columns out
+            dates = _to_datetime(_as_written(some, form), form, False)
+            if dates.hasnans:
+                break
+        else:
+            if in_order(_without_century_gap(dates).asi8[codes]):
+                return form
+    return None
+
+
+def _as_written(numbers: Any, time_format: str) -> Any:
+    """With the zeros that read_csv has dropped from either end."""
+    sample = f"{pd.Timestamp(0):{time_format}}"
+    texts = pd.Index(numbers).astype(str).str.removesuffix(".0")
+    if sample.count(".") == 1:
+        parts = texts.to_series().str.partition(".")
+        texts = pd.Index(parts[0] + "." + parts[2].str.ljust(len(sample.partition(".")[2]), "0"))
+    return texts.str.zfill(len(sample))
 
 
 def _respelled(texts: Any) -> Any:

@@ -13,6 +13,7 @@ from shmloader.timeseries._columns import Columns
 from shmloader.timeseries._numbers import holds_numbers
 from shmloader.timeseries._rows import Rows
 from shmloader.timeseries._time_parts import unit_of
+from shmloader.timeseries._times import unsortable_format
 
 _TIME_WORDS = re.compile(
     r"(?<![a-z])(t|date|time|timestamp|period|step|year|quarter|month|week|day|hour)(?![a-z])"
@@ -56,8 +57,12 @@ def _orders_otherwise(column: Any, rows: Rows, follows: NDArray[np.bool_]) -> bo
         codes = pd.factorize(column)[0]
         if _is_named_like_time(column):
             return bool(np.diff(codes, prepend=0)[follows].any())
-        distinct = _sorted_distances(codes, rows, follows).all()
-        return bool(distinct and column.dropna().astype(str).str.contains(r"\d").all())
+        # Not all, since a cell may be damaged or a row repeated.
+        distinct = np.count_nonzero(_sorted_distances(codes, rows, follows))
+        return bool(
+            distinct >= _EVEN_SHARE * follows.sum()
+            and column.dropna().astype(str).str.contains(r"\d").mean() >= _EVEN_SHARE
+        )
     numbers = column.to_numpy(np.float64, na_value=np.nan)
     given = np.diff(numbers, prepend=0)[follows]
     if not len(given) or (given[0] >= 0 and np.allclose(given, given[0], atol=0)):
@@ -78,6 +83,8 @@ def _is_unsorted_time(column: Any, rows: Rows, follows: NDArray[np.bool_], chose
     given = np.diff(numbers, prepend=0)[follows]
     if len(numbers) < _MIN_ROWS or not (given < 0).any():
         return False
+    if not chosen and unsortable_format(numbers, rows.series):
+        return True
     least, most = np.nanmin(numbers), np.nanmax(numbers)
     if _is_named_like_time(column) or (least >= _LEAST_TIMESTAMP and most < 2 * least):
         return not (given > 0).any() or _is_counter(numbers, rows, follows)

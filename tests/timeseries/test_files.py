@@ -284,3 +284,37 @@ def test_quarters_for_which_there_is_no_format(form):
 def test_a_damaged_cell_among_numbered_times_is_the_one_named(first):
     with pytest.raises(ValueError, match=r"time '\?' among numbers"):
         timed([str(first), str(first + 1), "?", str(first + 3)])
+
+
+@pytest.mark.parametrize(
+    ("step", "form", "how"),
+    [
+        ("D", "%d.%m.%Y", {"thousands": "."}),
+        ("D", "%d.%m.%y", {"thousands": "."}),
+        ("MS", "%m.%Y", {}),
+    ],
+)
+def test_dates_that_became_numbers_are_not_sorted_by_their_day(step, form, how):
+    times = pd.date_range("2019-12", periods=40, freq=step)
+    frame = through_csv(table(times.strftime(form))[::-1], **how)
+    with pytest.raises(ValueError, match="pass time='when'"):
+        Windows(frame, 1, 1, values="y")
+    with pytest.raises(ValueError, match="would be sorted as numbers") as caught:
+        Windows(frame, 1, 1, time="when", gaps="ignore")
+    advised = re.search('time_format="(.*?)"', str(caught.value))[1]
+    assert times_of(Windows(frame, 1, 1, time="when", time_format=advised)) == list(times[1:])
+
+
+def test_the_future_of_dates_written_as_numbers_is_not_counted_on():
+    days = pd.bdate_range("2024-01-01", "2024-05-31").strftime("%Y%m%d").astype(int)
+    with pytest.raises(ValueError, match='time_format="%Y%m%d"'):
+        timed(days, gaps="ignore").latest()
+    latest = timed(days, gaps="ignore", time_format="%Y%m%d").latest()
+    assert times_of(latest) == [pd.Timestamp("2024-06-03")]
+
+
+@pytest.mark.parametrize("first", ["?", "2015年02月08日"])
+def test_one_flawed_cell_does_not_hide_a_column_of_dates(first):
+    frame = table([first, *DAYS.strftime("%Y年%m月%d日")[-2::-1]])
+    with pytest.raises(ValueError, match="pass time='when'"):
+        Windows(frame, 1, 1, values="y")
