@@ -67,7 +67,9 @@ def _scaling(part: Part, method: str, fit: Fit, statistics: NDArray[np.float64])
 def _by_name(fit: Fit, series: Series) -> NDArray[np.float64]:
     """The statistics in the order of `series`; NaN for one that was not fitted."""
     if plain(fit.columns) != plain(series.headings()):
-        raise ValueError(f"fit has the channels {fit.columns}, not {series.headings()}")
+        present = series.columns and set(plain(fit.columns)) <= set(plain(series.columns))
+        advice = f": pass values={fit.columns}" if present else ""
+        raise ValueError(f"fit has the channels {fit.columns}, not {series.headings()}{advice}")
     numbers = {plain(name): number for number, name in enumerate(fit.names)}
     padded = np.concatenate([fit.statistics, np.full_like(fit.statistics[:1], np.nan)])
     return padded[[numbers.get(plain(name), -1) for name in series.names]]
@@ -76,14 +78,30 @@ def _by_name(fit: Fit, series: Series) -> NDArray[np.float64]:
 def _other_codes(vocabulary: Vocabulary, series: Series) -> str | None:
     """A message if a code stands for something else than in the table that a model learnt from."""
     fitted = {plain(heading): words for heading, words in vocabulary.items()}
-    for heading, words in series.vocabulary.items():
-        before = fitted.get(plain(heading), words)
+    for heading in [*series.vocabulary, *series.features]:
+        if (before := fitted.get(plain(heading))) is None:
+            continue
+        advice = (
+            "the same codes: pandas.Categorical(column, categories), with "
+            f'train.vocabulary[{heading!r}] or dict(saved["vocabulary"])[{heading!r}].'
+        )
+        if (words := series.vocabulary.get(heading)) is None:
+            return (
+                f"column {heading!r} holds numbers here, but codes for {before!r:.80} in fit. "
+                f"If those are text, use column.astype(str). Give the column {advice}"
+            )
+        seen = set(map(plain, before))
+        for word in words:
+            if plain(word) not in seen:
+                return (
+                    f"column {heading!r} has {word!r}, which has no code in fit. Replace it with "
+                    f"one of {before!r:.80} or leave its series out, and give the column {advice}"
+                )
         for code, (old, new) in enumerate(zip(before, words, strict=False)):
             if plain(old) != plain(new):
                 return (
-                    f"code {code} of column {heading!r} is {new!r} here, but {old!r} in fit. Give "
-                    "the column the same codes: pandas.Categorical(column, categories), with "
-                    f'train.vocabulary[{heading!r}] or dict(saved["vocabulary"])[{heading!r}].'
+                    f"code {code} of column {heading!r} is {new!r} here, but {old!r} in fit. "
+                    f"Give the column {advice}"
                 )
     return None
 

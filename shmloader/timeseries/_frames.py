@@ -86,6 +86,7 @@ def read_frames(
         numbers = read_numbers(coded, columns.static, np.float64, unsorted.label)[rows.source]
         static = _constants(numbers, columns.static, rows, whole)
     series.static, series.vocabulary = static, vocabulary
+    series.features = [*columns.covariates, *columns.static]
     return series
 
 

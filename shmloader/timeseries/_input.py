@@ -69,6 +69,7 @@ def read_series(
         for heading in vocabulary.keys() & found.vocabulary.keys():
             raise ValueError(f"static and covariates both have a column {heading!r}: rename one")
         found.vocabulary |= vocabulary
+        found.features += list(getattr(found.static, "columns", ()))
     if found.static is not None:
         found.static = read_static(found.static, found.names, dtype)
     return found

@@ -168,6 +168,7 @@ class Series:
     breaks: Runs = NO_RUNS  # empty runs, at the gaps that no window may span
     columns: list[Any] | None = None  # the heading of each channel, if it has one
     vocabulary: dict[Any, list[Any]] = field(default_factory=dict)  # by coded column
+    features: list[Any] = field(default_factory=list)  # the covariate and static columns
 
     def headings(self) -> list[Any]:
         """A name for each channel: its column, or else its number."""

@@ -82,3 +82,24 @@ def test_codes_cannot_change_their_meaning_unnoticed():
         windows_of(sunny).scaled(fit=train)
     sunny["sky"] = pd.Categorical(sunny["sky"], dict(saved["vocabulary"])["sky"])
     assert windows_of(sunny).scaled(fit=saved)[0][2]["future_covariates"].tolist() == [[1]]
+
+
+def test_a_code_that_the_model_never_saw_is_refused():
+    saved = windows_of(sales()).scaled().saved_scaling()
+    with pytest.raises(ValueError, match="'sky' has 'wind', which has no code in fit"):
+        windows_of(sales().assign(sky=["rain", "sun", "wind", "sun"] * 2)).scaled(fit=saved)
+
+
+def test_categories_that_come_back_as_numbers_are_refused():
+    served = sales().assign(sky=[10, 20] * 4)
+    saved = windows_of(served.astype({"sky": "category"})).scaled().saved_scaling()
+    with pytest.raises(ValueError, match="'sky' holds numbers here"):
+        windows_of(served).scaled(fit=saved)
+    served["sky"] = pd.Categorical(served["sky"], dict(saved["vocabulary"])["sky"])
+    assert windows_of(served).scaled(fit=saved)[0][2]["past_covariates"].tolist() == [[0], [1]]
+
+
+def test_columns_in_another_order_are_told_the_fitted_one():
+    saved = windows_of(sales()).scaled().saved_scaling()
+    with pytest.raises(ValueError, match=r"pass values=\['sold', 'price'\]"):
+        windows_of(sales().iloc[:, ::-1]).scaled(fit=saved)
