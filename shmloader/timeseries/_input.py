@@ -78,7 +78,7 @@ def read_series(
 def make_part(series: Series, options: Options, wanted: Any, horizon: int, stride: int) -> Part:
     """All the windows of the series. `wanted` is the user's `target`."""
     target = None if wanted is None else Target.of(wanted, series).copied_from(series.values)
-    if series.covariates is not None and options.missing == "error":
+    if series.covariates is not None and options.missing != "mask":
         # The steps after a series' last target only give the covariates of its future.
         channels = slice(None) if target is None else target.channels
         series.lengths = series.values.observed_until(series.lengths, channels, np.isnan)
@@ -109,7 +109,7 @@ def _require_windows(series: Series, index: Index, short: str) -> None:
             message += ' Pass short="skip" to leave them out.'
         if short != "latest" and longest.min() >= index.history:
             message += ' To forecast from them with latest(), pass short="latest".'
-        if index.history > 1:
+        if index.history > 1 and longest[first] > needed - index.history:
             message += " With pad=True a window needs less history."
         if series.values.channels >= needed:
             message += " Time is the first axis: is the array transposed?"

@@ -80,7 +80,9 @@ def _last_runs(part: Part, ends: Ints) -> Runs:
     lacking = np.flatnonzero(steps < part.index.history)
     if len(lacking) == len(ends) or (len(lacking) and part.options.short != "skip"):
         advice = ' Pass short="skip" to leave them out.' if len(lacking) < len(ends) else ""
-        if part.index.history > 1:
+        if part.options.missing == "split":
+            advice += ' With missing="mask" a missing value is no break.'
+        if steps[lacking[0]]:
             advice += " With pad=True a window needs less history."
         raise ValueError(
             f"series {part.series.names[lacking[0]]!r} ends in {steps[lacking[0]]} unbroken steps, "

@@ -207,3 +207,17 @@ def test_these_windows_are_gathered_whole():
     for dataset in windows, windows.latest():
         counts = assert_equal_to_torch(dataset, 1)
         assert counts["ran"] and not counts["declined"]
+
+
+@pytest.mark.parametrize("missing", ["error", "split"])
+def test_rows_of_future_covariates_are_not_the_last_steps_of_a_split(missing):
+    windows = Windows(shops(), 2, 3, id="shop", covariates="price", missing=missing)
+    assert [future.tolist() for _, future, _ in windows.split(last=3)[1]] == [[7, 8, 9], [5, 6, 7]]
+
+
+def test_padding_is_not_advised_where_there_is_no_past_at_all():
+    values = np.ones((9, 2))
+    values[-1, 1] = np.nan
+    with pytest.raises(ValueError, match=r'missing="mask" a missing value is no break\.$'):
+        Windows(values, 2, 1, target=0, missing="split").latest()
+    assert steps_of(Windows(values, 2, 1, target=0, missing="mask").latest()) == [9]
