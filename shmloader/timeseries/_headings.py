@@ -37,13 +37,29 @@ def similar(frame: Any, wanted: Any) -> str:
 
 
 def by_row_advice(frame: Any, ids: Any) -> str:
-    """For a table with a row for each series and a column for each step."""
-    steps = frame.select_dtypes("number").columns.drop(ids, errors="ignore")
+    """For a table with a row for each series and a column for each step. `ids` is the column that
+    names the series, or None for the index."""
+    steps = frame.select_dtypes("number").columns.drop([ids], errors="ignore")
+    indexed = "frame" if ids is None else f"frame.set_index({ids!r})"
     time = "" if len(steps) and are_dates(steps) else ", time=False"
     return (
-        f' If each row is a series, pass frame.set_index({ids!r}).select_dtypes("number").T '
+        f' If each row is a series, pass {indexed}.select_dtypes("number").T '
         f"with per_column=True{time}."
     )
+
+
+def require_not_names(frame: Any, level: Any) -> None:
+    """Refuse an index that is about to be taken for the time, but names a series in each row."""
+    labels = frame[level]
+    ends = [labels.iloc[0], labels.iloc[-1]]
+    words = all(
+        isinstance(end, str) and _number(end) is None and not are_dates([end]) for end in ends
+    )
+    if words and len(frame.columns) > 2 and labels.is_unique:
+        raise ValueError(
+            f"the index {level!r} has the unreadable time {ends[0]!r}: pass time_format=, or "
+            f"time=False.{by_row_advice(frame, None)}"
+        )
 
 
 def require_one_level(frame: Any) -> None:
@@ -54,6 +70,8 @@ def require_one_level(frame: Any) -> None:
         else:
             name = frame.columns.names[last] or f"index level {frame.index.nlevels}"
             cure = f"frame.stack({last}, future_stack=True) with id={name!r}"
+        if isinstance(frame.index, pd.RangeIndex):
+            cure = f"index_col=0 to read_csv if the first column holds the times, or else {cure}"
         raise ValueError(f"the frame has several levels of headings: pass {cure}")
 
 

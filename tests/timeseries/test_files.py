@@ -318,3 +318,20 @@ def test_one_flawed_cell_does_not_hide_a_column_of_dates(first):
     frame = table([first, *DAYS.strftime("%Y年%m月%d日")[-2::-1]])
     with pytest.raises(ValueError, match="pass time='when'"):
         Windows(frame, 1, 1, values="y")
+
+
+def test_a_row_for_each_series_with_its_name_in_the_index():
+    frame = read("V1,V2,V3,V4\nH1,1,2,3\nH2,4,5,\n", index_col=0)
+    with pytest.raises(ValueError, match="If each row is a series") as caught:
+        Windows(frame, 1, 1)
+    cure, options = re.search(r"pass (frame\S*) with (.*)\.$", str(caught.value)).groups()
+    assert futures(eval(f"Windows({cure}, 1, 1, {options})")) == [2, 3, 5]
+
+
+def test_two_heading_rows_need_the_times_in_the_index():
+    text = "Price,Close\nTicker,X\nDate,\n2024-01-01,1\n2024-01-02,2\n"
+    with pytest.raises(ValueError, match="pass index_col=0 to read_csv"):
+        Windows(read(text, header=[0, 1]), 1, 1)
+    assert futures(Windows(read(text, header=[0, 1], index_col=0).droplevel(1, axis=1), 1, 1)) == [
+        2
+    ]
