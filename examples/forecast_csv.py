@@ -136,16 +136,20 @@ def setting(text: str) -> tuple[str, Any]:
     try:
         return name, ast.literal_eval(value)
     except (ValueError, SyntaxError):  # text that lost its quotes to the shell
+        if value.startswith("[") and value.endswith("]"):
+            return name, [item.strip() for item in value[1:-1].split(",")]
         return name, value
 
 
 def read(args: argparse.Namespace) -> tuple[Windows, Windows, Windows]:
     """The scaled windows to train on, to test on and to forecast from. Completes `args`."""
     settings = {"gaps": "ignore", **dict(args.set)}
-    options = {k: v for k, v in settings.items() if k in inspect.signature(Windows).parameters}
+    ours = inspect.signature(Windows).parameters.keys() - {"dtype"}  # the model is float32
+    options = {name: value for name, value in settings.items() if name in ours}
     for_csv = {name: value for name, value in settings.items() if name not in options}
     table = pd.read_csv(args.file, **for_csv) if args.file else synthetic()
-    steps = Windows(table, 1, 1, **options)
+    # Which blanks are flaws depends on the target, which is not known yet.
+    steps = Windows(table, 1, 1, **{"missing": "mask", **options})
     columns = {str(heading): heading for heading in steps.columns}
     wanted = args.target or (next(iter(columns)) if len(columns) == 1 else "value")
     if wanted not in columns:
@@ -162,7 +166,8 @@ def read(args: argparse.Namespace) -> tuple[Windows, Windows, Windows]:
         raise ValueError("--season must be from 1 to --context")
     if found["time"].dtype.kind == "M":
         options["calendar"] = list(CALENDAR)
-    windows = Windows(table, args.context, args.horizon, target=args.target, index=True, **options)
+    options["target"] = None if options.get("per_column") else args.target
+    windows = Windows(table, args.context, args.horizon, index=True, **options)
     train, test = windows.split(last=0.2)
     test = test.scaled("standard", fit=train)
     return train.scaled("standard"), test, test.latest()
@@ -203,13 +208,13 @@ def main() -> None:
     verdict = (
         f"{count} tested forecasts: mean absolute error {ours:.5g}, seasonal naive {naive:.5g}"
     )
-    last = ahead["series"].iloc[-1]
+    last = tested["series"].iloc[-1]
     title = args.file.name if args.file else "Synthetic series"
     title += f", series {last}" if len(latest) > 1 else ""
     args.out.mkdir(parents=True, exist_ok=True)
     plot(
         tested[tested["series"] == last].tail(PLOTTED_WINDOWS * args.horizon),
-        ahead.tail(args.horizon),
+        ahead[ahead["series"] == last],
         f"{title}: the last tested forecasts, and the next {args.horizon} steps\n{verdict}",
         str(args.target),
         args.out / "forecasts.png",

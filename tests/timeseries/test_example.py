@@ -53,3 +53,16 @@ def test_a_table_without_dates_is_read_once_the_advice_is_followed(forecast, cap
     assert "pass sep=';' to read_csv" in capsys.readouterr().err
     future = forecast(frame, "--target=b", "--set", "sep=;", sep=";")
     assert future["time"].tolist() == list(range(120, 132))
+
+
+def test_a_series_for_each_column_of_which_one_is_too_short_to_test(forecast):
+    frame = pd.DataFrame({"a": [1] * 100, "b": [2] * 30 + ["-"] * 70})
+    settings = "--set=per_column=True", "--set=na_values=[-]", "--horizon=10"
+    future = forecast(frame, *settings)
+    assert future["time"].tolist() == [*range(100, 110), *range(30, 40)]
+
+
+def test_future_covariates_beside_a_channel_that_goes_on(forecast):
+    frame = pd.DataFrame({"value": [1] * 60 + [None] * 3, "price": 2, "other": 3})
+    future = forecast(frame, "--set=covariates=price", "--horizon=3")
+    assert future["time"].tolist() == [60, 61, 62]
