@@ -166,7 +166,8 @@ def unsortable_format(numbers: NDArray[Any], series: Ints | None) -> str | None:
             if dates.hasnans:
                 break
         else:
-            if in_order(_without_century_gap(dates).asi8[codes]):
+            dates = _without_century_gap(dates) if "%y" in form else dates
+            if in_order(dates.asi8[codes]):
                 return form
     return None
 
