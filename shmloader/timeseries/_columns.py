@@ -57,7 +57,7 @@ def assign_columns(frame: Any, options: FrameOptions, covariates: Any, static: A
         unused = [name for name in free if name not in _listed(values)]
         time = _find_time(frame, unused, levels, options)
         if time and time == levels and options.time_format is None:
-            _headings.require_not_names(frame, time[0])
+            _headings.require_times_in(frame, time[0])
     if not time and options.time_format is not None:
         raise ValueError(
             f"no column is found with time_format={options.time_format!r}: name it with time="

@@ -11,12 +11,13 @@ import pandas as pd
 from shmloader.timeseries._times import are_dates
 
 _MAX_HEADING_ROWS = 10
+_SEPARATORS = ";\t|"
 _DUPLICATE_SUFFIX = re.compile(r"(?<=\d)(\.\d+)\.\d+$")  # read_csv renames a second 0.5 to 0.5.1
 
 
 def advice(frame: Any) -> str:
     """For the end of a message, if the headings show that the file was read wrongly."""
-    for separator in ";\t|":
+    for separator in _SEPARATORS:
         if any(separator in str(heading) for heading in frame.columns):
             return f" The headings hold {separator!r}: pass sep={separator!r} to read_csv."
     if _has_title(frame):
@@ -48,10 +49,13 @@ def by_row_advice(frame: Any, ids: Any) -> str:
     )
 
 
-def require_not_names(frame: Any, level: Any) -> None:
-    """Refuse an index that is about to be taken for the time, but names a series in each row."""
+def require_times_in(frame: Any, level: Any) -> None:
+    """Refuse an index that is about to be taken for the time, but shows a misread file."""
     labels = frame[level]
     ends = [labels.iloc[0], labels.iloc[-1]]
+    # Decimal commas cut each line in more cells than there are headings; the first is the index.
+    if any(mark in str(ends[0]) and mark in str(frame.columns[0]) for mark in _SEPARATORS):
+        raise ValueError(f"the index has the unreadable time {ends[0]!r}.{advice(frame)}")
     words = all(
         isinstance(end, str) and _number(end) is None and not are_dates([end]) for end in ends
     )

@@ -335,3 +335,10 @@ def test_two_heading_rows_need_the_times_in_the_index():
     assert futures(Windows(read(text, header=[0, 1], index_col=0).droplevel(1, axis=1), 1, 1)) == [
         2
     ]
+
+
+def test_semicolons_are_named_beside_decimal_commas():
+    text = "time;y\n2024-01-13 09:00;1,5\n2024-01-13 10:00;2,5\n"
+    with pytest.raises(ValueError, match="pass sep=';'"):
+        Windows(read(text), 1, 1)
+    assert futures(Windows(read(text, sep=";", decimal=","), 1, 1)) == [2.5]
