@@ -215,8 +215,8 @@ def _parse_text(written: Any, time_format: str | None, refuse: _Refuse) -> Times
     if time_format is None and dates.hasnans:
         damaged = pd.to_numeric(written, errors="coerce").isna()
         if 0 < damaged.sum() < len(written) / 2:  # one such cell turns all the numbers into text
-            code = np.argmax(damaged)
-            raise refuse(code, f"unreadable time {written[code]!r} among numbers")
+            cell = int(np.argmax(damaged))
+            raise refuse(cell, f"unreadable time {written[cell]!r} among numbers")
     for code in np.flatnonzero(dates.isna() | (zoned != zoned[0]))[:1]:
         if dates.isna()[code]:
             raise refuse(code, f"unreadable time {written[code]!r}")
