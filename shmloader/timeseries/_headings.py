@@ -11,6 +11,7 @@ import pandas as pd
 from shmloader.timeseries._times import are_dates
 
 _MAX_HEADING_ROWS = 10
+_MAX_COUNTS = 3  # a longer row 0, 1, 2, 3 is no chance
 _SEPARATORS = ";\t|"
 _DUPLICATE_SUFFIX = re.compile(r"(?<=\d)(\.\d+)\.\d+$")  # read_csv renames a second 0.5 to 0.5.1
 
@@ -119,12 +120,17 @@ def _has_title(frame: Any) -> bool:
 
 def _are_data(frame: Any) -> bool:
     headings = list(frame.columns)
-    if headings == ["0"] or not all(isinstance(heading, str) for heading in headings):
+    if not all(isinstance(heading, str) for heading in headings):
         return False
     numbers = [number for number in map(_number, headings) if number is not None]
     count = len(numbers)
-    if not count or (count > 1 and numbers in ([*range(count)], [*range(1, count + 1)])):
+    if not count:
         return False
+    if headings == ["0"] or (count > 1 and numbers in ([*range(count)], [*range(1, count + 1)])):
+        # to_csv numbers columns that have no name, but a few counts can begin that way too.
+        floats = frame.select_dtypes("floating")
+        if count > _MAX_COUNTS or not floats.empty:
+            return False
     return all(_fits(heading, column) for heading, column in frame.items())
 
 

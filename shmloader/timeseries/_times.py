@@ -24,7 +24,9 @@ _ISO_8601 = r"\d{4}[-/]\d\d[-/]\d\d([ T][\d:.]+ ?(Z|[+-][\d:]+)?)?"
 # pandas would put a bare 18:00 on today's date, and guess row by row what 201501 means.
 _NO_DATE = r"(?i)\d\d?:[\d:.]+ *([AP]M)?|\d{5,7}"
 _RESPELLINGS = (
-    # pandas does not read the clock time 18.00.00, and takes the end of 18-00-00 for an offset.
+    # pandas does not read the clock time 18.15.00, and takes the end of 18-15 for an offset.
+    (r"^(\d+[-/.]\d+[-/.]\d+)[-_](?=\d\d?[.-]\d\d)", r"\1 "),
+    (r"^(?!.*:)(.*[-/. ]\w+[-/., ]+\d+[ T]\d\d?)[.-](\d\d)(?= ?[APap][Mm]$|$)", r"\1:\2"),
     (r"(?<=\d[ T])(?<!:\d\d )(\d\d?)([.-])(\d\d)\2(\d\d)\b", r"\1:\3:\4"),
     (r"(UTC|GMT)(?=[+-]\d)", ""),  # it takes UTC+1 for UTC-1
     (r"(?<=\d) ?([ap])m\b", lambda found: f" {found[1].upper()}M"),  # it infers no format from am

@@ -33,6 +33,13 @@ def read(text, **options):
         ("13h", "%H:%M %d.%m.%y"),
         ("13h", "%Y-%m-%d %H-%M-%S"),
         ("13h", "%d/%m/%Y %I:%M%P"),
+        ("795min", "%Y-%m-%d %H-%M"),
+        ("795min", "%Y-%m-%dT%H-%M"),
+        ("795min", "%Y-%m-%d-%H-%M"),
+        ("795min", "%Y-%m-%d_%H-%M-%S"),
+        ("795min", "%Y-%m-%d-%H.%M.%S"),
+        ("795min", "%d.%m.%Y %H.%M"),
+        ("795min", "%a %b %d %Y %I.%M %p"),
         ("790min", "%d %b %Y %H.%M.%S"),
         ("D", "%a,%d/%m/%Y"),
         ("D", "%m/%d/%y"),
@@ -179,6 +186,8 @@ def test_values_that_fall_are_not_taken_for_times():
     [
         "0.5,0.5\n0.7,0.4\n0.6,0.6\n",
         "12\n15\n11\n",
+        "0\n3\n0\n",
+        "0,1\n1,4\n2,0\n",
         "2024-01-01,5\n2024-01-02,7\n2024-01-03,4\n",
     ],
 )
@@ -193,6 +202,11 @@ def test_a_file_without_headings_loses_no_row(text):
 @pytest.mark.parametrize("headings", ["0,1", "1,2", "773869,767541", "400.5,401.0"])
 def test_numbers_may_be_headings(headings):
     assert len(Windows(read(f"{headings}\n0.5,1.5\n0.1,0.9\n0.7,1.1\n"), 1, 1)) == 2
+
+
+@pytest.mark.parametrize("values", [[0.0, 3.0, 0.0], [[0, 1, 2, 3]] * 3, [900, 905, 903]])
+def test_the_headings_that_pandas_numbers_are_no_row(values):
+    assert len(Windows(read(pd.DataFrame(values).to_csv(index=False)), 1, 1)) == 2
 
 
 def test_several_rows_of_headings_are_named():
