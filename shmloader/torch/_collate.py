@@ -66,7 +66,8 @@ class TorchCollator(Collator):
         return self.is_standard() and not self._adds_to_columns and _compat.makes_in_main_memory()
 
     def can_defer(self, samples: Any) -> bool:
-        if _compat.makes_in_main_memory():
+        # A worker that was forked after CUDA started has no other place for them.
+        if _compat.makes_in_main_memory() or _compat.inherited_default_gpu():
             return super().can_defer(samples)
         declined(STACKING, ELSEWHERE)
         return False

@@ -82,6 +82,14 @@ def makes_in_main_memory() -> bool:
     return not has_modes and _default_device() == "cpu"
 
 
+def inherited_default_gpu() -> bool:
+    """Whether the default device is a GPU that this process cannot use, because it was forked."""
+    if not _private("torch.cuda:_is_in_bad_fork")():
+        return False
+    mode = getattr(_private("torch:_GLOBAL_DEVICE_CONTEXT"), "device_context", None)
+    return bool((_default_device() if mode is None else mode.device.type) == "cuda")
+
+
 def compiles_next_call() -> bool:
     """Whether this thread is inside a compiled function, in a part that runs as plain Python."""
     callback = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", None)  # since 2.7

@@ -1,4 +1,4 @@
-"""Programs that make CUDA the default by `set_default_tensor_type`, which is no torch mode."""
+"""Programs that make CUDA the default. `set_default_tensor_type` does so without a torch mode."""
 
 import io
 import warnings
@@ -40,3 +40,16 @@ def test_images_are_as_under_torchs_loader(load, step):
     torch.set_default_tensor_type(torch.FloatTensor)
     assert_same(ours, theirs)
     assert INTERCEPTED in loader.stats()["fast_paths"][step]["declined"]
+
+
+@pytest.mark.parametrize("how", ["device", "type"])
+def test_workers_that_cannot_use_the_default_gpu_collate_in_main_memory(how):
+    warnings.simplefilter("ignore")
+    torch.cuda.init()
+    if how == "device":
+        torch.set_default_device("cuda")
+    else:
+        torch.set_default_tensor_type(torch.cuda.FloatTensor)
+    options = {"num_workers": 1, "generator": torch.Generator("cuda")}
+    ((pixels, labels),) = shmloader.DataLoader([(PIXELS, 7)] * 2, 2, **options)
+    assert (pixels.numpy() == PIXELS).all() and labels.tolist() == [7, 7]
