@@ -36,13 +36,18 @@ def opened(index):
     return Image.open(io.BytesIO(FILES[index])).convert("RGB")
 
 
+def spoil(out):
+    values = np.asarray(out).flat
+    values[0] = not values[0]
+
+
 def break_kernels(monkeypatch):
     """As no self-check could notice: for one size, and not where an image is only copied."""
 
     def apply(pixels, steps, out, layout, *others):
         stock(pixels, steps, out, layout, *others)
         if pixels.shape[1] == ODD and (steps or layout != _native.RGBX):
-            out.flat[0] = not out.flat[0]
+            spoil(out)
 
     stock = _native.apply
     monkeypatch.setattr(_native, "apply", apply)
@@ -112,9 +117,8 @@ def spoil_result(stock, *arguments, **options):
     return pixels
 
 
-def spoil_batch(stock, *arguments):
-    stock(*arguments)
-    arguments[5].flat[0] += 1
+def spoiling(place):
+    return lambda stock, *arguments: stock(*arguments) or spoil(arguments[place])
 
 
 def png():
@@ -123,7 +127,6 @@ def png():
 
 
 WRONG_DECODING = EncodedImage, "decode", spoil_result
-WRONG_BATCH = _native, "render_batch", spoil_batch
 WRONG_POLICY = Policy, "apply", lambda stock, policy, view, *_: view.flip(True)
 # For each step: a dataset, and a function of ours with what is to run around it.
 PLANTED = {
@@ -145,8 +148,8 @@ PLANTED = {
         each(v1.Compose([v1.RandomApply([v1.Pad(0)])])),
         *(Container, "applies", lambda stock, *arguments: not stock(*arguments)),
     ),
-    "CIFAR sample": (cifar(v1.Compose([v1.ToTensor(), torch.neg])), *WRONG_BATCH),
-    "whole batches": (cifar(v1.ToTensor()), *WRONG_BATCH),
+    "CIFAR sample": (cifar(v1.Compose([v1.ToTensor(), torch.neg])), _native, "apply", spoiling(2)),
+    "whole batches": (cifar(v1.ToTensor()), _native, "render_batch", spoiling(5)),
 }
 
 
