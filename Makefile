@@ -2,6 +2,7 @@
 VENV ?= .venv
 BASE_PYTHON ?= python3
 PYTHON := $(VENV)/bin/python
+PYTEST := $(PYTHON) -m pytest -q -n 2 --dist worksteal
 C_FILES := $(shell find csrc tests -name '*.[ch]')
 TEST_REQUIREMENTS := $(wildcard requirements/test*.txt)
 # These import whole frameworks and libraries, which would make every fork in the other tests slow.
@@ -10,26 +11,31 @@ LIBRARY_TESTS := tests/analysis tests/batched tests/cache tests/decoders tests/v
 # Packages are compiled as they are first imported, which is far less work than compiling all.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long install install-test lint format clean
+.PHONY: demo test test-long install install-test lint lint-python lint-c format clean
 
 demo: install
 	$(PYTHON) -m bench.images --quick
 
 test: install-test lint
-	$(PYTHON) -m pytest -q -n 2 -m "not long" $(addprefix --ignore=,$(LIBRARY_TESTS) $(HEAVY_TESTS))
-	$(PYTHON) -m pytest -q -n 2 -m "not long" $(LIBRARY_TESTS)
-	$(PYTHON) -m pytest -q -n 2 -m "not long" --disable-warnings $(HEAVY_TESTS)
+	$(PYTEST) -m "not long" $(addprefix --ignore=,$(LIBRARY_TESTS) $(HEAVY_TESTS))
+	$(PYTEST) -m "not long" $(LIBRARY_TESTS)
+	$(PYTEST) -m "not long" --disable-warnings $(HEAVY_TESTS)
 
 test-long: install-test
-	$(PYTHON) -m pytest -q -n 2 -m long --disable-warnings
+	$(PYTEST) -m long --disable-warnings
 
 install: $(VENV)/.built
 install-test: $(VENV)/.built $(VENV)/.test-requirements
 
 lint: install-test
+	$(MAKE) -j2 lint-python lint-c
+
+lint-python: install-test
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
+
+lint-c: install-test
 	$(VENV)/bin/clang-format --dry-run --Werror $(C_FILES)
 	CFLAGS=-Werror $(PYTHON) setup.py -q build_ext --force -b build/lint -t build/lint
 

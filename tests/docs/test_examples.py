@@ -19,6 +19,7 @@ def run_example(name, *arguments, cwd):
     return result.stdout
 
 
+@pytest.mark.long
 def test_training_on_images_gives_torchs_losses(tmp_path):
     folder = SHARED / "data" / "flowers"
     folder = folder if folder.is_dir() else make_folder(tmp_path / "images")

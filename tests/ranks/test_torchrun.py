@@ -32,6 +32,7 @@ def run_two_nodes(folder):
             node.terminate()
 
 
+@pytest.mark.long
 def test_training_restart_and_shared_data(tmp_path):
     assert all(run_two_nodes(tmp_path))
     assert run_two_nodes(tmp_path) == [0, 0]
