@@ -196,7 +196,8 @@ def test_a_whole_file_fills_exactly_its_buffer(kind, shrink, progressive):
         buffer = np.full(expected.size + 64, 7, np.uint8)
         assert not _native.decode_whole(data, shrink, buffer, bgr)
         done = _native.decode_whole(data, shrink, buffer[:-64], bgr)
-        assert done == ((kind, mode) != ("rgb", "L"))
+        is_rgb = image.info.get("adobe_transform") == 0  # the oldest Pillow cannot write such files
+        assert done == (not is_rgb or mode != "L")
         assert not done or buffer.tobytes() == expected.tobytes() + bytes([7] * 64)
         assert not _native.decode_whole(data[:-200], shrink, buffer[:-64], bgr)
 
