@@ -11,8 +11,10 @@ from shmloader._diagnostics.explain import run_log, usage
 from shmloader._diagnostics.explain.profile import Profile
 from shmloader._diagnostics.explain.sampler import Notes, StackSampler
 from shmloader._diagnostics.explain.text import plural
+from shmloader._fetch.cpu_wait import CpuWait
 from shmloader._fetch.hook import Hook
 from shmloader._fetch.job import Job
+from shmloader._fetch.runner import TaskRunner
 from shmloader._fetch.sharding import StreamSettings
 from shmloader._image.cache.opening import automatic_limit
 from shmloader._runtime.epoch.hooks import BatchEvent
@@ -25,6 +27,9 @@ class _StackHook(StackSampler, Hook):
     """The sampler, in the form that the engine takes."""
 
     watches_tasks = True
+    clock_readers = tuple(
+        each.__code__ for each in (TaskRunner.start_task, TaskRunner.finish_task, CpuWait.seconds)
+    )
 
 
 class ProfileHook(Hook):

@@ -1,6 +1,8 @@
 """`explain()`, the exit lines and the trace, on real loaders."""
 
 import copy
+import ctypes
+import functools
 import gc
 import json
 import multiprocessing
@@ -9,13 +11,15 @@ import pickle
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import shmloader
 from shmloader._diagnostics.explain import run_log, trace
-from tests.support import assert_same, draws, seed_everything
+from shmloader._fetch import runner
+from tests.support import Computed, assert_same, draws, seed_everything
 
 
 def fetch_from_storage(index):
@@ -70,6 +74,14 @@ def test_the_report_names_the_slow_function_and_sample(options):
         "% fetch_from_storage (test_explain.py:" in report.split("Slowest code")[1].split("\n")[1]
     )
     assert "Slowest samples: dataset[5] " in report
+
+
+def test_a_wait_at_the_loaders_clock_is_not_taken_for_its_work(monkeypatch):
+    # As on busy cores, where Linux lets the sampling thread run when the clock is read.
+    yielding = functools.partial(ctypes.CDLL(None).usleep, 60_000)
+    monkeypatch.setattr(runner, "time", SimpleNamespace(thread_time=yielding))
+    list(loader := shmloader.Loader(Computed(10, lambda _: time.sleep(0.03) or 0), profile=True))
+    assert "<lambda>" in loader.explain().split("Slowest code")[1].split("\n")[1]
 
 
 @pytest.mark.parametrize("workers", [0, 2])

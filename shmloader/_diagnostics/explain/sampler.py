@@ -14,7 +14,7 @@ import threading
 import time
 from collections import deque
 from time import perf_counter
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from shmloader._diagnostics.explain.stacks import Place, locate
@@ -59,6 +59,10 @@ class StackSampler:
     The sampling thread starts with the first task, and ends by itself soon after the last.
     A copy in another process starts afresh.
     """
+
+    # On busy cores the sampling thread waits its turn, and Linux tends to give it one when the CPU
+    # clock is read. Code that does so around a task would take most samples, so it gets none.
+    clock_readers: tuple[CodeType, ...] = ()
 
     def __init__(self) -> None:
         self._task: _Task | None = None
@@ -135,7 +139,7 @@ class StackSampler:
             position = leaf.f_lasti, leaf.f_lineno or 0  # at once, since that thread runs on
             # A long call that holds the GIL makes the sample late, and that time is the call's.
             late = max(0.0, perf_counter() - max(due, task.started))
-            if self._task is task:
+            if self._task is task and leaf.f_code not in self.clock_readers:
                 self._places.append((locate(leaf, position, task.caller), pause + late))
             self._interval = min(_INTERVAL_SECONDS, self._interval * _INTERVAL_GROWTH)
 
