@@ -78,6 +78,10 @@ def train(make, faults, seen, *, draws):
 @example(awkward.Whole, [awkward.HoldsRareOnesBack], (0, False), 5, 1, False, {0.25: "resume"})
 @example(awkward.KeepsSkipping, [], (1, True), 5, 1, False, {0.2: 0})
 @example(awkward.CountsEpochs, [], (0, False), 16, None, False, {2 / 3: "resume"})
+@example(  # the packer's rest is as long at the first resume as at the epoch's end
+    *(awkward.ShufflesGlobally, [awkward.Packer, awkward.ShuffleBuffer], (0, False), 16, 9, False),
+    {12 / 66: "resume", 21 / 66: "resume"},
+)
 def test_exact_or_an_error(source, wrappers, workers, size, every, draws, faults):
     def make():
         options = {"num_workers": workers[0], "persistent_workers": workers[1], "seed": 0}

@@ -71,7 +71,7 @@ class Recorder(Digests):
     def __init__(
         self, job: Job, source: DatasetPass, record: PassRecord, before: dict[str, float] | None
     ) -> None:
-        """`before` are the dataset's measures as the pass began, if a later pass may follow."""
+        """`before` are the dataset's measures before this pass, if a later one may follow."""
         super().__init__()
         self.failure: str | None = None  # why the pass must not go on
         self._job, self._source, self._before = job, source, before
@@ -79,6 +79,10 @@ class Recorder(Digests):
         self._has_ended = record.ended
         known = (record.previous or record).counters
         self._counted = {path for path, _ in known}
+        if before is not None and record.done:
+            # What the recovery has changed may stay so until the pass ends, and counts too.
+            self._counters(before)
+            self._before = measures(job)
         previous = record.previous
         self._after_load = previous if previous and previous.restored and previous.ended else None
 

@@ -48,6 +48,8 @@ class Reopening:
 
     def run(self, record: PassRecord, *, strict: bool, restarted: bool = False) -> Opened:
         """The caller sets the generators afterwards, unless the pass has only begun."""
+        job, outlives = self._job, outlives_pass(self._job, persistent=self._persistent)
+        before = measures(job) if record.done and outlives else None
         ways = self._within_pass(record) if record.done else self._before_pass(record, restarted)
         opened = self._first_of(ways)
         if opened is None:
@@ -63,10 +65,7 @@ class Reopening:
             )
         fetcher, record = opened
         if record.done:
-            job, outlives = self._job, outlives_pass(self._job, persistent=self._persistent)
-            fetcher.recorder = Recorder(
-                job, fetcher.source, record, measures(job) if outlives else None
-            )
+            fetcher.recorder = Recorder(job, fetcher.source, record, before)
         fast_paths.take()
         return opened
 
