@@ -82,6 +82,11 @@ def train(make, faults, seen, *, draws):
     *(awkward.ShufflesGlobally, [awkward.Packer, awkward.ShuffleBuffer], (0, False), 16, 9, False),
     {12 / 66: "resume", 21 / 66: "resume"},
 )
+@example(awkward.SetsItselfUp, [awkward.Packer], (2, True), 16, 1, False, {23 / 69: "resume"})
+@example(  # the only snapshot was taken with a sample held back
+    *(awkward.Whole, [awkward.HoldsRareOnesBack, awkward.Wrapper, awkward.Packer], (2, True), 7, 9),
+    *(False, {63 / 148: "resume"}),
+)
 def test_exact_or_an_error(source, wrappers, workers, size, every, draws, faults):
     def make():
         options = {"num_workers": workers[0], "persistent_workers": workers[1], "seed": 0}

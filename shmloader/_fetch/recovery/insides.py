@@ -51,6 +51,12 @@ def insides(job: Job, iterator: Any, counters: Container[str]) -> dict[str, floa
     return found | {_PASSES + path: value for path, value in numbers.items() if path in counters}
 
 
+def local_lists(measures: Measures) -> Measures:
+    """The lengths of those that running generators hold in variables."""
+    others = _SIZE, _COUNT, _STATE, _PASSES
+    return tuple(m for m in measures if m[0].endswith(">") and not m[0].startswith(others))
+
+
 def first_loss(before: Measures, now: dict[str, float], samples: int, passes: int) -> str | None:
     """What a stream has lost by loading its state, which it took after so many `samples`."""
     for name, value in before:

@@ -155,7 +155,7 @@ class Reopening:
         previous, before = record.previous, measures(self._job) if earlier_passes else {}
         if not self._bring_to_start(start, earlier_passes) and previous and previous.done > 1:
             raise Differs("it yields nothing after the state of a finished epoch")
-        now = measures(self._job) if counters else {}
+        now = measures(self._job) if counters or earlier_passes else {}
         # What the first samples of other passes have left in a buffer does not belong there.
         lengths = {path: value for path, value in before.items() if path.startswith("len(")}
         for path, value in (*(counters or {}).items(), *lengths.items()):

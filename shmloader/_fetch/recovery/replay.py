@@ -11,10 +11,10 @@ from shmloader._fetch.job import Job
 from shmloader._fetch.produce import Producer
 from shmloader._fetch.recovery.dataset_pass import DatasetPass
 from shmloader._fetch.recovery.digest import chain
-from shmloader._fetch.recovery.insides import first_loss, insides
+from shmloader._fetch.recovery.insides import first_loss, insides, local_lists
 from shmloader._fetch.recovery.recorder import Digests
 from shmloader._random.rng import Generator, RngState, restore_all
-from shmloader._transport.pass_record import PassRecord, Restored, Snapshot
+from shmloader._transport.pass_record import Measures, PassRecord, Restored, Snapshot
 
 Opened = tuple[IterableFetcher, PassRecord]
 
@@ -67,8 +67,11 @@ class Replayer:
                 state = source.state(of_iterator=False)
                 has_moved = state and not same_state(state, snapshot.state)
                 restored = Restored(snapshot.at, chain(0, loaded), state if has_moved else None)
+                if known and len(record.snapshots) == 1:
+                    # No later snapshot is there to compare with, but what is held back only grows.
+                    self._compare_insides(source, snapshot, record, local_lists(snapshot.insides))
             if known and done == record.snapshots[-1].at:
-                self._compare_insides(source, snapshot, record)
+                self._compare_insides(source, snapshot, record, record.snapshots[-1].insides)
         if record.digest is None:
             record = record._replace(digest=digest, marks=(), snapshots=(snapshot,))
         return fetcher, record._replace(restored=restored if source.has_loaded_dataset else None)
@@ -96,10 +99,12 @@ class Replayer:
         if known.get(done, digest) != digest:
             raise Differs(f"it gave other samples by its batch {done}{self._error}")
 
-    def _compare_insides(self, source: DatasetPass, loaded: Snapshot, record: PassRecord) -> None:
+    def _compare_insides(
+        self, source: DatasetPass, loaded: Snapshot, record: PassRecord, before: Measures
+    ) -> None:
         now = insides(self._job, source.iterator, dict(record.counters))
         samples = loaded.at * (self._job.batch_size or 1)
-        if loss := first_loss(record.snapshots[-1].insides, now, samples, record.passes):
+        if loss := first_loss(before, now, samples, record.passes):
             raise Differs(loss)
 
 
