@@ -25,12 +25,23 @@ class Snapshot(NamedTuple):
     insides: Measures = ()  # of what its iterator held: buffers, counts and generators
 
 
+class Offset(NamedTuple):
+    """A number that a loaded state set, and a counter that went on from it."""
+
+    path: str
+    start: float
+    counter: str
+    least: float  # these two bound the counter after one batch from there
+    most: float
+
+
 class Restored(NamedTuple):
     """How a pass went on from a loaded state. A later pass that begins alike has kept that."""
 
     at: int
     first_digest: int  # as the running digest of a pass that begins with that batch
     first_state: bytes | None
+    offsets: tuple[Offset, ...] = ()
 
 
 class Witness(NamedTuple):

@@ -87,6 +87,11 @@ def train(make, faults, seen, *, draws):
     *(awkward.Whole, [awkward.HoldsRareOnesBack, awkward.Wrapper, awkward.Packer], (2, True), 7, 9),
     *(False, {63 / 148: "resume"}),
 )
+@example(awkward.KeepsSkipping, [awkward.Packer], (1, True), 16, 1, False, {41 / 66: "resume"})
+@example(  # and here it keeps an offset of one batch
+    *(awkward.KeepsSkipping, [awkward.Packer, awkward.HoldsRareOnesBack], (2, True), 7, 9, False),
+    {61 / 148: "resume"},
+)
 def test_exact_or_an_error(source, wrappers, workers, size, every, draws, faults):
     def make():
         options = {"num_workers": workers[0], "persistent_workers": workers[1], "seed": 0}

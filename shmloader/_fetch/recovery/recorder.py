@@ -14,6 +14,7 @@ from shmloader._fetch.recovery.contents import Buffers, outline
 from shmloader._fetch.recovery.dataset_pass import DatasetPass
 from shmloader._fetch.recovery.digest import NO_BATCH, Digester, chain
 from shmloader._fetch.recovery.insides import insides
+from shmloader._fetch.recovery.kept_offsets import is_kept
 from shmloader._transport.pass_record import Advance, PassRecord
 
 # A recovery compares at least this much. Less could match by chance, as a mixer's choices may.
@@ -153,7 +154,10 @@ class Recorder(Digests):
 
     def _check_start(self, previous: PassRecord) -> None:
         assert previous.restored is not None
-        _, digest, state = previous.restored
+        _, digest, state, offsets = previous.restored
+        numbers = outline(self._job.roots()).numbers if offsets else {}
+        if any(is_kept(offset, previous.counters, numbers) for offset in offsets):
+            self._fail()
         now = state and self._source.state(of_iterator=False)
         is_telling = (self._job.batch_size or 1) >= _TELLING_BATCH and digest not in previous.marks
         if (is_telling and chain(0, self._last) == digest) or (

@@ -9,9 +9,11 @@ from shmloader._fetch.fetch import Exhausted
 from shmloader._fetch.iterable import IterableFetcher
 from shmloader._fetch.job import Job
 from shmloader._fetch.produce import Producer
+from shmloader._fetch.recovery.contents import outline
 from shmloader._fetch.recovery.dataset_pass import DatasetPass
 from shmloader._fetch.recovery.digest import chain
 from shmloader._fetch.recovery.insides import first_loss, insides, local_lists
+from shmloader._fetch.recovery.kept_offsets import offsets
 from shmloader._fetch.recovery.recorder import Digests
 from shmloader._random.rng import Generator, RngState, restore_all
 from shmloader._transport.pass_record import Measures, PassRecord, Restored, Snapshot
@@ -54,7 +56,9 @@ class Replayer:
 
     def from_snapshot(self, record: PassRecord, snapshot: Snapshot, *, load_first: bool) -> Opened:
         self.set_generators(record.start_rng)
+        fresh = self._numbers()
         source = DatasetPass(self._job.dataset, snapshot.state, load_first=load_first)
+        after_load = self._numbers()
         fetcher = IterableFetcher(self._job, self._marker, source)
         self.set_generators(snapshot.rng)
         known, draws = _known_digests(record), dict(record.trainer_draws)
@@ -66,7 +70,9 @@ class Replayer:
             if done == snapshot.at + 1:
                 state = source.state(of_iterator=False)
                 has_moved = state and not same_state(state, snapshot.state)
-                restored = Restored(snapshot.at, chain(0, loaded), state if has_moved else None)
+                found = tuple(offsets(fresh, after_load, self._numbers()))
+                state = state if has_moved else None
+                restored = Restored(snapshot.at, chain(0, loaded), state, found)
                 if known and len(record.snapshots) == 1:
                     # No later snapshot is there to compare with, but what is held back only grows.
                     self._compare_insides(source, snapshot, record, local_lists(snapshot.insides))
@@ -94,6 +100,9 @@ class Replayer:
         except Exception as error:  # if it failed the first time too, that was reported then
             self._error = f" (it raised {error!r:.200})"
         return self._digests.take()
+
+    def _numbers(self) -> dict[str, float]:
+        return outline(self._job.roots()).numbers
 
     def _compare(self, known: dict[int, int], done: int, digest: int) -> None:
         if known.get(done, digest) != digest:
