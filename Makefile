@@ -2,7 +2,7 @@
 VENV ?= .venv
 BASE_PYTHON ?= python3
 PYTHON := $(VENV)/bin/python
-PYTEST := $(PYTHON) -m pytest -q -n 2 --dist worksteal
+PYTEST := $(PYTHON) -m pytest -q -n 2
 C_FILES := $(shell find csrc tests -name '*.[ch]')
 TEST_REQUIREMENTS := $(wildcard requirements/test*.txt)
 # These import whole frameworks and libraries, which would make every fork in the other tests slow.

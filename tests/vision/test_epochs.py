@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import io
 import os
 import sys
@@ -45,6 +46,7 @@ def checkers(tmp_path, monkeypatch):
     """Gives the processes that have run a self-check since the last call."""
     log, check = tmp_path / "log", ops.self_check
     log.touch()
+    gc.collect()  # for a file that a test has left open, workers would watch os.read and check anew
 
     def logged(*arguments):
         with log.open("a") as file:
